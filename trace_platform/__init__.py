@@ -1,0 +1,1 @@
+"""A trace lakehouse: OpenTelemetry traces in Delta tables, found in one round trip."""

@@ -1,0 +1,1 @@
+"""Workloads, scenarios, peers and the report."""

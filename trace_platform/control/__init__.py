@@ -1,0 +1,1 @@
+"""Postgres: migrations, leases, bounds, storage state and reader pins."""

@@ -1,0 +1,1 @@
+"""Generated traffic, for the demo and the benchmark."""

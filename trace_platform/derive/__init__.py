@@ -1,0 +1,1 @@
+"""Tables that are pure functions of the deduplicated spans."""

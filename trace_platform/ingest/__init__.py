@@ -1,0 +1,1 @@
+"""From senders' bytes and users' files to committed rows."""

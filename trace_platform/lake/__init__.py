@@ -1,0 +1,1 @@
+"""The object store, the Delta log, the Parquet writer and scans."""

@@ -1,0 +1,1 @@
+"""One module a question, and the result cache that they share."""

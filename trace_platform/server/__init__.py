@@ -1,0 +1,1 @@
+"""OTLP, the query routes, Jaeger's API and the pages."""
