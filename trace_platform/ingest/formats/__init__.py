@@ -1,0 +1,1 @@
+"""Other spellings of traces, each converted to a serialized OTLP request."""

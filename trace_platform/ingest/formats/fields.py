@@ -1,0 +1,191 @@
+"""Single JSON values read as the type that a format expects, with errors that say where."""
+
+import base64
+import contextlib
+import re
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import orjson
+
+from trace_platform.errors import InvalidInputError
+
+INT32 = range(-(2**31), 2**31)
+INT64 = range(-(2**63), 2**63)
+UINT32 = range(2**32)
+UINT64 = range(2**64)
+TRACE_ID_BYTES = 16
+SPAN_ID_BYTES = 8
+# No id has this length, so the decoder rejects and counts the one span that carries it.
+UNUSABLE_ID = b"\0"
+
+_HEX_ID = re.compile(r"(?:0[xX])?([0-9a-fA-F]+)")
+_UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_URL_SAFE = str.maketrans("-_", "+/")
+_MAX_PLACE_STEPS = 12
+
+
+class FieldError(InvalidInputError):
+    """A wrong value. Each enclosing level adds its step to the place as the error rises."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self._cause = cause
+        self._steps: list[str] = []
+
+    def under(self, step: str | int) -> "FieldError":
+        self._steps.insert(0, f"[{step}]" if isinstance(step, int) else f".{step}")
+        return self
+
+    def __str__(self) -> str:
+        place = "".join(self._steps[:_MAX_PLACE_STEPS]).removeprefix(".")
+        if len(self._steps) > _MAX_PLACE_STEPS:
+            place += "…"
+        return f"{place or 'The document'}: {self._cause}"
+
+
+def unexpected(wanted: str, value: Any) -> FieldError:
+    return FieldError(f"expected {wanted}, found {describe(value)}")
+
+
+def describe(value: Any) -> str:
+    """A short, escaped rendering that is safe to print."""
+    if isinstance(value, dict):
+        return "an object"
+    if isinstance(value, list):
+        return "an array"
+    shown = "null" if value is None else repr(value)
+    return shown if len(shown) <= 60 else shown[:59] + "…"
+
+
+def field(holder: dict[str, Any], key: str, read: Callable[[Any], Any], default: Any = None) -> Any:
+    """`read(holder[key])`, or the default where the key is absent or null."""
+    value = holder.get(key)
+    if value is None:
+        return default
+    try:
+        return read(value)
+    except FieldError as error:
+        raise error.under(key) from None
+
+
+def each(items: Any, read: Callable[[dict[str, Any]], Any]) -> list[Any]:
+    """`read` applied to every object of an array."""
+    results = []
+    for index, item in enumerate(array(items)):
+        try:
+            results.append(read(mapping(item)))
+        except FieldError as error:
+            raise error.under(index) from None
+    return results
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    if type(value) is not dict:
+        raise unexpected("an object", value)
+    return value
+
+
+def array(value: Any) -> list[Any]:
+    if type(value) is not list:
+        raise unexpected("an array", value)
+    return value
+
+
+def text(value: Any) -> str:
+    if type(value) is str:
+        return value
+    if type(value) is int:
+        return str(value)
+    raise unexpected("text", value)
+
+
+def any_text(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    if type(value) is str:
+        return value
+    if type(value) in (int, float):
+        return repr(value)
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError as error:
+        raise FieldError(f"the value cannot be kept as text: {error}") from None
+
+
+def boolean(value: Any) -> bool:
+    if type(value) is bool:
+        return value
+    if type(value) is str and value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    raise unexpected("true or false", value)
+
+
+def integer(value: Any, allowed: range) -> int:
+    if type(value) is int:
+        number = value
+    elif type(value) is str and len(value) <= 20 and value.isdecimal():
+        number = int(value)
+    else:
+        exact = _decimal(value)
+        if exact is None or exact != exact.to_integral_value():
+            raise unexpected("a whole number", value)
+        number = int(exact)
+    if number not in allowed:
+        raise unexpected(f"a number from {allowed.start} to {allowed.stop - 1}", value)
+    return number
+
+
+def microseconds_as_nanoseconds(value: Any) -> int:
+    if type(value) is int:
+        nanoseconds = value * 1000
+    elif (exact := _decimal(value)) is not None:
+        nanoseconds = round(exact * 1000)
+    else:
+        raise unexpected("a number of microseconds", value)
+    if nanoseconds not in INT64:
+        raise unexpected("microseconds within 292 years", value)
+    return nanoseconds
+
+
+def _decimal(value: Any) -> Decimal | None:
+    """A float goes by its shortest spelling, which is what its sender wrote."""
+    if type(value) in (str, float):
+        with contextlib.suppress(InvalidOperation):
+            exact = Decimal(str(value))
+            if exact.is_finite() and exact.adjusted() < 40:
+                return exact
+    return None
+
+
+def double(value: Any) -> float:
+    if type(value) in (float, int, str):
+        with contextlib.suppress(ValueError, OverflowError):
+            return float(value)
+    raise unexpected("a number", value)
+
+
+def binary(value: Any) -> bytes:
+    if type(value) is str:
+        with contextlib.suppress(ValueError):
+            digits = value.rstrip("=").translate(_URL_SAFE)
+            return base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True)
+    raise unexpected("base64", value)
+
+
+def identifier(value: Any, size: int) -> bytes:
+    """Hex, padded or not, or else base64. Never raises: see UNUSABLE_ID."""
+    if value is None or value == "":
+        return b""
+    if type(value) is not str:
+        return UNUSABLE_ID
+    if match := _HEX_ID.fullmatch(value):
+        digits = match[1].zfill(2 * size)
+        return bytes.fromhex(digits) if len(digits) == 2 * size else UNUSABLE_ID
+    if size == TRACE_ID_BYTES and _UUID.fullmatch(value):
+        return bytes.fromhex(value.replace("-", ""))
+    try:
+        decoded = binary(value)
+    except FieldError:
+        return UNUSABLE_ID
+    return decoded if len(decoded) == size else UNUSABLE_ID
