@@ -1,0 +1,142 @@
+"""A real S3 server on loopback, for benchmarks and tests: MinIO if installed, else moto's."""
+
+import hashlib
+import http.client
+import importlib.util
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from trace_platform.bench.sigv4 import REGION, Credentials
+from trace_platform.errors import UnavailableError
+
+HOST = "127.0.0.1"
+_CHECKOUT_TOOLS = Path(__file__).parents[2] / ".tools" / "minio" / "bin"
+_START_TIMEOUT_SECONDS = 90
+_START_ATTEMPTS = 3
+
+Implementation = Literal["minio", "moto"]
+
+
+@dataclass(frozen=True)
+class S3Server:
+    implementation: Implementation
+    port: int
+    credentials: Credentials
+
+    @property
+    def endpoint(self) -> str:
+        return f"http://{HOST}:{self.port}"
+
+    def environment(self) -> dict[str, str]:
+        """The AWS_* variables that point a client here, and at nothing else."""
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ACCESS_KEY_ID": self.credentials.access_key,
+            "AWS_SECRET_ACCESS_KEY": self.credentials.secret_key,
+            "AWS_REGION": REGION,
+            "AWS_DEFAULT_REGION": REGION,
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def make_bucket(self, name: str) -> str:
+        """Create a bucket unless it exists, and return its `s3://` URL."""
+        status, body = self._call("PUT", f"/{name}")
+        if status != 200 and b"BucketAlreadyOwnedByYou" not in body:
+            raise UnavailableError(f"Bucket {name!r} could not be made: {status} {body!r}")
+        return f"s3://{name}"
+
+    def is_ready(self) -> bool:
+        with suppress(OSError, http.client.HTTPException):
+            return self._call("GET", "/")[0] == 200
+        return False
+
+    def _call(self, method: str, target: str) -> tuple[int, bytes]:
+        headers = {
+            "host": f"{HOST}:{self.port}",
+            "x-amz-date": time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()),
+            "x-amz-content-sha256": hashlib.sha256().hexdigest(),
+        }
+        headers["authorization"] = self.credentials.authorization(method, target, headers)
+        with closing(http.client.HTTPConnection(HOST, self.port, timeout=30)) as connection:
+            connection.request(method, target, headers=headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+
+
+def find_minio() -> str | None:
+    return shutil.which("minio") or shutil.which("minio", path=_CHECKOUT_TOOLS)
+
+
+@contextmanager
+def run_s3_server(folder: Path, implementation: Implementation | None = None) -> Iterator[S3Server]:
+    """Run a server for the length of the block.
+
+    MinIO keeps its objects in `folder`, where a later run finds them. moto keeps them in memory.
+    """
+    implementation = implementation or ("minio" if find_minio() else "moto")
+    folder.mkdir(parents=True, exist_ok=True)
+    log = folder / "server.log"
+    # Another process can take the port between our choosing it and the server's binding it.
+    for _ in range(_START_ATTEMPTS):
+        credentials = Credentials("trace-platform", secrets.token_hex(16))
+        server = S3Server(implementation, _free_port(), credentials)
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                _command(server, folder),
+                env=_server_environment(credentials),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+        try:
+            deadline = time.monotonic() + _START_TIMEOUT_SECONDS
+            while process.poll() is None and time.monotonic() < deadline:
+                if server.is_ready():
+                    yield server
+                    return
+                time.sleep(0.05)
+        finally:
+            process.kill()
+            process.wait()
+    said = log.read_text(errors="replace")[-1000:]
+    raise UnavailableError(f"{implementation} did not start. {log} ends:\n{said}")
+
+
+def _command(server: S3Server, folder: Path) -> list[str]:
+    if server.implementation == "minio" and (minio := find_minio()):
+        options = ["--quiet", "--address", f"{HOST}:{server.port}"]
+        options += ["--certs-dir", str(folder / "certs")]
+        return [minio, "server", *options, str(folder / "objects")]
+    if server.implementation == "moto" and importlib.util.find_spec("moto"):
+        return [sys.executable, "-m", "moto.server", "--host", HOST, "--port", str(server.port)]
+    raise UnavailableError(
+        "No S3 server was found. Put MinIO on PATH (conda-forge's minio-server), or install this "
+        "project's `bench` extra for moto's."
+    )
+
+
+def _server_environment(credentials: Credentials) -> dict[str, str]:
+    foreign = ("AWS_", "MINIO_", "MOTO_")
+    return {name: value for name, value in os.environ.items() if not name.startswith(foreign)} | {
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "MINIO_ROOT_USER": credentials.access_key,
+        "MINIO_ROOT_PASSWORD": credentials.secret_key,
+        "MINIO_BROWSER": "off",
+        "MINIO_UPDATE": "off",
+    }
+
+
+def _free_port() -> int:
+    with socket.create_server((HOST, 0)) as probe:
+        return int(probe.getsockname()[1])
