@@ -62,6 +62,11 @@ def is_request(document: dict[str, Any]) -> bool:
     return not document.keys().isdisjoint(_setters(ExportTraceServiceRequest.DESCRIPTOR))
 
 
+def is_resource_spans(document: dict[str, Any]) -> bool:
+    keys = ("scopeSpans", "scope_spans", *_FORMER_NAMES["scope_spans"])
+    return not document.keys().isdisjoint(keys)
+
+
 def _fill(message: Any, source: Any, setters: dict[str, _Setter], depth: int) -> None:
     if type(source) is not dict:
         raise fields.unexpected("an object", source)
@@ -105,11 +110,11 @@ def _message_setter(field: Any) -> _Setter:
     nests = field.containing_type is AnyValue.DESCRIPTOR
 
     def set_message(message: Any, source: Any, depth: int) -> None:
-        if nests and depth == MAX_VALUE_DEPTH:
-            raise FieldError(f"an attribute nests more than {MAX_VALUE_DEPTH} arrays and maps deep")
         child = getattr(message, name)
         child.SetInParent()
-        _fill(child, source, _setters(descriptor), depth + nests)
+        # One empty level past the limit is enough for the decoder to reject this span alone.
+        if depth + nests <= MAX_VALUE_DEPTH:
+            _fill(child, source, _setters(descriptor), depth + nests)
 
     return set_message
 

@@ -1,0 +1,79 @@
+"""Tells what a file holds by its first bytes, and reads it accordingly."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from trace_platform.errors import InvalidInputError
+from trace_platform.ingest.files import json_files, protobuf_files, streams, tar
+from trace_platform.ingest.files.records import BrokenRecord, Origin, Record
+from trace_platform.ingest.files.streams import Stream
+
+MAX_LAYERS = 4
+MAX_BROKEN_IN_A_ROW = 1000
+
+_HEAD_BYTES = 2**16
+_OTHER_CONTAINERS = {
+    "a zip archive": re.compile(rb"PK\x03\x04"),
+    "bzip2 data": re.compile(rb"BZh[1-9]"),
+    "xz data": re.compile(rb"\xfd7zXZ"),
+}
+
+
+def is_hidden(name: str) -> bool:
+    """Such as the .DS_Store and ._name files that macOS adds to folders and archives."""
+    return name.startswith(".")
+
+
+def read_content(
+    stream: Stream, origin: Origin, layers: int = 0
+) -> Iterator[Record | BrokenRecord]:
+    head = stream.peek(_HEAD_BYTES)
+    codec = streams.compression(head)
+    if (codec or tar.is_tar(head)) and layers == MAX_LAYERS:
+        yield BrokenRecord(origin, f"more than {MAX_LAYERS} layers of compression and archives")
+    elif codec:
+        yield from read_content(Stream(streams.decompress(stream, codec)), origin, layers + 1)
+    elif tar.is_tar(head):
+        yield from _read_archive(stream, origin, layers + 1)
+    elif head:
+        yield from _until_hopeless(_read_plain(stream, head, origin))
+    if stream.damage:
+        yield BrokenRecord(origin, stream.damage)
+
+
+def _read_archive(stream: Stream, origin: Origin, layers: int) -> Iterator[Record | BrokenRecord]:
+    try:
+        for name, content in tar.members(stream):
+            if not is_hidden(name.rpartition("/")[2]):
+                member = f"{origin.member}/{name}" if origin.member else name
+                yield from read_content(content, replace(origin, member=member), layers)
+    except InvalidInputError as error:
+        if not stream.damage:
+            yield BrokenRecord(origin, str(error))
+
+
+def _read_plain(stream: Stream, head: bytes, origin: Origin) -> Iterator[Record | BrokenRecord]:
+    if protobuf_files.is_framed(head):
+        return protobuf_files.read_frames(stream, origin)
+    if streams.wide_encoding(head) is None and protobuf_files.is_request(head[:512]):
+        return protobuf_files.read_request(stream, origin)
+    for container, signature in _OTHER_CONTAINERS.items():
+        if signature.match(head):
+            return iter([BrokenRecord(origin, f"this is {container}: unpack it first")])
+    if json_files.is_json(head):
+        return json_files.read_json(stream, origin)
+    cause = "not a trace file: expected OTLP (protobuf or JSON), Jaeger JSON or Zipkin v2 JSON"
+    return iter([BrokenRecord(origin, cause)])
+
+
+def _until_hopeless(items: Iterator[Record | BrokenRecord]) -> Iterator[Record | BrokenRecord]:
+    """A large file of something else should not be reported line by line."""
+    broken = 0
+    for item in items:
+        broken = broken + 1 if isinstance(item, BrokenRecord) else 0
+        if broken > MAX_BROKEN_IN_A_ROW:
+            cause = f"{MAX_BROKEN_IN_A_ROW:,} records in a row are broken, so the rest is skipped"
+            yield BrokenRecord(item.origin, cause)
+            return
+        yield item
