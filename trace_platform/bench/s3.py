@@ -23,6 +23,8 @@ HOST = "127.0.0.1"
 _CHECKOUT_TOOLS = Path(__file__).parents[2] / ".tools" / "minio" / "bin"
 _START_TIMEOUT_SECONDS = 90
 _START_ATTEMPTS = 3
+# Runs a command, and ends its process group when standard input closes, as it does if we die.
+_TETHER = ("/bin/sh", "-c", 'exec 3<&0; (read _ <&3; kill -9 0) & exec "$@"', "sh")
 
 Implementation = Literal["minio", "moto"]
 
@@ -91,24 +93,23 @@ def run_s3_server(folder: Path, implementation: Implementation | None = None) ->
     for _ in range(_START_ATTEMPTS):
         credentials = Credentials("trace-platform", secrets.token_hex(16))
         server = S3Server(implementation, _free_port(), credentials)
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                _command(server, folder),
+        with (
+            log.open("wb") as output,
+            subprocess.Popen(
+                [*_TETHER, *_command(server, folder)],
                 env=_server_environment(credentials),
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-            )
-        try:
+                start_new_session=True,
+            ) as process,
+        ):
             deadline = time.monotonic() + _START_TIMEOUT_SECONDS
             while process.poll() is None and time.monotonic() < deadline:
                 if server.is_ready():
                     yield server
                     return
                 time.sleep(0.05)
-        finally:
-            process.kill()
-            process.wait()
     said = log.read_text(errors="replace")[-1000:]
     raise UnavailableError(f"{implementation} did not start. {log} ends:\n{said}")
 

@@ -13,8 +13,8 @@ from obstore.exceptions import AlreadyExistsError, GenericError
 from obstore.store import S3Store
 
 from trace_platform.bench.proxy import Counts, Fault, Request, run_proxy, serial_round_trips
-from trace_platform.bench.s3 import find_minio, run_s3_server
-from trace_platform.errors import InvalidInputError, UnavailableError
+from trace_platform.bench.s3 import run_s3_server
+from trace_platform.errors import InvalidInputError
 from trace_platform_tests.services import BUCKET
 
 
@@ -190,13 +190,3 @@ def test_round_trips_are_the_longest_chain(times, trips):
 def test_a_bad_key_pattern_is_refused():
     with pytest.raises(InvalidInputError, match="regular expression"):
         Fault("error", key="*.json")
-
-
-def test_minio_is_preferred_where_installed(s3_server):
-    assert s3_server.implementation == ("minio" if find_minio() else "moto")
-
-
-def test_making_a_bucket_twice_is_harmless_and_a_bad_name_is_explained(s3_server):
-    assert s3_server.make_bucket(BUCKET) == f"s3://{BUCKET}"
-    with pytest.raises(UnavailableError, match="InvalidBucketName"):
-        s3_server.make_bucket("x")

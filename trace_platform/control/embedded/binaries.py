@@ -140,8 +140,9 @@ def _from_extra(account: Account) -> Iterator[Path]:
         return
 
     def copy(target: Path) -> None:
-        for top in {file.parts[0] for file in files}:
-            shutil.copytree(site / top, target / top)
+        for file in files:
+            (target / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(site / file, target / file)
         for path in [target, *target.rglob("*")]:
             path.chmod(0o755)
 
