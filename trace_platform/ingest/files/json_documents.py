@@ -32,7 +32,7 @@ class Unreadable:
 
 
 def documents(scanner: Scanner) -> Iterator[Document | Unreadable]:
-    """Each value that is not an array, with arrays opened. Reading goes on after a broken one."""
+    """Each object, with arrays opened. Reading goes on after a broken one."""
     closers: list[str] = []
     recovered = False
     while char := scanner.peek():
@@ -50,6 +50,8 @@ def documents(scanner: Scanner) -> Iterator[Document | Unreadable]:
                     yield document
             elif char == "[":
                 _open(scanner, closers)
+            elif char != "{":
+                raise JsonSyntaxError("Expecting an object or an array", line)
             elif document := _document(scanner, closers):
                 yield document
         except (JsonSyntaxError, TooLargeError) as error:

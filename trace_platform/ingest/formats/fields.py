@@ -185,7 +185,6 @@ def identifier(value: Any, size: int) -> bytes:
     if size == TRACE_ID_BYTES and _UUID.fullmatch(value):
         return bytes.fromhex(value.replace("-", ""))
     try:
-        decoded = binary(value)
+        return binary(value) or UNUSABLE_ID
     except FieldError:
         return UNUSABLE_ID
-    return decoded if len(decoded) == size else UNUSABLE_ID

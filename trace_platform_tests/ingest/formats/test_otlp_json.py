@@ -10,6 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from trace_platform.errors import InvalidInputError
+from trace_platform.ingest.decode import decode
 from trace_platform.ingest.formats import otlp_json
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
@@ -178,10 +179,14 @@ def test_errors_name_cause_and_place(data, message):
         lambda value: {"kvlistValue": {"values": [{"key": "k", "value": value}]}},
     ],
 )
-def test_values_nest_32_deep_and_no_deeper(wrap):
+def test_a_value_deeper_than_32_spoils_only_its_span(wrap):
     value = {"stringValue": "innermost"}
     for _ in range(32):
         value = wrap(value)
-    assert b"innermost" in otlp_json.to_protobuf(with_value(value))
-    with pytest.raises(InvalidInputError, match="more than 32"):
-        otlp_json.to_protobuf(with_value(wrap(value)))
+    values = [value, wrap(value)]
+    for _ in range(100):
+        value = wrap(value)
+    data = body(*({"attributes": [{"key": "k", "value": each}]} for each in [*values, value]))
+    payload = otlp_json.to_protobuf(data)
+    [receipt] = decode([payload]).receipts
+    assert (receipt.accepted, receipt.rejected, payload.count(b"innermost")) == (1, 2, 1)

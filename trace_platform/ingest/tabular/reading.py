@@ -1,0 +1,124 @@
+"""Tells a file's format by its content, and reads it as a table or as records."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trace_platform.errors import InvalidInputError, TooLargeError
+from trace_platform.ingest.files import streams
+from trace_platform.ingest.formats.fields import describe
+from trace_platform.ingest.tabular import arrow_files, columns, csv_rows, json_rows
+from trace_platform.ingest.tabular.options import DEFAULTS, ReadOptions
+from trace_platform.ingest.tabular.scalars import CellError, Dialect
+
+MAX_RECORD_DEPTH = 64
+
+_SPREADSHEET_OR_ZIP = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_CONTROL_CHARACTER = re.compile("[\0-\x08]")
+
+
+def read_rows(data: bytes, schema: pa.Schema, options: ReadOptions = DEFAULTS) -> pa.Table:
+    """JSON, CSV, Arrow IPC or Parquet, plain or compressed, as a table of exactly this schema.
+
+    Raises InvalidInputError, naming the row (from 1) and column, or TooLargeError.
+    """
+    data = _expand(data, options)
+    dialect = Dialect(options)
+    lines: Sequence[int | None] = ()
+    rows: columns.Values
+    if arrow_files.is_arrow(data):
+        rows = arrow_files.read(data, options)
+    elif json_rows.is_json(text := _decode(data, options)):
+        parsed = json_rows.read(
+            text,
+            options,
+            lambda document: None if "rows" in schema.names else _array(document, "rows"),
+            exact=any(_has_decimal(field.type) for field in schema),
+        )
+        rows, lines = parsed.rows, parsed.lines
+    else:
+        table = csv_rows.read(text, options, schema.names)
+        cells = [pc.if_else(pc.equal(column, ""), None, column) for column in table.columns]
+        rows, lines = pa.StructArray.from_arrays(cells, table.names), table.lines
+        dialect = Dialect(options, point_is_usual=table.delimiter == ",")
+    try:
+        return columns.coerce_rows(rows, schema, dialect)
+    except CellError as error:
+        line = lines[error.index] if lines else None
+        row = json_rows.name_row(error.index, line) if len(rows) else "The header"
+        raise InvalidInputError(f"{row}, column {describe(error.path[1:])}: {error}.") from None
+
+
+def read_records(data: bytes, options: ReadOptions = DEFAULTS) -> list[dict[str, Any]]:
+    """The objects of a JSON, JSON Lines or CSV file, as they are. Every CSV value is text."""
+    data = _expand(data, options)
+    if arrow_files.is_arrow(data):
+        raise InvalidInputError("This is Arrow or Parquet. Send JSON, JSON Lines or CSV.")
+    if not json_rows.is_json(text := _decode(data, options)):
+        table = csv_rows.read(text, options)
+        records: list[dict[str, Any]] = pa.table(table.columns, table.names).to_pylist()
+        return records
+    parsed = json_rows.read(text, options, _enveloped_records)
+    for index, record in enumerate(parsed.rows):
+        if _is_deeper(record, MAX_RECORD_DEPTH):
+            row = json_rows.name_row(index, parsed.lines[index])
+            raise InvalidInputError(f"{row} nests more than {MAX_RECORD_DEPTH} levels deep.")
+    return parsed.rows
+
+
+def _array(document: dict[str, Any], key: str) -> list[Any] | None:
+    items = document.get(key)
+    return items if isinstance(items, list) else None
+
+
+def _enveloped_records(document: dict[str, Any]) -> list[Any] | None:
+    """A record may have a field named `rows` of its own, so that key must stand alone."""
+    alone = document.keys() <= {"rows", "truncated"}
+    return _array(document, "rows" if alone else "scenarios")
+
+
+def _has_decimal(kind: pa.DataType) -> bool:
+    children = (kind.field(index).type for index in range(kind.num_fields))
+    return pa.types.is_decimal(kind) or any(map(_has_decimal, children))
+
+
+def _is_deeper(container: dict[str, Any] | list[Any], levels: int) -> bool:
+    items = container.values() if isinstance(container, dict) else container
+    return levels == 0 or any(
+        _is_deeper(item, levels - 1) for item in items if isinstance(item, dict | list)
+    )
+
+
+def _expand(data: bytes, options: ReadOptions) -> bytes:
+    options.check_size(size=len(data))
+    try:
+        return streams.expand(data, options.max_bytes)
+    except (InvalidInputError, TooLargeError) as error:
+        raise type(error)(f"The file cannot be read: {error}.") from None
+
+
+def _decode(data: bytes, options: ReadOptions) -> str:
+    if data.startswith(_SPREADSHEET_OR_ZIP):
+        raise InvalidInputError("This is a workbook or a zip archive. Save the sheet as CSV.")
+    encoding = options.encoding or streams.wide_encoding(data[:4]) or _narrow_encoding(data)
+    try:
+        text = data.decode(encoding).removeprefix("\ufeff")
+        text.encode()  # Some codecs let through half a surrogate pair.
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InvalidInputError(
+            f"Line {line} is not valid {encoding}. Save the file as UTF-8, or set encoding."
+        ) from None
+    if not text or text.isspace():
+        raise InvalidInputError("The file is empty.")
+    if _CONTROL_CHARACTER.search(text[:200].partition("\n")[0]):
+        raise InvalidInputError("The file is not JSON, CSV, Arrow or Parquet.")
+    return text
+
+
+def _narrow_encoding(data: bytes) -> str:
+    """Windows-1252 hardly ever forms a UTF-8 character, so a file with one is damaged UTF-8."""
+    return "utf-8" if data.isascii() or not data.decode(errors="ignore").isascii() else "cp1252"
