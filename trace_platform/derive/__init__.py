@@ -1,1 +1,1 @@
-"""Tables that are pure functions of the deduplicated spans."""
+"""Tables that are pure functions of the deduplicated spans. One module a function."""

@@ -1,0 +1,41 @@
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from trace_platform.cli import session
+from trace_platform.cli.output import JsonFlag, complain, console, print_json, say
+
+app = typer.Typer()
+
+
+@app.command()
+def ingest(
+    sources: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE...", help="Files, folders, or - for standard input."),
+    ],
+    as_json: JsonFlag = False,
+) -> None:
+    """Import OTLP, Jaeger and Zipkin files. Exits 1 if any part could not go in."""
+    from rich.progress import DownloadColumn, Progress
+
+    from trace_platform.ingest.files import read_traces
+    from trace_platform.ingest.importer import import_records
+
+    screen = console(stderr=True)
+    columns = (*Progress.get_default_columns(), DownloadColumn())
+    bar = Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal)
+    task = bar.add_task("Importing", total=None)
+    records = read_traces(
+        sources, lambda done, total: bar.update(task, completed=done, total=total)
+    )
+    with session.platform(writes=True) as platform, bar:
+        report = import_records(platform.lake, records, complain)
+    if as_json:
+        print_json(asdict(report))
+    else:
+        say(
+            f"Imported {report.spans:,} spans; {report.rejected:,} rejected, {report.broken:,} broken records."
+        )
+    raise typer.Exit(1 if report.rejected or report.broken else 0)

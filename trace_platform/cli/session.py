@@ -1,0 +1,40 @@
+"""What a command needs before it can work."""
+
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+from trace_platform.cli.output import print_json, print_table
+
+if TYPE_CHECKING:
+    from trace_platform.query.model import Answer, Query
+    from trace_platform.runtime import Platform
+    from trace_platform.settings import Settings
+
+
+def settings() -> "Settings":
+    """The environment's settings, with logging set up as they say."""
+    from trace_platform.settings import load_settings
+    from trace_platform.telemetry.logs import configure_logs
+
+    loaded = load_settings()
+    configure_logs(loaded.log_format, loaded.log_level)
+    return loaded
+
+
+def platform(*, writes: bool = False) -> AbstractContextManager["Platform"]:
+    from trace_platform.runtime import open_platform
+
+    return open_platform(settings(), writes=writes)
+
+
+def show(query: "Query", rows: str = "rows", *, as_json: bool) -> "Answer":
+    """Run a query and print its answer: as the HTTP API gives it, or as a table."""
+    from trace_platform.query.render import json_rows
+
+    with platform() as opened:
+        answer = opened.engine.run(query)
+    if as_json:
+        print_json({rows: json_rows(answer.rows), **answer.facts})
+    else:
+        print_table(json_rows(answer.rows))
+    return answer

@@ -1,0 +1,236 @@
+"""OTLP requests to rows of `trace_spans`, a column at a time."""
+
+import binascii
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from trace_platform.ingest import wire
+from trace_platform.ingest.attributes import flatten
+from trace_platform.tables.attribute_values import MAX_NESTING
+from trace_platform.tables.declaration import TIMESTAMP
+from trace_platform.tables.trace_spans import EVENT, LINK, TRACE_SPANS, UNKNOWN_SERVICE
+
+MAX_DATES_PER_REQUEST = 400
+"""Each date costs a file, so a sender with a wild clock must not be able to ask for thousands."""
+_NS_PER_DAY = 86_400 * 10**9
+
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What became of one request's spans."""
+
+    accepted: int
+    rejected: int = 0
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Decoded:
+    spans: pa.Table
+    """The accepted spans of all the requests, in the order sent."""
+    receipts: list[Receipt]
+
+
+def decode(payloads: Sequence[bytes]) -> Decoded:
+    """Decode serialized requests together: the cost of a call is mostly fixed."""
+    requests = wire.parse(payloads)
+    resources = requests.values
+    scopes = resources.field("scope_spans").values
+    spans = scopes.field("spans").values
+    scope_of = _parents(scopes.field("spans"))
+    resource_of = _parents(resources.field("scope_spans"))[scope_of]
+    request_of = _parents(requests)[resource_of]
+
+    start = spans.field("start_time_unix_nano").to_numpy()
+    resource_columns, bad_resource = _resource_columns(resources.field("resource"))
+    scope_columns, bad_scope = _scope_columns(scopes.field("scope"))
+    events, bad_events = _events(spans.field("events"), start)
+    links, bad_links = _links(spans.field("links"))
+    attributes = flatten(spans.field("attributes"))
+    status, parent = spans.field("status"), spans.field("parent_span_id")
+    is_root = pc.is_in(parent, pa.array([b"", bytes(8)]))
+    columns = {
+        "trace_id": _hex(spans.field("trace_id")),
+        "span_id": _hex(spans.field("span_id")),
+        "parent_span_id": pc.if_else(is_root, None, _hex(parent)),
+        "span_name": spans.field("name"),
+        "span_kind": spans.field("kind"),
+        "start_time": pa.array((start // 1000).astype(np.int64), TIMESTAMP),
+        "start_time_nanos": pa.array((start % 1000).astype(np.int32)),
+        # Unsigned subtraction wraps, and so does the addition that gives the end back.
+        "duration_ns": (spans.field("end_time_unix_nano").to_numpy() - start).view(np.int64),
+        "status_code": pc.struct_field(status, "code").fill_null(0),
+        "status_message": pc.struct_field(status, "message"),
+        "attributes": attributes.values,
+        "attribute_types": attributes.types,
+        "events": events,
+        "links": links,
+        "trace_state": spans.field("trace_state"),
+        "flags": spans.field("flags").cast(pa.int64()),
+        "other_fields": _other_fields(resources, scopes, spans, scope_of),
+        "commit_version": pa.nulls(len(spans), pa.int64()),
+        **{name: values.take(resource_of) for name, values in resource_columns.items()},
+        **{name: values.take(scope_of) for name, values in scope_columns.items()},
+    }
+    table = pa.Table.from_pydict(columns, schema=TRACE_SPANS.file_schema)
+
+    bad_value = attributes.unusable | bad_events | bad_links
+    bad_value |= bad_resource[resource_of] | bad_scope[scope_of]
+    faults = {
+        "a trace id must be 16 bytes, not all zero": _bad_ids(spans.field("trace_id"), 16),
+        "a span id must be 8 bytes, not all zero": _bad_ids(spans.field("span_id"), 8),
+        f"an attribute is corrupt or nests more than {MAX_NESTING} arrays or maps deep": bad_value,
+        f"a request may cover at most {MAX_DATES_PER_REQUEST} dates": _past_date_limit(
+            start, request_of
+        ),
+    }
+    bad = np.logical_or.reduce(list(faults.values()))
+    receipts = _receipts(len(payloads), request_of, bad, faults)
+    return Decoded(table.filter(~bad) if bad.any() else table, receipts)
+
+
+def _receipts(count: int, request_of: Indices, bad: Mask, faults: dict[str, Mask]) -> list[Receipt]:
+    accepted = np.bincount(request_of[~bad], minlength=count).tolist()
+    rejected = np.bincount(request_of[bad], minlength=count).tolist()
+    culprits = {reason: set(request_of[mask].tolist()) for reason, mask in faults.items()}
+    return [
+        Receipt(accepted[i], rejected[i], "; ".join(r for r in culprits if i in culprits[r]))
+        for i in range(count)
+    ]
+
+
+def _parents(lists: pa.ListArray) -> Indices:
+    return np.repeat(np.arange(len(lists)), np.diff(lists.offsets.to_numpy()))
+
+
+def _hex(ids: pa.BinaryArray) -> pa.StringArray:
+    if not len(ids):
+        return pa.array([], pa.string())
+    _, offsets, data = ids.buffers()
+    doubled = np.frombuffer(offsets, np.int32, len(ids) + 1, ids.offset * 4) * 2
+    digits = binascii.hexlify(data or b"")
+    return pa.StringArray.from_buffers(len(ids), pa.py_buffer(doubled), pa.py_buffer(digits))
+
+
+def _bad_ids(ids: pa.BinaryArray, size: int) -> Mask:
+    bad = pc.or_(pc.not_equal(pc.binary_length(ids), size), pc.equal(ids, bytes(size)))
+    return np.asarray(bad.to_numpy(zero_copy_only=False))
+
+
+def _past_date_limit(start: NDArray[np.uint64], request_of: Indices) -> Mask:
+    """Spans outside the dates on which their request has the most."""
+    bad = np.zeros(len(start), dtype=bool)
+    days = start // _NS_PER_DAY
+    if len(days) and days.max() - days.min() >= MAX_DATES_PER_REQUEST:
+        for rows in np.split(np.arange(len(days)), np.flatnonzero(np.diff(request_of)) + 1):
+            distinct, counts = np.unique(days[rows], return_counts=True)
+            kept = distinct[np.argsort(-counts, kind="stable")[:MAX_DATES_PER_REQUEST]]
+            bad[rows] = ~np.isin(days[rows], kept)
+    return bad
+
+
+def _resource_columns(resource: pa.StructArray) -> tuple[dict[str, pa.Array], Mask]:
+    attributes = flatten(resource.field("attributes"))
+    columns = {
+        "service_name": attributes.get("service.name").fill_null(UNKNOWN_SERVICE),
+        "service_namespace": attributes.get("service.namespace"),
+        "service_version": attributes.get("service.version"),
+        "service_instance_id": attributes.get("service.instance.id"),
+        "deployment_environment": pc.coalesce(
+            attributes.get("deployment.environment.name"), attributes.get("deployment.environment")
+        ),
+        "resource_attributes": attributes.values,
+        "resource_attribute_types": pc.if_else(resource.is_valid(), attributes.types, None),
+    }
+    return columns, attributes.unusable
+
+
+def _scope_columns(scope: pa.StructArray) -> tuple[dict[str, pa.Array], Mask]:
+    attributes = flatten(scope.field("attributes"))
+    columns = {
+        "scope_name": pc.struct_field(scope, "name"),
+        "scope_version": pc.struct_field(scope, "version"),
+        "scope_attributes": attributes.values,
+        "scope_attribute_types": attributes.types,
+    }
+    return columns, attributes.unusable
+
+
+def _events(lists: pa.ListArray, start: NDArray[np.uint64]) -> tuple[pa.ListArray, Mask]:
+    events = lists.values
+    offset = events.field("time_unix_nano").to_numpy() - start[_parents(lists)]
+    return _with_attributes(lists, EVENT, [pa.array(offset.view(np.int64)), events.field("name")])
+
+
+def _links(lists: pa.ListArray) -> tuple[pa.ListArray, Mask]:
+    links = lists.values
+    ids = [_hex(links.field("trace_id")), _hex(links.field("span_id"))]
+    state = [links.field("trace_state"), links.field("flags").cast(pa.int64())]
+    return _with_attributes(lists, LINK, ids + state)
+
+
+def _with_attributes(
+    lists: pa.ListArray, item: pa.StructType, leading: list[pa.Array]
+) -> tuple[pa.ListArray, Mask]:
+    attributes = flatten(lists.values.field("attributes"))
+    dropped = lists.values.field("dropped_attributes_count").cast(pa.int64())
+    fields = [*leading, attributes.values, attributes.types, dropped]
+    bad = np.zeros(len(lists), dtype=bool)
+    bad[_parents(lists)[attributes.unusable]] = True
+    items = pa.StructArray.from_arrays(fields, fields=list(item))
+    return pa.ListArray.from_arrays(lists.offsets, items), bad
+
+
+def _other_fields(
+    resources: pa.StructArray, scopes: pa.StructArray, spans: pa.StructArray, scope_of: Indices
+) -> pa.Array:
+    """The seldom-set fields share a column, since each column costs every row group and lookup."""
+    resource = resources.field("resource")
+    of_resource = _members(
+        resource_schema_url=resources.field("schema_url"),
+        resource_dropped_attributes=resource.field("dropped_attributes_count"),
+        resource_entity_refs=resource.field("entity_refs"),
+    )
+    of_scope = _members(
+        scope_schema_url=scopes.field("schema_url"),
+        scope_dropped_attributes=scopes.field("scope").field("dropped_attributes_count"),
+    )
+    of_span = _members(
+        dropped_attributes=spans.field("dropped_attributes_count"),
+        dropped_events=spans.field("dropped_events_count"),
+        dropped_links=spans.field("dropped_links_count"),
+    )
+    shared = _join([of_resource.take(_parents(resources.field("scope_spans"))), of_scope])
+    members = _join([shared.take(scope_of), of_span])
+    document = _join(["{", pc.utf8_slice_codeunits(members, 1), "}"])
+    return pc.if_else(pc.equal(members, ""), None, document)
+
+
+def _members(**fields: pa.Array) -> pa.Array:
+    """For each row, `,"name":value` for those of the fields that are set."""
+    parts = [pa.repeat("", len(next(iter(fields.values()))))]
+    for name, values in fields.items():
+        if pa.types.is_list(values.type):
+            if len(values.values):
+                parts.append(pa.array([_member(name, value) for value in values.to_pylist()]))
+        elif any((distinct := values.dictionary_encode()).dictionary.to_pylist()):
+            texts = [_member(name, value) for value in distinct.dictionary.to_pylist()]
+            parts.append(pa.array(texts).take(distinct.indices))
+    return _join(parts)
+
+
+def _member(name: str, value: object) -> str:
+    return f',"{name}":{orjson.dumps(value).decode()}' if value else ""
+
+
+def _join(parts: Sequence[pa.Array | str]) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")

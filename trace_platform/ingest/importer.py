@@ -1,0 +1,59 @@
+"""Importing users' trace files, many records to a commit."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from trace_platform.ingest.batch import ingest_batch
+from trace_platform.ingest.decode import Receipt
+from trace_platform.ingest.files import BrokenRecord, Record
+from trace_platform.lake.lake import Lake
+
+
+@dataclass
+class ImportReport:
+    spans: int = 0
+    rejected: int = 0
+    """Spans that could be read but not stored."""
+    broken: int = 0
+    """Records that could not be read, whatever they held."""
+
+
+def import_records(
+    lake: Lake, records: Iterable[Record | BrokenRecord], complain: Callable[[str], None]
+) -> ImportReport:
+    """Running it again is safe, since a span sent again counts once."""
+    report = ImportReport()
+
+    def readable() -> Iterator[Record]:
+        for record in records:
+            if isinstance(record, Record):
+                yield record
+            else:
+                report.broken += 1
+                complain(str(record))
+
+    for batch in _batches(readable(), lake.settings.ingest_batch_size):
+        outcomes = ingest_batch(lake, [record.payload for record in batch])
+        for record, outcome in zip(batch, outcomes, strict=True):
+            if not isinstance(outcome, Receipt):
+                report.broken += 1
+                complain(f"{record.origin}: {outcome}")
+                continue
+            report.spans += outcome.accepted
+            report.rejected += outcome.rejected
+            if outcome.rejected:
+                complain(f"{record.origin}: {outcome.rejected} rejected: {outcome.reason}")
+    return report
+
+
+def _batches(records: Iterable[Record], most: int) -> Iterator[list[Record]]:
+    batch: list[Record] = []
+    size = 0
+    for record in records:
+        if batch and size + len(record.payload) > most:
+            yield batch
+            batch, size = [], 0
+        batch.append(record)
+        size += len(record.payload)
+    if batch:
+        yield batch

@@ -1,0 +1,112 @@
+"""A table's Parquet file, as the Delta log describes it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from typing import Any
+from urllib.parse import unquote
+
+import orjson
+import pyarrow as pa
+
+from trace_platform import times
+from trace_platform.tables.declaration import Table
+
+Action = dict[str, Any]
+Value = int | str
+"""A column's value in comparable form: times are microseconds, and dates are days, since 1970."""
+
+UNVERSIONED = 2**62
+"""The version of rows that another tool appended: newer than any, until a rewrite adopts them."""
+NO_DAY = -(10**6)
+"""The partition of a file that lacks a partition date."""
+
+# Tags of our own on an `add` action.
+VERSION_TAG = "trace_platform.version"
+PROFILE_TAG = "trace_platform.profile"
+TAIL_TAG = "trace_platform.tail_bytes"
+LEVEL_TAG = "trace_platform.rewrites"
+
+
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
+class DataFile:
+    path: str
+    """Below the table's folder."""
+    key: str
+    """Below the lake."""
+    size: int
+    rows: int | None
+    day: int
+    """The partition's date, in days since 1970."""
+    partition_values: Mapping[str, str | None]
+    limits: Mapping[str, tuple[Value, Value]]
+    """Bounds on the least and greatest value of columns that have statistics."""
+    version: int
+    """The newest `commit_version` among its rows, and the value of those where that is null."""
+    profile_version: int | None
+    tail_bytes: int | None
+    """The length of its bloom filters and footer together."""
+    rewrites: int
+    """0 for an append; for a rewrite, one more than the most among its sources."""
+    modified_ms: int
+    log_path: str = field(repr=False)
+
+    @classmethod
+    def from_action(cls, table: Table, add: Action) -> "DataFile":
+        stats = orjson.loads(add.get("stats") or "{}")
+        tags = dict(add.get("tags") or ())
+        values = dict(add.get("partitionValues") or ())
+        day = values.get(table.partition_column)
+        path = unquote(add["path"])
+        return cls(
+            path=path,
+            key=f"{table.name}/{path}",
+            size=add["size"],
+            rows=stats.get("numRecords"),
+            day=times.day_number(date.fromisoformat(day)) if day else NO_DAY,
+            partition_values=values,
+            limits=_limits(table, stats),
+            version=int(tags.get(VERSION_TAG, UNVERSIONED)),
+            profile_version=int(tags[PROFILE_TAG]) if PROFILE_TAG in tags else None,
+            tail_bytes=int(tags[TAIL_TAG]) if TAIL_TAG in tags else None,
+            rewrites=int(tags.get(LEVEL_TAG, 0)),
+            modified_ms=add.get("modificationTime") or 0,
+            log_path=add["path"],
+        )
+
+    def time_span(self, table: Table) -> tuple[int, int]:
+        """Bounds, inclusive, on the table's time column."""
+        if limits := self.limits.get(table.time_column):
+            return int(limits[0]), int(limits[1])
+        if self.day == NO_DAY:
+            return -times.END_OF_TIME, times.END_OF_TIME
+        return self.day * times.DAY, (self.day + 1) * times.DAY - 1
+
+    def removal(self, at_ms: int, *, data_change: bool) -> Action:
+        return {
+            "path": self.log_path,
+            "deletionTimestamp": at_ms,
+            "dataChange": data_change,
+            "extendedFileMetadata": True,
+            "partitionValues": self.partition_values,
+            "size": self.size,
+        }
+
+
+def _limits(table: Table, stats: Action) -> dict[str, tuple[Value, Value]]:
+    least, greatest = stats.get("minValues") or {}, stats.get("maxValues") or {}
+    limits: dict[str, tuple[Value, Value]] = {}
+    for name in table.profile.statistics:
+        low, high = least.get(name), greatest.get(name)
+        if low is None or high is None:
+            continue
+        kind = table.schema.field(name).type
+        with suppress(ValueError, TypeError):
+            if pa.types.is_timestamp(kind):
+                # The log floors times to the millisecond, the greatest too.
+                first, last = (times.micros(datetime.fromisoformat(text)) for text in (low, high))
+                limits[name] = (first, last + 999)
+            elif pa.types.is_integer(kind) or pa.types.is_string(kind):
+                limits[name] = (low, high)
+    return limits

@@ -1,0 +1,103 @@
+"""What is kept in RAM of a file's end: enough to choose row groups, and then to decode them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from trace_platform.errors import IncompatibleError
+from trace_platform.lake import thrift
+from trace_platform.lake.bloom import Blooms
+from trace_platform.lake.files import DataFile, Value
+from trace_platform.lake.store import Store
+from trace_platform.tables.declaration import Table
+
+_GUESSED_TAIL = 128 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Footer:
+    parts: thrift.SplitFooter
+    rows: Sequence[int]
+    """In each row group."""
+    limits: Mapping[str, tuple[Sequence[Value], Sequence[Value]]]
+    """Each row group's least and greatest value, for columns where every group has them."""
+    blooms: Mapping[str, Blooms]
+    leaves: Mapping[str, range]
+    """The leaf columns of each top-level column."""
+
+    def metadata(self, groups: Sequence[int] | None = None) -> pq.FileMetaData:
+        """As if the file had only these row groups."""
+        chosen = range(len(self.rows)) if groups is None else groups
+        return pq.read_metadata(pa.BufferReader(self.parts.join(chosen)))
+
+    @property
+    def size(self) -> int:
+        per_group = 80 + 160 * len(self.limits)
+        pieces = [self.parts.head, self.parts.tail, *self.parts.groups]
+        blooms = sum(bloom.size for bloom in self.blooms.values())
+        return sum(map(len, pieces)) + blooms + per_group * len(self.rows) + 160 * len(self.leaves)
+
+
+def read_footer(store: Store, table: Table, file: DataFile) -> Footer:
+    """One request for our own files, whose log entry says where the filters and footer start."""
+    start = max(0, file.size - (file.tail_bytes or _GUESSED_TAIL))
+    tail = store.get_range(file.key, start, file.size)
+    length = int.from_bytes(tail[-8:-4], "little") + 8
+    if tail[-4:] != b"PAR1" or length > file.size:
+        raise IncompatibleError(f"{file.key} is damaged: it does not end like a Parquet file.")
+    if length > len(tail):
+        start = file.size - length
+        tail = store.get_range(file.key, start, file.size)
+    try:
+        return _parse(table, tail, start, length)
+    except (pa.ArrowException, OSError, LookupError) as error:
+        raise IncompatibleError(f"{file.key} is damaged: {error}") from error
+
+
+def _parse(table: Table, tail: memoryview, start: int, length: int) -> Footer:
+    metadata = pq.read_metadata(pa.BufferReader(tail[-length:]))
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    paths = {leaf.path: index for index, leaf in enumerate(metadata.schema)}
+
+    limits = {}
+    for name in table.profile.statistics:
+        if name in paths and (found := _limits(groups, paths[name])):
+            limits[name] = found
+
+    blooms = {}
+    for path in table.profile.bloom_filters:
+        chunks = [group.column(paths[path]) for group in groups] if path in paths else []
+        places = [(chunk.bloom_filter_offset or -1, chunk.bloom_filter_length) for chunk in chunks]
+        # Other writers may put filters among the row groups, where they are not worth a request.
+        if places and all(at >= start and size for at, size in places):
+            blooms[path] = Blooms.parse([tail[at - start :][:size] for at, size in places])
+
+    leaves: dict[str, range] = {}
+    for path, index in paths.items():
+        name = path if path in table.schema.names else path.split(".")[0]
+        leaves[name] = range(leaves[name].start if name in leaves else index, index + 1)
+
+    parts = thrift.split(bytes(tail[-length:-8]))
+    return Footer(parts, [group.num_rows for group in groups], limits, blooms, leaves)
+
+
+def _limits(
+    groups: Sequence[pq.RowGroupMetaData], leaf: int
+) -> tuple[list[Value], list[Value]] | None:
+    least, greatest = [], []
+    for group in groups:
+        statistics = group.column(leaf).statistics
+        if statistics is None or not statistics.has_min_max:
+            return None
+        if not least:
+            kind, physical = statistics.logical_type, statistics.physical_type
+            if kind.type == "TIMESTAMP" and "microseconds" not in str(kind):
+                return None
+            if kind.type != "STRING" and physical not in ("INT32", "INT64"):
+                return None
+        text = kind.type == "STRING"
+        least.append(statistics.min if text else statistics.min_raw)
+        greatest.append(statistics.max if text else statistics.max_raw)
+    return least, greatest

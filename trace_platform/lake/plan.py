@@ -1,0 +1,60 @@
+"""Choosing what a scan reads: files by partition and statistics, row groups by their footers."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from trace_platform.lake.files import DataFile
+from trace_platform.lake.filters import Between, Filter
+from trace_platform.lake.footer import Footer
+from trace_platform.lake.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some row groups of one file."""
+
+    file: DataFile
+    footer: Footer
+    groups: Sequence[int]
+
+    @property
+    def rows(self) -> int:
+        return sum(self.footer.rows[group] for group in self.groups)
+
+    def narrowed(self, by: Filter) -> "Part":
+        return Part(self.file, self.footer, by.keep_groups(self.file, self.footer, [*self.groups]))
+
+
+@dataclass(frozen=True)
+class Plan:
+    snapshot: Snapshot
+    """Held so that its version stays pinned while the plan is read."""
+    filters: Sequence[Filter]
+    files_considered: int
+    parts: Sequence[Part]
+
+    @property
+    def rows(self) -> int:
+        """Before rows are filtered."""
+        return sum(part.rows for part in self.parts)
+
+
+def prune_files(
+    snapshot: Snapshot, filters: Sequence[Filter], among: Iterable[DataFile] | None = None
+) -> list[DataFile]:
+    """Newest first."""
+    if among is None:
+        partitions = snapshot.partitions
+        for each in filters:
+            if isinstance(each, Between) and each.column == snapshot.table.time_column:
+                partitions = snapshot.between(each.low, each.high)
+        among = (file for partition in partitions.values() for file in partition.files.values())
+    kept = [file for file in among if all(each.keeps_file(file) for each in filters)]
+    return sorted(kept, key=lambda file: (file.day, file.version), reverse=True)
+
+
+def prune_groups(file: DataFile, footer: Footer, filters: Sequence[Filter]) -> Part:
+    groups = [group for group, rows in enumerate(footer.rows) if rows]
+    for each in filters:
+        groups = each.keep_groups(file, footer, groups)
+    return Part(file, footer, groups)

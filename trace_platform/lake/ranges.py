@@ -1,0 +1,109 @@
+"""The byte ranges behind some row groups, fetched in few requests and decoded to Arrow."""
+
+import mmap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from trace_platform.errors import IncompatibleError
+from trace_platform.lake.cache import ByteCache
+from trace_platform.lake.files import DataFile
+from trace_platform.lake.plan import Part
+from trace_platform.lake.store import Store
+from trace_platform.tables.declaration import VERSION_COLUMN
+
+# At some tens of milliseconds a request, reading through a gap this wide is the cheaper way.
+_GAP_BYTES = 512 * 1024
+_REQUEST_BYTES = 8 * 2**20
+_REQUEST_ROWS = 128 * 1024
+
+Range = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class RangeRead:
+    """Row groups that lie close enough together for one request."""
+
+    part: Part
+    metadata: pq.FileMetaData
+    groups: Sequence[int]
+    """As `metadata` numbers them."""
+    ranges: Sequence[Range]
+    """For each group, from the first column wanted to the last."""
+
+    @property
+    def size(self) -> int:
+        return self.ranges[-1][1] - self.ranges[0][0]
+
+    def fetch(self, store: Store, cache: ByteCache[bytes] | None) -> list[bytes | memoryview]:
+        key = self.part.file.key
+        held = {r: data for r in self.ranges if cache and (data := cache.get((key, r)))}
+        missing = [r for r in self.ranges if r not in held and r[1] > r[0]]
+        fetched: dict[Range, memoryview] = {}
+        if missing:
+            base = min(start for start, _ in missing)
+            data_read = store.get_range(key, base, max(end for _, end in missing))
+            for start, end in missing:
+                fetched[start, end] = piece = data_read[start - base : end - base]
+                if cache:
+                    cache.put((key, (start, end)), bytes(piece))
+        return [held.get(r) or fetched.get(r, b"") for r in self.ranges]
+
+    def decode(self, pieces: Sequence[bytes | memoryview], schema: pa.Schema) -> pa.Table:
+        file, leaves = self.part.file, self.part.footer.leaves
+        # The reader wants true offsets. Untouched pages of an anonymous map take no memory.
+        image = mmap.mmap(-1, file.size, flags=mmap.MAP_PRIVATE)
+        for (start, end), piece in zip(self.ranges, pieces, strict=True):
+            image[start:end] = piece
+        wanted = [leaf for name in schema.names for leaf in leaves.get(name, ())]
+        try:
+            source = pa.BufferReader(pa.py_buffer(image))
+            reader = pq.ParquetFile(source, metadata=self.metadata, pre_buffer=False).reader
+            rows = reader.read_row_groups(self.groups, wanted, use_threads=False)
+        except (pa.ArrowException, OSError) as error:
+            raise IncompatibleError(f"{file.key} is damaged: {error}") from error
+        return pa.Table.from_arrays([_column(rows, f, file) for f in schema], schema=schema)
+
+
+def range_reads(part: Part, columns: Sequence[str]) -> Iterator[RangeRead]:
+    metadata = part.footer.metadata(part.groups)
+    leaves = [leaf for name in columns for leaf in part.footer.leaves.get(name, ())]
+    # Our own files keep columns in schema order, so the outermost two give the range.
+    edges = (min(leaves), max(leaves)) if leaves and part.file.profile_version else leaves
+    groups: list[int] = []
+    ranges: list[Range] = []
+    rows = 0
+    for index, number in enumerate(part.groups):
+        group = metadata.row_group(index)
+        chunks = [_extent(group.column(leaf)) for leaf in edges] or [(0, 0)]
+        start, end = min(chunks)[0], max(chunks)[1]
+        if ranges and (
+            start - ranges[-1][1] > _GAP_BYTES
+            or end - ranges[0][0] > _REQUEST_BYTES
+            or rows >= _REQUEST_ROWS
+        ):
+            yield RangeRead(part, metadata, groups, ranges)
+            groups, ranges, rows = [], [], 0
+        groups.append(index)
+        ranges.append((start, end))
+        rows += part.footer.rows[number]
+    yield RangeRead(part, metadata, groups, ranges)
+
+
+def _extent(chunk: pq.ColumnChunkMetaData) -> Range:
+    start = chunk.dictionary_page_offset or chunk.data_page_offset
+    return start, start + chunk.total_compressed_size
+
+
+def _column(rows: pa.Table, field: pa.Field, file: DataFile) -> pa.Array | pa.ChunkedArray:
+    """A column as the table declares it, whoever wrote the file and whenever."""
+    if field.name in file.partition_values:
+        value = pa.scalar(file.partition_values[field.name], pa.string()).cast(field.type)
+        return pa.repeat(value, len(rows))
+    index = rows.schema.get_field_index(field.name)
+    values = rows.column(index) if index >= 0 else pa.nulls(len(rows), field.type)
+    if values.type != field.type:
+        values = values.cast(field.type)
+    return values.fill_null(file.version) if field.name == VERSION_COLUMN else values

@@ -1,0 +1,166 @@
+"""Scans: plan from cached footers, fetch all ranges at once, and decode as they arrive."""
+
+import functools
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trace_platform.lake.budget import current_budget
+from trace_platform.lake.cache import ByteCache
+from trace_platform.lake.files import DataFile
+from trace_platform.lake.filters import Filter
+from trace_platform.lake.footer import Footer, read_footer
+from trace_platform.lake.plan import Plan, prune_files, prune_groups
+from trace_platform.lake.ranges import RangeRead, range_reads
+from trace_platform.lake.snapshot import Snapshot
+from trace_platform.lake.store import CONCURRENCY, Store
+from trace_platform.tables.declaration import Table
+from trace_platform.telemetry.profile import ScanNote, current_profile, stage
+
+_BYTES_IN_FLIGHT = 64 * 2**20
+_FOOTERS_AT_ONCE = 1024
+
+
+class Reader:
+    def __init__(self, store: Store, footer_bytes: int, range_bytes: int) -> None:
+        self._store = store
+        self.footer_cache = ByteCache[Footer]("footers", footer_bytes, lambda footer: footer.size)
+        self.range_cache = ByteCache[bytes]("ranges", range_bytes, len)
+
+    def footers(self, table: Table, files: Sequence[DataFile]) -> list[Footer]:
+        def load(file: DataFile) -> Footer:
+            footer = read_footer(self._store, table, file)
+            self.footer_cache.put(file.key, footer)
+            return footer
+
+        cached = [self.footer_cache.get(file.key) for file in files]
+        if all(cached):
+            return list(filter(None, cached))
+        with stage("footers"):
+            missing = [file for file, footer in zip(files, cached, strict=True) if not footer]
+            loaded = iter(self._store.map(load, missing))
+            return [footer or next(loaded) for footer in cached]
+
+    def plan(
+        self, snapshot: Snapshot, *filters: Filter, among: Iterable[DataFile] | None = None
+    ) -> Plan:
+        """The row groups that may hold rows passing every filter, among all files or some."""
+        with stage("prune"):
+            files, parts = prune_files(snapshot, filters, among), []
+            for first in range(0, len(files), _FOOTERS_AT_ONCE):
+                if budget := current_budget():
+                    budget.check_time()
+                some = files[first : first + _FOOTERS_AT_ONCE]
+                for file, footer in zip(some, self.footers(snapshot.table, some), strict=True):
+                    if (part := prune_groups(file, footer, filters)).groups:
+                        parts.append(part)
+        return Plan(snapshot, filters, len(files), parts)
+
+    def batches(self, plan: Plan, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """The rows that pass the plan's filters, in bounded pieces and in the plan's order.
+
+        Without `columns`, all but the partition date. `commit_version` is never null here.
+        """
+        table, budget = plan.snapshot.table, current_budget()
+        columns = _names(table, columns)
+        needed = [*dict.fromkeys([*columns, *(n for f in plan.filters for n in f.columns)])]
+        schema = _schema(table, needed)
+        with stage("plan"):
+            reads = [read for part in plan.parts for read in range_reads(part, needed)]
+            size = sum(read.size for read in reads)
+            _note(plan, needed)
+            if budget:
+                budget.scan(size)
+        # A large scan would push out everything that lookups and dashboards come back for.
+        cache = self.range_cache if size < self.range_cache.capacity // 4 else None
+        for read, pieces in self._fetched(reads, cache):
+            with stage("decode"):
+                rows = read.decode(pieces, schema)
+                masks = [mask for f in plan.filters if (mask := f.mask(rows)) is not None]
+                rows = rows.select(columns)
+                if (
+                    masks
+                    and not pc.all(
+                        mask := functools.reduce(pc.and_, masks), skip_nulls=False
+                    ).as_py()
+                ):
+                    rows = rows.filter(mask)
+            if budget:
+                budget.check_time()
+            if len(rows):
+                yield rows
+
+    def read(self, plan: Plan, columns: Sequence[str] | None = None) -> pa.Table:
+        table = plan.snapshot.table
+        return gather(self.batches(plan, columns), _schema(table, _names(table, columns)))
+
+    def scan(
+        self, snapshot: Snapshot, *filters: Filter, columns: Sequence[str] | None = None
+    ) -> pa.Table:
+        return self.read(self.plan(snapshot, *filters), columns)
+
+    def _fetched(
+        self, reads: Sequence[RangeRead], cache: ByteCache[bytes] | None
+    ) -> Iterator[tuple[RangeRead, Sequence[bytes | memoryview]]]:
+        def fetch(read: RangeRead) -> Sequence[bytes | memoryview]:
+            return read.fetch(self._store, cache)
+
+        if len(reads) == 1:
+            with stage("ranges"):
+                pieces = fetch(reads[0])
+            yield reads[0], pieces
+            return
+        waiting, in_flight = deque(reads), 0
+        running: deque[tuple[RangeRead, Future[Sequence[bytes | memoryview]]]] = deque()
+        try:
+            while waiting or running:
+                with stage("ranges"):
+                    while (
+                        waiting and len(running) < 2 * CONCURRENCY and in_flight < _BYTES_IN_FLIGHT
+                    ):
+                        read = waiting.popleft()
+                        running.append((read, self._store.submit(fetch, read)))
+                        in_flight += read.size
+                    read, future = running.popleft()
+                    pieces = future.result()
+                    in_flight -= read.size
+                yield read, pieces
+        finally:
+            for _, future in running:
+                future.cancel()
+
+
+def gather(pieces: Iterable[pa.Table], schema: pa.Schema) -> pa.Table:
+    """The pieces as one table, within the current budget's memory."""
+    budget, held, tables = current_budget(), 0, []
+    for piece in pieces:
+        tables.append(piece)
+        if budget:
+            held += piece.get_total_buffer_size()
+            budget.hold(held)
+    return pa.concat_tables(tables) if tables else schema.empty_table()
+
+
+def _names(table: Table, columns: Sequence[str] | None) -> list[str]:
+    return list(columns or (name for name in table.schema.names if name != table.partition_column))
+
+
+def _schema(table: Table, columns: Sequence[str]) -> pa.Schema:
+    return pa.schema(table.schema.field(name).remove_metadata() for name in columns)
+
+
+def _note(plan: Plan, columns: list[str]) -> None:
+    if profile := current_profile():
+        profile.scans.append(
+            ScanNote(
+                table=plan.snapshot.table.name,
+                filters=[repr(each) for each in plan.filters],
+                columns=columns,
+                files_in_table=plan.snapshot.file_count,
+                files_considered=plan.files_considered,
+                files={part.file.path: list(part.groups) for part in plan.parts},
+            )
+        )

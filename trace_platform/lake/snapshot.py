@@ -1,0 +1,149 @@
+"""One version of a table: its live files, by date. The next version shares what did not change."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from urllib.parse import unquote
+
+from trace_platform.errors import IncompatibleError
+from trace_platform.lake.files import NO_DAY, Action, DataFile
+from trace_platform.tables.declaration import Table
+from trace_platform.times import DAY
+
+FORMAT_PROPERTY = "trace_platform.format_version"
+OLDEST_READER_PROPERTY = "trace_platform.oldest_format_reader"
+PROTOCOL = {"minReaderVersion": 1, "minWriterVersion": 2}
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """The files of one date."""
+
+    files: Mapping[str, DataFile]
+
+    @cached_property
+    def fingerprint(self) -> int:
+        """Differs when the files do. It holds within this process only."""
+        return hash(frozenset(self.files))
+
+    @cached_property
+    def newest_version(self) -> int:
+        return max(file.version for file in self.files.values())
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """While anything refers to a snapshot, this process pins its version against vacuum."""
+
+    table: Table
+    version: int
+    metadata: Action
+    partitions: Mapping[int, Partition]
+    """By days since 1970."""
+    transactions: Mapping[str, int]
+    """Delta's application transactions: a number by name, committed together with rows."""
+
+    @classmethod
+    def before_creation(cls, table: Table) -> "Snapshot":
+        return cls(table, -1, {}, {}, {})
+
+    @property
+    def table_id(self) -> str:
+        return str(self.metadata["id"])
+
+    @property
+    def properties(self) -> dict[str, str]:
+        return dict(self.metadata.get("configuration") or ())
+
+    def files(self) -> Iterator[DataFile]:
+        for partition in self.partitions.values():
+            yield from partition.files.values()
+
+    @cached_property
+    def file_count(self) -> int:
+        return sum(len(partition.files) for partition in self.partitions.values())
+
+    @cached_property
+    def row_count(self) -> int:
+        return sum(file.rows or 0 for file in self.files())
+
+    @cached_property
+    def size(self) -> int:
+        return sum(file.size for file in self.files())
+
+    def holds(self, file: DataFile) -> bool:
+        return file.day in self.partitions and file.path in self.partitions[file.day].files
+
+    def between(self, start: int, end: int) -> dict[int, Partition]:
+        """The partitions that can hold times from `start` up to `end`."""
+        first, last = start // DAY, (end - 1) // DAY
+        return {d: p for d, p in self.partitions.items() if first <= d <= last or d == NO_DAY}
+
+    def marker(self, start: int, end: int) -> tuple[int, ...]:
+        """Changes when the rows of these dates may have, and not for commits to other dates."""
+        return tuple(sorted(part.fingerprint for part in self.between(start, end).values()))
+
+    def after(self, version: int, actions: Iterable[Action]) -> "Snapshot":
+        """The snapshot that results from these actions, which lead up to `version`."""
+        changed: dict[int, dict[str, DataFile]] = {}
+        metadata, stamps = self.metadata, {}
+
+        def editable(day: int) -> dict[str, DataFile]:
+            if day not in changed:
+                changed[day] = dict(self.partitions[day].files) if day in self.partitions else {}
+            return changed[day]
+
+        for action in actions:
+            if add := action.get("add"):
+                file = DataFile.from_action(self.table, add)
+                editable(file.day)[file.path] = file
+            elif remove := action.get("remove"):
+                path = unquote(remove["path"])
+                for day in {*changed, *self.partitions}:
+                    if path in (changed[day] if day in changed else self.partitions[day].files):
+                        del editable(day)[path]
+                        break
+            elif transaction := action.get("txn"):
+                stamps[transaction["appId"]] = transaction["version"]
+            elif action.get("metaData"):
+                metadata = action["metaData"]
+                _require_format(self.table, dict(metadata.get("configuration") or ()))
+            elif protocol := action.get("protocol"):
+                _require_protocol(self.table, protocol)
+
+        partitions = {day: part for day, part in self.partitions.items() if day not in changed}
+        partitions |= {day: Partition(files) for day, files in changed.items() if files}
+        transactions = {**self.transactions, **stamps} if stamps else self.transactions
+        return replace(
+            self,
+            version=version,
+            metadata=metadata,
+            partitions=partitions,
+            transactions=transactions,
+        )
+
+    def added_since(self, earlier: "Snapshot") -> Sequence[DataFile]:
+        return [
+            file
+            for day, partition in self.partitions.items()
+            if partition is not earlier.partitions.get(day)
+            for file in partition.files.values()
+            if not earlier.holds(file)
+        ]
+
+
+def _require_format(table: Table, properties: Mapping[str, str]) -> None:
+    if int(properties.get(OLDEST_READER_PROPERTY, 1)) > table.format_version:
+        raise IncompatibleError(
+            f"The table {table.name} has format version {properties.get(FORMAT_PROPERTY)}, and "
+            f"this release knows only version {table.format_version}. Upgrade trace-platform."
+        )
+
+
+def _require_protocol(table: Table, protocol: Action) -> None:
+    if any(protocol[name] > highest for name, highest in PROTOCOL.items()):
+        raise IncompatibleError(
+            f"Another tool raised the Delta protocol of {table.name} to reader "
+            f"{protocol['minReaderVersion']} and writer {protocol['minWriterVersion']}. "
+            "trace-platform works with reader 1 and writer 2."
+        )

@@ -1,0 +1,105 @@
+"""Cuts a Parquet footer into its row groups, so that it can be kept and parsed in small pieces.
+
+Parsed, a footer takes about ten times its stored size, and parsing a whole one costs more than
+the rest of a lookup. Footers are in Thrift's compact protocol.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET = range(1, 11)
+_STRUCT = 12
+_ROW_GROUPS_FIELD = 4
+_SIGNATURE_BYTES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class SplitFooter:
+    head: bytes
+    groups: Sequence[bytes]
+    tail: bytes
+
+    def join(self, chosen: Sequence[int]) -> bytes:
+        """The end of a Parquet file that has only these row groups."""
+        count = bytes([0xF0 | _STRUCT]) + _encode_varint(len(chosen))
+        body = b"".join([self.head, count, *(self.groups[index] for index in chosen), self.tail])
+        return b"PAR1" + body + len(body).to_bytes(4, "little") + b"PAR1"
+
+
+def split(footer: bytes) -> SplitFooter:
+    """Cut up a serialized FileMetaData."""
+    at, number = 0, 0
+    while True:
+        at, number, kind = _field(footer, at, number)
+        if number == _ROW_GROUPS_FIELD:
+            break
+        at = _skip(footer, at, kind)
+    first, count, _ = _list(footer, at)
+    # Row groups all open with the same bytes, and finding those is far quicker than walking each.
+    # If they turn up exactly once a group, they are the boundaries.
+    signature = re.escape(footer[first : first + _SIGNATURE_BYTES])
+    edges = [match.start() for match in re.compile(signature).finditer(footer, first)]
+    if len(edges) != count or not _opens_alike(footer, first):
+        edges = [first]
+    while len(edges) <= count:
+        edges.append(_skip(footer, edges[-1], _STRUCT))
+    groups = [footer[edges[index] : edges[index + 1]] for index in range(count)]
+    return SplitFooter(footer[:at], groups, footer[edges[count] :])
+
+
+def read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
+    """The position after a varint, and its value."""
+    value = shift = 0
+    while data[at] & 0x80:
+        value |= (data[at] & 0x7F) << shift
+        at, shift = at + 1, shift + 7
+    return at + 1, value | data[at] << shift
+
+
+def _opens_alike(footer: bytes, first: int) -> bool:
+    """Whether a group opens with a column whose `file_offset` is 0, and so the same in all."""
+    at, _, _ = _list(footer, first + 1)
+    return footer[at : at + 2] == b"\x26\x00"
+
+
+def _encode_varint(value: int) -> bytes:
+    return (
+        bytes([value])
+        if value < 0x80
+        else bytes([value & 0x7F | 0x80]) + _encode_varint(value >> 7)
+    )
+
+
+def _field(data: bytes, at: int, previous: int) -> tuple[int, int, int]:
+    step, kind = data[at] >> 4, data[at] & 0x0F
+    if step:
+        return at + 1, previous + step, kind
+    at, zigzag = read_varint(data, at + 1)
+    return at, zigzag >> 1, kind
+
+
+def _list(data: bytes, at: int) -> tuple[int, int, int]:
+    count, kind = data[at] >> 4, data[at] & 0x0F
+    if count < 0x0F:
+        return at + 1, count, kind
+    return *read_varint(data, at + 1), kind
+
+
+def _skip(data: bytes, at: int, kind: int) -> int:
+    if kind in (_I32, _I64, _I16):
+        while data[at] & 0x80:
+            at += 1
+        return at + 1
+    if kind == _STRUCT:
+        while header := data[at]:
+            at = _skip(data, at + 1 if header >> 4 else read_varint(data, at + 1)[0], header & 0x0F)
+        return at + 1
+    if kind == _BINARY:
+        return sum(read_varint(data, at))
+    if kind in (_LIST, _SET):
+        at, count, item = _list(data, at)
+        for _ in range(count):
+            at = _skip(data, at, _BYTE if item in (_TRUE, _FALSE) else item)
+        return at
+    return at + {_TRUE: 0, _FALSE: 0, _BYTE: 1, _DOUBLE: 8}[kind]

@@ -1,0 +1,101 @@
+"""One trace, by its id."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import pyarrow as pa
+
+from trace_platform import times
+from trace_platform.errors import InvalidInputError, NotFoundError
+from trace_platform.lake import repeats
+from trace_platform.lake.lake import Lake
+from trace_platform.lake.locator import Location
+from trace_platform.lake.snapshot import Snapshot
+from trace_platform.lake.spans import KEY, plan_traces
+from trace_platform.query.otlp import resource_spans
+from trace_platform.tables.attribute_values import Json
+from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.telemetry import metrics
+from trace_platform.telemetry.profile import note, stage
+
+_ORDER = [("start_time", "ascending"), ("start_time_nanos", "ascending"), ("span_id", "ascending")]
+
+
+@dataclass(frozen=True)
+class Trace:
+    trace_id: str
+    spans: pa.Table
+    """Rows of `trace_spans`, earliest first."""
+    outcome: Literal["fast_path", "fallback"]
+    partial: bool
+    """Whether the trace has more spans than the limit, and these are only some."""
+    searched_from: datetime | None
+    """Set where spans older than this were not looked for. `deep` looks everywhere."""
+
+    def to_otlp(self) -> Json:
+        with stage("materialize"):
+            document: Json = {"resourceSpans": resource_spans(self.spans)}
+        if self.partial:
+            document["partial"] = True
+        if self.searched_from:
+            document["searchedFrom"] = times.rfc3339(self.searched_from)
+        return document
+
+
+def parse_trace_id(text: str) -> str:
+    """As 32 lower-case hex digits, from any case, an unpadded form or a UUID."""
+    digits = text.strip().replace("-", "").lower()
+    if not re.fullmatch("[0-9a-f]{1,32}", digits):
+        raise InvalidInputError(f"{text[:80]!r} is not a trace id: one has up to 32 hex digits.")
+    return digits.zfill(32)
+
+
+def find_trace(lake: Lake, trace_id: str, *, deep: bool = False, use_bounds: bool = True) -> Trace:
+    """Without `use_bounds`, this is the fallback that serves while Postgres is down."""
+    trace_id = parse_trace_id(trace_id)
+    trace = lake.retrying(lambda: _find(lake, trace_id, deep, use_bounds))
+    outcome = trace.outcome if len(trace.spans) else "miss"
+    metrics.LOOKUPS.labels(outcome).inc()
+    note(outcome=outcome)
+    if outcome == "miss":
+        raise NotFoundError(f"There is no trace {trace_id}.")
+    return trace
+
+
+def _find(lake: Lake, trace_id: str, deep: bool, use_bounds: bool) -> Trace:
+    snapshot = lake.snapshot(TRACE_SPANS)
+    note(version=snapshot.version)
+    with stage("plan"):
+        if use_bounds:
+            location = lake.locator.locate(snapshot, [trace_id], deep=deep)
+        else:
+            location = Location(dict.fromkeys(snapshot.files(), (trace_id,)), fallback=True)
+    spans, partial = _read(lake, snapshot, trace_id, location)
+    if not len(spans) and location.searched_from:
+        # Those bounds belong to another trace with the same hash, or to a failed commit.
+        return _find(lake, trace_id, True, use_bounds)
+    searched_from = times.from_micros(location.searched_from) if location.searched_from else None
+    outcome: Literal["fast_path", "fallback"] = "fallback" if location.fallback else "fast_path"
+    return Trace(trace_id, spans, outcome, partial, searched_from)
+
+
+def _read(lake: Lake, snapshot: Snapshot, trace_id: str, at: Location) -> tuple[pa.Table, bool]:
+    limit, memory = lake.settings.max_trace_spans, lake.settings.max_query_memory
+    pieces: list[pa.Table] = []
+    count = size = 0
+    partial = False
+    for piece in lake.reader.batches(plan_traces(lake.reader, snapshot, [trace_id], at)):
+        if count > limit or size > memory:
+            pieces = [repeats.distinct(pa.concat_tables(pieces), KEY)]
+            count, size = len(pieces[0]), pieces[0].nbytes
+            if partial := count > limit or size > memory:
+                break
+        pieces.append(piece)
+        count, size = count + len(piece), size + piece.get_total_buffer_size()
+    if not pieces:
+        return pa.table({}), False
+    with stage("execute"):
+        spans = repeats.distinct(pa.concat_tables(pieces), KEY).sort_by(_ORDER)
+    return spans.slice(0, limit), partial or len(spans) > limit

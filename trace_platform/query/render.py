@@ -1,0 +1,44 @@
+"""Answers as JSON."""
+
+import base64
+from decimal import Decimal
+from typing import Any
+
+import orjson
+import pyarrow as pa
+
+
+def json_rows(rows: pa.Table) -> list[dict[str, Any]]:
+    """Maps become objects, in which the last of a repeated key wins."""
+    names = rows.column_names
+    columns = [_python(column) for column in rows.columns]
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def json_bytes(document: object, *, indent: bool = False) -> bytes:
+    """Times are RFC 3339, bytes are base64, and NaN and the infinities are null."""
+    options = orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS | (orjson.OPT_INDENT_2 if indent else 0)
+    return orjson.dumps(document, default=_other, option=options)
+
+
+def _python(column: pa.ChunkedArray) -> list[Any]:
+    values: list[Any] = column.to_pylist()
+    return [_objects(v, column.type) for v in values] if "map<" in str(column.type) else values
+
+
+def _objects(value: Any, kind: pa.DataType) -> Any:
+    if value is None or not pa.types.is_nested(kind):
+        return value
+    if pa.types.is_map(kind):
+        return {key: _objects(item, kind.item_type) for key, item in value}
+    if pa.types.is_struct(kind):
+        return {field.name: _objects(value[field.name], field.type) for field in kind}
+    return [_objects(item, kind.value_type) for item in value]
+
+
+def _other(value: object) -> object:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Decimal):
+        return orjson.Fragment(str(value))
+    return str(value)

@@ -1,0 +1,66 @@
+"""Wires the parts together for one process."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from trace_platform import times
+from trace_platform.control import embedded
+from trace_platform.control.database import Database
+from trace_platform.lake.catalog import open_registered
+from trace_platform.lake.lake import Lake
+from trace_platform.lake.refresher import Refresher
+from trace_platform.query.engine import Engine
+from trace_platform.settings import Settings
+from trace_platform.tables import TABLES
+
+Role = Literal["server", "command", "dagster"]
+
+
+@dataclass(frozen=True)
+class Platform:
+    settings: Settings
+    lake: Lake
+    engine: Engine
+    refresher: Refresher
+
+
+def postgres_url(settings: Settings) -> str:
+    """The user's Postgres, or else the embedded one, which this starts if need be."""
+    if settings.postgres_url:
+        return settings.postgres_url.get_secret_value()
+    return embedded.ensure_running(settings.home)
+
+
+@contextmanager
+def open_platform(
+    settings: Settings,
+    role: Role = "command",
+    *,
+    writes: bool = False,
+    migrate: bool = True,
+    clock: times.Clock = times.now,
+) -> Iterator[Platform]:
+    """Open every table, and keep its version pinned until the block ends.
+
+    Only a server follows other processes' commits by itself. `writes` first proves that the store
+    is safe to commit to. Without `migrate`, no schema or table is made or changed.
+    """
+    with ExitStack() as stack:
+        database = Database(
+            postgres_url(settings),
+            settings.postgres_schema,
+            size=settings.postgres_connections,
+            migrate=migrate,
+        )
+        stack.callback(database.close)
+        lake = Lake(settings, database, role=role, clock=clock)
+        stack.callback(lake.close)
+        if writes:
+            lake.store.require_conditional_put()
+        lake.open(TABLES, create=migrate)
+        open_registered(lake)
+        refresher = Refresher(lake, follow=role == "server", prefetch=role == "server")
+        stack.callback(refresher.close)
+        yield Platform(settings, lake, Engine(lake), refresher)

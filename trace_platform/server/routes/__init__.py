@@ -1,0 +1,1 @@
+"""One module an area of the HTTP API. Each has a `router`, which the app includes."""

@@ -1,0 +1,101 @@
+"""What the routes of one server share."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import Request, Response
+
+from trace_platform.errors import OverloadedError, PlatformError
+from trace_platform.ingest.batcher import Batcher
+from trace_platform.maintenance.warmup import Warmer
+from trace_platform.query.model import Query
+from trace_platform.query.render import json_bytes, json_rows
+from trace_platform.runtime import Platform
+from trace_platform.server.problems import problem_for
+from trace_platform.telemetry.export import SpanExporter
+from trace_platform.telemetry.profile import Profile, Workload, profiled, stage
+
+_THREADS = 64
+_MOST_WAITING = 1024
+
+
+class _Lane:
+    """Threads for one kind of work, and a bound on what may wait for them."""
+
+    def __init__(self, name: str) -> None:
+        self.pool = ThreadPoolExecutor(_THREADS, name)
+        self.waiting = 0
+
+
+@dataclass(frozen=True)
+class Service:
+    platform: Platform
+    batcher: Batcher
+    warmer: Warmer
+    exporter: SpanExporter | None
+    _lookups: _Lane
+    _queries: _Lane
+
+    async def respond(self, workload: Workload, work: Callable[[Profile], Response]) -> Response:
+        """Run a request's work off the event loop, profiled. Lookups never wait behind the rest."""
+        lane = self._lookups if workload == "lookup" else self._queries
+        if lane.waiting >= _MOST_WAITING:
+            raise OverloadedError("Too many requests are waiting on this server.")
+        lane.waiting += 1
+        try:
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(lane.pool, self._profiled, workload, work)
+        finally:
+            lane.waiting -= 1
+
+    async def answer(self, query: Query, rows: str = "rows", *, explain: bool = False) -> Response:
+        """The query's answer as JSON, with its rows under the name given."""
+
+        def work(profile: Profile) -> Response:
+            answer = self.platform.engine.run(query)
+            with stage("materialize"):
+                document = {rows: json_rows(answer.rows), **answer.facts}
+            return json_response(document, profile if explain else None)
+
+        return await self.respond(query.workload, work)
+
+    def _profiled(self, workload: Workload, work: Callable[[Profile], Response]) -> Response:
+        with profiled(workload) as profile:
+            try:
+                response = work(profile)
+            except PlatformError as error:
+                response = problem_for(error)
+        response.headers["Server-Timing"] = profile.server_timing()
+        if self.exporter:
+            self.exporter.export(profile)
+        return response
+
+
+def service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+def json_response(document: dict[str, Any], explained: Profile | None = None) -> Response:
+    if explained:
+        document = {**document, "explain": explained.explain()}
+    with stage("materialize"):
+        return Response(json_bytes(document), media_type="application/json")
+
+
+@contextmanager
+def open_service(platform: Platform) -> Iterator[Service]:
+    """Leaving the block commits every request that is still queued."""
+    with ExitStack() as stack:
+        if exporter := SpanExporter.from_environment():
+            stack.callback(exporter.close)
+        stack.callback((warmer := Warmer(platform.lake)).close)
+        stack.callback((batcher := Batcher(platform.lake)).close)
+        lanes = _Lane("lookup"), _Lane("query")
+        for lane in lanes:
+            stack.callback(lane.pool.shutdown, wait=False, cancel_futures=True)
+        yield Service(platform, batcher, warmer, exporter, *lanes)

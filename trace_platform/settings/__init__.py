@@ -1,0 +1,47 @@
+"""Every setting, read from `TRACE_PLATFORM_<NAME>` and validated at start. One module a group."""
+
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from trace_platform.errors import InvalidInputError
+from trace_platform.settings.gate import GateSettings
+from trace_platform.settings.genai import GenAiSettings
+from trace_platform.settings.ingest import IngestSettings
+from trace_platform.settings.maintenance import MaintenanceSettings
+from trace_platform.settings.query import QuerySettings
+from trace_platform.settings.server import ServerSettings
+from trace_platform.settings.sql import SqlSettings
+from trace_platform.settings.storage import StorageSettings
+
+PREFIX = "TRACE_PLATFORM_"
+
+
+class Settings(
+    BaseSettings,
+    StorageSettings,
+    ServerSettings,
+    IngestSettings,
+    QuerySettings,
+    SqlSettings,
+    GenAiSettings,
+    MaintenanceSettings,
+    GateSettings,
+):
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """The environment's settings. An error names the variable, but not a value that may be secret."""
+    try:
+        return Settings(**overrides)
+    except ValidationError as error:
+        faults = (
+            f"{PREFIX}{str(fault['loc'][0]).upper() if fault['loc'] else '*'}: "
+            f"{fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors()
+        )
+        raise InvalidInputError("\n".join(faults)) from None
+    except SettingsError as error:
+        raise InvalidInputError(f"A {PREFIX}* variable is not valid JSON: {error}") from None

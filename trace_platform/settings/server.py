@@ -1,0 +1,5 @@
+from trace_platform.settings.kinds import Group
+
+
+class ServerSettings(Group):
+    """The server"""

@@ -1,0 +1,5 @@
+from trace_platform.settings.kinds import Group
+
+
+class SqlSettings(Group):
+    """SQL and datasets"""

@@ -1,0 +1,15 @@
+"""One module a table. To add a table, declare it and list it here."""
+
+from trace_platform.tables.declaration import Table
+from trace_platform.tables.service_edges import SERVICE_EDGES
+from trace_platform.tables.span_metrics import SPAN_METRICS
+from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.tables.trace_summaries import TRACE_SUMMARIES
+
+TABLES: tuple[Table, ...] = (
+    TRACE_SPANS,
+    TRACE_SUMMARIES,
+    SPAN_METRICS,
+    SERVICE_EDGES,
+)
+"""Upstream tables come first."""

@@ -1,0 +1,110 @@
+"""What a table's declaration states. Writers, maintenance, assets, checks and docs all read it."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+from typing import Literal
+
+import pyarrow as pa
+
+TIMESTAMP = pa.timestamp("us", tz="UTC")
+
+Encoding = Literal["PLAIN", "DELTA_BINARY_PACKED", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"]
+
+
+def column(name: str, type_: pa.DataType, doc: str, *, nullable: bool = True) -> pa.Field:
+    """A column with its description, which Delta keeps as the column's comment."""
+    return pa.field(name, type_, nullable, metadata={"comment": doc})
+
+
+def describe(field: pa.Field) -> str:
+    return str((field.metadata or {}).get(b"comment", b"").decode())
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriterProfile:
+    """How every Parquet file of a table is written. Columns are named by their Parquet paths."""
+
+    version: int
+    """Recorded in each file. Raise it with any change below, and maintenance rewrites old files."""
+    reason: str
+    sort_by: tuple[str, ...]
+    row_group_rows: int
+    target_file_rows: int
+    statistics: tuple[str, ...]
+    """Columns whose least and greatest values go in the footer and in the Delta log."""
+    bloom_filters: tuple[str, ...] = ()
+    bloom_fpp: float = 0.002
+    encodings: tuple[tuple[str, Encoding], ...] = ()
+    """Columns that are not dictionary-encoded."""
+    row_group_break: str | None = None
+    """A leading sort column whose values never share a row group."""
+    codec: Literal["zstd", "snappy"] = "zstd"
+    codec_level: int | None = 3
+
+
+class Merge(StrEnum):
+    """What a rewrite does with rows that agree on the policy's key."""
+
+    KEEP = "keep every row"
+    DISTINCT = "drop rows that repeat another in every column"
+    LATEST = "keep the row that was committed last"
+    SUM = "add the rows together"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaintenancePolicy:
+    reason: str
+    merge: Merge
+    key: tuple[str, ...] = ()
+    file_span: Literal["hour", "day"] = "day"
+    """A rewritten file holds rows of one such span of the table's time column."""
+    compact_min_files: int = 8
+    """Small files in one partition that call for compaction."""
+    closed_after: timedelta = timedelta(hours=2)
+    """How long after its last day ends a partition is brought to its final layout."""
+    expires: bool = True
+    """Whether the lake-wide retention setting applies. A table's own setting always does."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    name: str
+    """Also its path below the lake."""
+    description: str
+    schema: pa.Schema
+    """Every column, the partition columns and `commit_version` included."""
+    time_column: str
+    partition_column: str = "partition_date"
+    """The UTC date of `time_column`. The writer fills it in."""
+    extra_partitions: tuple[str, ...] = ()
+    profile: WriterProfile
+    maintenance: MaintenancePolicy
+    upstream: tuple[str, ...] = ()
+    written_by: Literal["ingest", "derive", "api"]
+    format_version: int = 1
+    oldest_format_reader: int = 1
+    """The oldest format version whose release can still use the table."""
+
+    @property
+    def partition_columns(self) -> tuple[str, ...]:
+        return (self.partition_column, *self.extra_partitions)
+
+    @property
+    def file_schema(self) -> pa.Schema:
+        """The columns that a Parquet file holds: Delta keeps partition values in its log."""
+        stored = (field for field in self.schema if field.name not in self.partition_columns)
+        return pa.schema(field.remove_metadata() for field in stored)
+
+
+VERSION_COLUMN = "commit_version"
+COMMIT_VERSION = column(
+    VERSION_COLUMN,
+    pa.int64(),
+    "The Delta version that first held the row. Null until a rewrite moves the row to another "
+    "file; until then it is the version that added the file.",
+)
+
+
+def partition_date(name: str, source: str) -> pa.Field:
+    return column(name, pa.date32(), f"The UTC date of `{source}`.", nullable=False)

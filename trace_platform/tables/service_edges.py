@@ -1,0 +1,54 @@
+"""Calls between services, rolled up."""
+
+import pyarrow as pa
+
+from trace_platform.tables.declaration import (
+    TIMESTAMP,
+    MaintenancePolicy,
+    Merge,
+    Table,
+    WriterProfile,
+    column,
+    partition_date,
+)
+from trace_platform.tables.histogram import MEASURES
+
+_KEYS = [
+    column(
+        "grain",
+        pa.string(),
+        "`minute` or `hour`. Every call is counted once in each, so always filter on this column.",
+        nullable=False,
+    ),
+    column("time", TIMESTAMP, "The minute or hour in which the called span began.", nullable=False),
+    column("source", pa.string(), "The service of the parent span."),
+    column(
+        "target", pa.string(), "The service of the called span, whose duration and status count."
+    ),
+]
+
+SERVICE_EDGES = Table(
+    name="service_edges",
+    description="Calls between services, by minute and by hour. Rows with one key add up, and a "
+    "correction has negative counts.",
+    schema=pa.schema([*_KEYS, *MEASURES, partition_date("partition_date", "time")]),
+    time_column="time",
+    upstream=("trace_spans",),
+    written_by="derive",
+    profile=WriterProfile(
+        version=1,
+        reason="The graph of a day is one small range read of the hourly grain.",
+        sort_by=("grain", "time", "source", "target"),
+        row_group_rows=16_384,
+        row_group_break="grain",
+        target_file_rows=1_000_000,
+        statistics=("grain", "time"),
+        encodings=(("histogram_buckets.list.element", "DELTA_BINARY_PACKED"),),
+    ),
+    maintenance=MaintenancePolicy(
+        reason="Each derive run appends the change in the traces that it touches. Compaction adds "
+        "those rows together.",
+        merge=Merge.SUM,
+        key=tuple(field.name for field in _KEYS),
+    ),
+)

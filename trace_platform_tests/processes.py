@@ -1,0 +1,100 @@
+"""Running the product as users do."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack, contextmanager, suppress
+
+import httpx
+import uvicorn
+
+from trace_platform.server.app import create_app
+from trace_platform.server.service import open_service
+
+COMMAND = [sys.executable, "-m", "trace_platform"]
+
+
+def eventually(condition, seconds=60):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def http_client(port):
+    return httpx.Client(
+        base_url=f"http://127.0.0.1:{port}", timeout=120, verify=False, trust_env=False
+    )
+
+
+@contextmanager
+def in_process_server(platform):
+    with open_service(platform) as service, socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(
+            uvicorn.Config(create_app(service), log_config=None, lifespan="off")
+        )
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        try:
+            with http_client(listener.getsockname()[1]) as client:
+                eventually(lambda: server.started)
+                client.platform, client.service = platform, service
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join(30)
+
+
+class Deployment(ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self._folder = folder
+
+    def run(self, *arguments, expect=0, stdin=None, **variables):
+        """A finished command."""
+        done = subprocess.run(
+            [*COMMAND, *map(str, arguments)],
+            input=stdin,
+            capture_output=True,
+            text=not isinstance(stdin, bytes),
+            env=os.environ | variables,
+            timeout=240,
+        )
+        assert done.returncode == expect, (done.stdout, done.stderr)
+        return done
+
+    def serve(self, *arguments, wait=True, **variables):
+        """An HTTP client for a new server. It also has `.process` and `.log`."""
+        port = free_port()
+        client = self.enter_context(http_client(port))
+        client.log = self._folder / f"server-{port}.log"
+        with client.log.open("w") as log:
+            client.process = subprocess.Popen(
+                [*COMMAND, "serve", "--port", str(port), "--grpc-port", "0", *map(str, arguments)],
+                stdout=log,
+                stderr=log,
+                env=os.environ | variables,
+            )
+        self.callback(client.process.wait)
+        self.callback(client.process.kill)
+        return self.ready(client) if wait else client
+
+    @staticmethod
+    def ready(client):
+        def answers():
+            assert client.process.poll() is None, client.log.read_text()
+            with suppress(httpx.TransportError):
+                return client.get("/readyz").is_success
+
+        eventually(answers, 120)
+        return client
