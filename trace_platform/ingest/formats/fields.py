@@ -35,7 +35,8 @@ class FieldError(InvalidInputError):
         self._steps: list[str] = []
 
     def under(self, step: str | int) -> "FieldError":
-        self._steps.insert(0, f"[{step}]" if isinstance(step, int) else f".{step}")
+        is_name = isinstance(step, str) and step.isidentifier() and len(step) < 60
+        self._steps.insert(0, f".{step}" if is_name else f"[{describe(step)}]")
         return self
 
     def __str__(self) -> str:
@@ -179,6 +180,7 @@ def identifier(value: Any, size: int) -> bytes:
         return b""
     if type(value) is not str:
         return UNUSABLE_ID
+    value = value.strip()
     if match := _HEX_ID.fullmatch(value):
         digits = match[1].zfill(2 * size)
         return bytes.fromhex(digits) if len(digits) == 2 * size else UNUSABLE_ID

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, Status
 
 from trace_platform.ingest.formats import fields
@@ -85,7 +85,7 @@ def _any_value(value: Value) -> AnyValue:
         case bytes():
             return AnyValue(bytes_value=value)
         case list():
-            return AnyValue(array_value={"values": [_any_value(item) for item in value]})
+            return AnyValue(array_value=ArrayValue(values=map(_any_value, value)))
     return AnyValue()
 
 

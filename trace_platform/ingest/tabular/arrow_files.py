@@ -37,7 +37,7 @@ def read(data: bytes, options: ReadOptions) -> pa.StructArray:
             options.check_size(size=size)
             parts.append(batch.to_struct_array())
         return pa.concat_arrays(parts) if parts else pa.nulls(0, pa.struct(schema))
-    except (pa.ArrowException, OSError, ValueError, struct.error) as error:
+    except (pa.ArrowException, OSError, EOFError, ValueError, IndexError, struct.error) as error:
         name = "Parquet" if parquet else "Arrow"
         raise InvalidInputError(f"The {name} data is damaged or cut short: {error!r}") from None
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from trace_platform.ingest.formats.fields import describe
 from trace_platform.ingest.tabular import json_rows, scalars
 from trace_platform.ingest.tabular.scalars import CellError, Dialect
 
-Values = list[Any] | pa.Array
+Values: TypeAlias = list[Any] | pa.Array
 
 
 def fold(name: str) -> str:
@@ -84,7 +84,7 @@ def _nulls(values: Values) -> Any:
 
 def _containers(values: Values, wanted: str, python_types: tuple[type, ...]) -> list[Any]:
     """Python values of the given types. CSV and other flat sources hold them as JSON text."""
-    items = list(values) if isinstance(values, list) else values.to_pylist()
+    items = list(values) if isinstance(values, list) else scalars.to_python(values)
     for index, item in enumerate(items):
         if type(item) is str:
             try:
@@ -208,7 +208,7 @@ def _list(values: Values, kind: pa.DataType, dialect: Dialect) -> pa.Array:
 
 
 def _map(values: Values, kind: pa.DataType, dialect: Dialect) -> pa.Array:
-    if _is_arrow(values, types.is_map):
+    if not isinstance(values, list) and types.is_map(values.type):
         entry = pa.struct([values.type.key_field, values.type.item_field])
         values = values.cast(pa.list_(pa.field("entries", entry, nullable=False)))
         flat, offsets = _flatten(values)

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from trace_platform.errors import InvalidInputError
 from trace_platform.ingest.formats.fields import describe
-from trace_platform.ingest.tabular.options import DEFAULTS, ReadOptions
+from trace_platform.ingest.tabular.options import DEFAULTS, EpochUnit, ReadOptions
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -38,7 +38,12 @@ _DATES = (
 _SPELLINGS = [re.compile(_WEEKDAY + spelling + _TIME, re.ASCII) for spelling in _DATES]
 _YEAR_LAST = re.compile(r"\s*(?:[A-Za-z]+\.?,? )?(\d\d?)[-/.] ?(\d\d?)[-/.] ?\d{4}")
 _NUMBER = re.compile(r"-?\d{1,20}(\.\d{1,20})?")
-_MICROSECONDS = {"s": Decimal(10**6), "ms": Decimal(1000), "us": Decimal(1), "ns": Decimal("0.001")}
+_MICROSECONDS: dict[EpochUnit, Decimal] = {
+    "s": Decimal(10**6),
+    "ms": Decimal(1000),
+    "us": Decimal(1),
+    "ns": Decimal("0.001"),
+}
 _UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_EPOCH = datetime.combine(date(1899, 12, 30), time())
 
@@ -155,7 +160,8 @@ def _from_number(number: Decimal, text: str, options: ReadOptions) -> datetime:
         return _SPREADSHEET_EPOCH + timedelta(milliseconds=round(number * 86_400_000))
     # At most one unit puts a number between the years 2001 and 2099.
     likely = (unit for unit, scale in _MICROSECONDS.items() if 1e15 <= number * scale < 4.1e15)
-    if (unit := options.epoch_unit or next(likely, None)) is None:
+    inferred = next(likely, None)
+    if (unit := options.epoch_unit or inferred) is None:
         raise InvalidInputError(
             f"{describe(text)} is ambiguous as a time: set epoch_unit to s, ms, us or ns "
             "since 1970, or to excel for a spreadsheet's days"

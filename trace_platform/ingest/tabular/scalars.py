@@ -71,7 +71,7 @@ def coerce(values: list[Any] | pa.Array, kind: pa.DataType, dialect: Dialect) ->
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         pass  # Going value by value finds the row.
     if not is_text(values.type):
-        return _convert_each(_to_python(values), kind, dialect)
+        return _convert_each(to_python(values), kind, dialect)
     encoded = values.cast(pa.large_string()).dictionary_encode()
     try:
         return _convert_each(encoded.dictionary.to_pylist(), kind, dialect).take(encoded.indices)
@@ -129,16 +129,23 @@ def _usual_spelling(kind: pa.DataType, dialect: Dialect) -> str | None:
     return None
 
 
-def _to_python(values: pa.Array) -> list[Any]:
+def to_python(values: pa.Array) -> list[Any]:
     """Times go as text, which keeps their nanoseconds."""
     if types.is_timestamp(values.type):
         zone = "" if values.type.tz is None else "Z"
         texts = np.datetime_as_string(values.to_numpy(zero_copy_only=False))
         return [None if text == "NaT" else f"{text}{zone}" for text in texts]
     if types.is_date(values.type):
-        return _to_python(values.cast(pa.timestamp("ms")))
-    result: list[Any] = values.to_pylist()
-    return result
+        return to_python(values.cast(pa.timestamp("ms")))
+    if types.is_integer(values.type) or types.is_floating(values.type):
+        return list(values.to_pylist())
+    results = []
+    for index, value in enumerate(values):
+        try:
+            results.append(value.as_py())
+        except (OverflowError, ValueError, KeyError) as error:
+            raise CellError(index, f"the value cannot be read: {error!r}") from None
+    return results
 
 
 def _convert_each(values: list[Any], kind: pa.DataType, dialect: Dialect) -> pa.Array:

@@ -80,3 +80,8 @@ def test_an_inline_process_and_a_wrapped_duration_are_read():
 def test_an_error_names_its_place():
     with pytest.raises(InvalidInputError, match=r"spans\[0\].logs\[0\].timestamp"):
         convert(logs=[{"timestamp": []}])
+
+
+def test_a_place_shows_a_strangers_key_escaped():
+    with pytest.raises(InvalidInputError, match=r"processes\['\\x1b'\]: expected an object"):
+        jaeger.convert({"spans": [], "processes": {"\x1b": False}})

@@ -110,6 +110,7 @@ def test_other_spellings_of_values(value, expected):
     "spelling",
     [
         TRACE.upper(),
+        f" {TRACE} ",
         TRACE.lstrip("0"),
         "0x" + TRACE,
         "0af76519-16cd-43dd-8448-eb211c80319c",
