@@ -15,7 +15,6 @@ from trace_platform.ingest.tabular.options import ReadOptions
 _PARQUET = b"PAR1"
 _IPC_FILE = b"ARROW1\0\0"
 _IPC_STREAM = b"\xff\xff\xff\xff"
-_BATCH_ROWS = 2**13
 
 
 def is_arrow(data: bytes) -> bool:
@@ -45,18 +44,21 @@ def read(data: bytes, options: ReadOptions) -> pa.StructArray:
 def _parquet(data: bytes, options: ReadOptions) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     metadata = pq.read_metadata(pa.BufferReader(data))
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
-    options.check_size(
-        rows=metadata.num_rows,
-        size=sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks),
+    leaves = [metadata.schema.column(index) for index in range(metadata.num_columns)]
+    size = sum(
+        max(chunk.total_uncompressed_size, chunk.num_values * max(1, leaf.length))
+        for group in groups
+        for leaf, chunk in zip(leaves, map(group.column, range(group.num_columns)), strict=True)
     )
+    options.check_size(rows=metadata.num_rows, size=size)
     # Text stays in its dictionary until measured: one long value may stand in a million rows.
-    leaves = [metadata.schema.column(index).path for index in range(metadata.num_columns)]
-    file = pq.ParquetFile(pa.BufferReader(data), metadata=metadata, read_dictionary=leaves)
+    paths = [leaf.path for leaf in leaves]
+    file = pq.ParquetFile(pa.BufferReader(data), metadata=metadata, read_dictionary=paths)
+    # Whole row groups, since each smaller batch would hold its own copy of the dictionary.
     batches = (
         batch
         for index in range(len(groups))
-        for batch in file.iter_batches(_BATCH_ROWS, row_groups=[index])
+        for batch in file.iter_batches(options.max_rows + 1, row_groups=[index])
     )
     return file.schema_arrow, batches
 

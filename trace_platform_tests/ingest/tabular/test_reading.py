@@ -241,6 +241,9 @@ BOMBS = {
     "zstd": zstandard.compress(bytes(2_000_000)),
     "parquet pages": parquet(LONG, compression="zstd"),
     "parquet dictionary": parquet(REPEATED, store_schema=False),
+    "parquet fixed size": parquet(
+        pa.table({"name": pa.array([b"x" * 5000] * 1000, pa.binary(5000))})
+    ),
     "arrow dictionary": ipc(REPEATED),
     "arrow stream": ipc(LONG, compression="zstd"),
     "arrow file": ipc(LONG, pa.ipc.new_file, "lz4"),
