@@ -143,7 +143,7 @@ def _expanded_size(array: pa.Array) -> int:
     if types.is_fixed_size_list(kind):
         return len(array) + _expanded_size(array.flatten())
     if types.is_nested(kind):
-        raise InvalidInputError(f"Columns of type {kind} are not read. Use plain lists or structs.")
+        raise InvalidInputError(f"The type {str(kind)!r} is not read. Use plain lists or structs.")
     return max(len(array), int(array.nbytes))
 
 

@@ -81,8 +81,9 @@ def _rows(text: str, delimiter: str, *, strict: bool, padded: bool = False) -> I
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
+        cause = str(error).encode("unicode_escape").decode()
         raise InvalidInputError(
-            f"Line {line} is not valid CSV ({error}). Close each quoted value, "
+            f"Line {line} is not valid CSV ({cause}). Close each quoted value, "
             'and write a quote within one as "".'
         ) from None
 

@@ -209,6 +209,7 @@ def test_a_cell_may_be_long():
     ("data", "message"),
     [
         (b"", "empty"),
+        (b'user_id\tname\n""x', r"'\\t' expected"),
         (b"1", "The header, column '1': unknown column"),
         (b'user_id,name\n1,"a\nb"\nx,c\n', r"Row 2 \(line 4\), column 'user_id'"),
         (b"user_id,name\n1,a,b\n", "Line 2 has 3 values"),
