@@ -1,8 +1,8 @@
 """Dagster's entry point."""
 
-import dagster as dg
+from trace_platform.orchestration.assembly import build_definitions
+from trace_platform.orchestration.platforms import Lookout
+from trace_platform.settings import load_settings
 
-from trace_platform.orchestration.assets import table_spec
-from trace_platform.tables import TABLES
-
-defs = dg.Definitions(assets=[table_spec(table) for table in TABLES])
+_settings = load_settings()
+defs = build_definitions(_settings, Lookout(_settings))

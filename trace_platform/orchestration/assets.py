@@ -1,9 +1,66 @@
-"""An asset for each table, generated from its declaration."""
+"""What Dagster shows of a table, all of it from the table's declaration."""
+
+from dataclasses import asdict
+from datetime import timedelta
+from enum import Enum
 
 import dagster as dg
 
-from trace_platform.tables.declaration import Table
+from trace_platform import times
+from trace_platform.lake.snapshot import Snapshot
+from trace_platform.orchestration.names import asset_key
+from trace_platform.settings import Settings
+from trace_platform.tables.declaration import MaintenancePolicy, Table, WriterProfile, describe
+
+_GROUPS = {"ingest": "ingested", "derive": "derived", "api": "saved"}
 
 
-def table_spec(table: Table) -> dg.AssetSpec:
-    return dg.AssetSpec(table.name, deps=table.upstream, description=table.description)
+def table_spec(table: Table, settings: Settings) -> dg.AssetSpec:
+    columns = [
+        dg.TableColumn(
+            field.name,
+            str(field.type),
+            describe(field) or None,
+            dg.TableColumnConstraints(nullable=field.nullable),
+        )
+        for field in table.schema
+    ]
+    return dg.AssetSpec(
+        asset_key(table.name),
+        deps=[asset_key(name) for name in table.upstream],
+        description=table.description,
+        group_name="datasets" if "/" in table.name else _GROUPS[table.written_by],
+        kinds={"deltalake"},
+        metadata={
+            "dagster/column_schema": dg.TableSchema(columns),
+            "dagster/uri": f"{settings.lake}/{table.name}",
+            "partitioned_by": ", ".join(table.partition_columns),
+            "writer_profile": _as_json(table.profile),
+            "maintenance_policy": _as_json(table.maintenance),
+        },
+    )
+
+
+def table_figures(snapshot: Snapshot) -> dict[str, int]:
+    """On every event of a table's asset under the same names, so that each makes one plot."""
+    return {
+        "delta_version": snapshot.version,
+        "dagster/row_count": snapshot.row_count,
+        "files": snapshot.file_count,
+        "bytes": snapshot.size,
+    }
+
+
+def _as_json(declaration: WriterProfile | MaintenancePolicy) -> dg.JsonMetadataValue:
+    return dg.MetadataValue.json({name: _plain(v) for name, v in asdict(declaration).items()})
+
+
+def _plain(value: object) -> object:
+    match value:
+        case timedelta():
+            return times.format_duration(value)
+        case Enum():
+            return value.value
+        case tuple():
+            return [_plain(item) for item in value]
+    return value

@@ -10,6 +10,7 @@ from trace_platform.settings.gate import GateSettings
 from trace_platform.settings.genai import GenAiSettings
 from trace_platform.settings.ingest import IngestSettings
 from trace_platform.settings.maintenance import MaintenanceSettings
+from trace_platform.settings.orchestration import OrchestrationSettings
 from trace_platform.settings.query import QuerySettings
 from trace_platform.settings.server import ServerSettings
 from trace_platform.settings.sql import SqlSettings
@@ -27,13 +28,14 @@ class Settings(
     SqlSettings,
     GenAiSettings,
     MaintenanceSettings,
+    OrchestrationSettings,
     GateSettings,
 ):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
 
 
 def load_settings(**overrides: Any) -> Settings:
-    """The environment's settings. An error names the variable, but not a value that may be secret."""
+    """The environment's settings. An error names the variable, but never its value."""
     try:
         return Settings(**overrides)
     except ValidationError as error:

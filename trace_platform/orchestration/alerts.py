@@ -1,0 +1,55 @@
+"""A webhook for each run that fails."""
+
+import logging
+from http import HTTPStatus
+
+import dagster as dg
+import httpx
+
+from trace_platform.errors import UnavailableError
+from trace_platform.settings import Settings
+
+_LONGEST_CAUSE = 1000
+
+
+def failure_sensor(settings: Settings) -> dg.SensorDefinition:
+    @dg.run_failure_sensor(
+        description="Posts each failed run to TRACE_PLATFORM_FAILURE_WEBHOOK_URL, if that is set.",
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        minimum_interval_seconds=30,
+    )
+    def failed_runs(context: dg.RunFailureSensorContext) -> None:
+        run = context.dagster_run
+        if not settings.failure_webhook_url or run.tags.get("dagster/will_retry") == "true":
+            return
+        cause = _cause(context)[:_LONGEST_CAUSE]
+        link = settings.dagster_url and f"{settings.dagster_url.rstrip('/')}/runs/{run.run_id}"
+        text = f"trace-platform: {run.job_name} failed. {cause} {link or ''}".strip()
+        alert = {"text": text, "job": run.job_name, "run_id": run.run_id, "cause": cause}
+        _post(settings.failure_webhook_url.get_secret_value(), alert | {"url": link})
+
+    return failed_runs
+
+
+def _cause(context: dg.RunFailureSensorContext) -> str:
+    for event in context.get_step_failure_events():
+        if error := event.step_failure_data.error:
+            # The outermost error only says which op failed, or that it ran out of retries.
+            return f"{event.step_key}: {(error.cause or error).message.strip()}"
+    return context.failure_event.message or "The run's process ended."
+
+
+def _post(url: str, alert: dict[str, str | None]) -> None:
+    """The URL is a secret, and httpx puts it in its log and in its errors."""
+    logging.getLogger("httpx").setLevel(logging.WARNING)
+    problem = ""
+    for _ in range(3):
+        try:
+            status = httpx.post(url, json=alert, timeout=3).status_code
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            problem = type(error).__name__
+            continue
+        if status < HTTPStatus.MULTIPLE_CHOICES:
+            return
+        problem = f"status {status}"
+    raise UnavailableError(f"The failure webhook did not take the alert: {problem}.")

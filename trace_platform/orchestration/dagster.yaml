@@ -1,0 +1,44 @@
+# Dagster's instance. `trace-platform up` copies this file to Dagster's home.
+
+# Postgres, found from the TRACE_PLATFORM_* settings, so that no URL is written to a file.
+storage:
+  custom:
+    module: trace_platform.orchestration.storage
+    class: PostgresStorage
+
+concurrency:
+  runs:
+    max_concurrent_runs: 4
+
+# Ends a run that passes the time limit in its job's tags, or that never starts.
+run_monitoring:
+  enabled: true
+  poll_interval_seconds: 30
+  start_timeout_seconds: 300
+
+# For a run whose process died. Ops retry their own failures.
+run_retries:
+  enabled: true
+  max_retries: 1
+  retry_on_asset_or_op_failure: false
+
+# Ticks only. The job `prune_history` removes runs and events.
+retention:
+  schedule:
+    purge_after_days: 7
+  sensor:
+    purge_after_days:
+      skipped: 1
+      success: 7
+      failure: 7
+
+# Ops write to the event log. Capturing their output too would start four processes for each run.
+compute_logs:
+  module: dagster._core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager
+
+telemetry:
+  enabled: false
+
+nux:
+  enabled: false

@@ -1,0 +1,1 @@
+"""Everything on one machine: what `trace-platform up` runs."""
