@@ -109,7 +109,7 @@ class Batcher:
         try:
             return [*ingest_batch(self._lake, [r.payload for r in batch])] if batch else []
         except Exception as error:
-            # Whatever went wrong, senders must keep their spans, and they do only when told to retry.
+            # Whatever went wrong, senders must keep their spans. They do only if told to retry.
             known = isinstance(error, PlatformError)
             _log.error("A batch was not committed", extra={"cause": str(error)}, exc_info=not known)
             metrics.INGEST_REFUSED.labels("unavailable").inc(len(batch))

@@ -12,7 +12,8 @@ from starlette.requests import ClientDisconnect
 from trace_platform.errors import InvalidInputError, TooLargeError
 
 _STEP = 2**20
-_SILENCE_SECONDS = 30
+SILENCE_SECONDS = 30
+_MOST_MEMBERS = 100
 _ENCODINGS = ("identity", "gzip", "deflate", "zstd")
 
 
@@ -25,7 +26,7 @@ async def read_body(
         raise HTTPException(415, f"Content-Encoding must be one of {', '.join(_ENCODINGS)}.")
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > limit:
-        raise _too_large(limit)
+        raise too_large(limit)
 
     def collector() -> tuple[list[bytes], Callable[[bytes], None]]:
         pieces, size = list[bytes](), 0
@@ -33,7 +34,7 @@ async def read_body(
         def keep(piece: bytes) -> None:
             nonlocal size
             if (size := size + len(piece)) > limit:
-                raise _too_large(limit)
+                raise too_large(limit)
             reserve(len(piece))
             pieces.append(piece)
 
@@ -41,10 +42,10 @@ async def read_body(
 
     received, keep = collector()
     try:
-        async with asyncio.timeout(_SILENCE_SECONDS) as deadline:
+        async with asyncio.timeout(SILENCE_SECONDS) as deadline:
             async for chunk in request.stream():
                 keep(chunk)
-                deadline.reschedule(asyncio.get_running_loop().time() + _SILENCE_SECONDS)
+                deadline.reschedule(asyncio.get_running_loop().time() + SILENCE_SECONDS)
     except (ClientDisconnect, TimeoutError):
         raise InvalidInputError("The body stopped arriving before its end.") from None
     body = b"".join(received)
@@ -55,8 +56,7 @@ async def read_body(
     try:
         for piece in _inflate(body, encoding):
             keep(piece)
-            if len(piece) == _STEP:
-                await asyncio.sleep(0)  # Other requests get their turn during a large one.
+            await asyncio.sleep(0)  # Other requests get their turn during a large one.
     except (zlib.error, zstandard.ZstdError) as error:
         raise InvalidInputError(f"The body is not valid {encoding}: {error}") from None
     return b"".join(inflated)
@@ -68,24 +68,30 @@ def _inflate(data: bytes, encoding: str) -> Iterator[bytes]:
         reader = decompressor.stream_reader(io.BytesIO(data), read_across_frames=True)
         yield from iter(lambda: reader.read(_STEP), b"")
         # The stream reader is silent about a frame that is cut short. The size is safe by now.
-        whole = decompressor.decompressobj()
-        whole.decompress(data)
-        if not whole.eof:
-            raise zstandard.ZstdError("it is cut short")
-        return
-    while data:  # A gzip body may have several members.
-        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-        while not inflater.eof:
-            piece = inflater.decompress(data, _STEP)
-            data = inflater.unconsumed_tail
-            if not (piece or data or inflater.eof):
-                raise zlib.error("it is cut short")
-            yield piece
-        data = inflater.unused_data
+        for _ in range(_MOST_MEMBERS):
+            frame = decompressor.decompressobj()
+            frame.decompress(data)
+            if not frame.eof:
+                raise zstandard.ZstdError("it is cut short")
+            if not (data := frame.unused_data):
+                return
+            yield b""
+    else:
+        for _ in range(_MOST_MEMBERS):
+            inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+            while not inflater.eof:
+                piece = inflater.decompress(data, _STEP)
+                data = inflater.unconsumed_tail
+                if not (piece or data or inflater.eof):
+                    raise zlib.error("it is cut short")
+                yield piece
+            if not (data := inflater.unused_data):
+                return
+    raise InvalidInputError(f"The body is more than {_MOST_MEMBERS} {encoding} streams in a row.")
 
 
-def _too_large(limit: int) -> TooLargeError:
+def too_large(limit: int) -> TooLargeError:
     return TooLargeError(
-        f"The body is over {limit:,} bytes after decompression. Send smaller batches, or raise "
-        "TRACE_PLATFORM_MAX_REQUEST_SIZE."
+        f"The body is over the limit of {limit:,} bytes after decompression. Send less at a time; "
+        "TRACE_PLATFORM_MAX_REQUEST_SIZE sets the limit for data."
     )

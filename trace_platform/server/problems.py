@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from trace_platform import errors
 from trace_platform.query.render import json_bytes
 
+RETRY_SECONDS = 1
 _STATUSES: dict[type[errors.PlatformError], int] = {
     errors.InvalidInputError: 400,
     errors.NotFoundError: 404,
@@ -24,8 +25,10 @@ def status_of(error: errors.PlatformError) -> int:
     return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503)
 
 
-def retry_headers(status: int) -> dict[str, str]:
-    return {"Retry-After": "1"} if status in (429, 503) else {}
+def status_headers(status: int) -> dict[str, str]:
+    if status == 401:
+        return {"WWW-Authenticate": "Bearer"}
+    return {"Retry-After": str(RETRY_SECONDS)} if status in (429, 503) else {}
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
@@ -34,7 +37,7 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
     return Response(
         json_bytes(document | {"detail": text}),
         status,
-        {**retry_headers(status), **(headers or {})},
+        {**status_headers(status), **(headers or {})},
         "application/problem+json",
     )
 

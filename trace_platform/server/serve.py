@@ -1,52 +1,125 @@
 """One server process."""
 
+import asyncio
 import gc
+import ipaddress
 import logging
+import os
 import signal
 import socket
+import ssl
 import sys
+from typing import TYPE_CHECKING
 
 import uvicorn
 
 from trace_platform.errors import InvalidInputError
 from trace_platform.runtime import open_platform
+from trace_platform.server.access import Tokens
 from trace_platform.server.app import create_app
-from trace_platform.server.service import open_service
+from trace_platform.server.service import Service, open_service
 from trace_platform.settings import Settings
+
+if TYPE_CHECKING:
+    from trace_platform.server.otlp_grpc import Receiver
 
 _DRAIN_SECONDS = 25
 _log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings, host: str, port: int) -> None:
+def serve(settings: Settings, host: str, port: int, grpc_port: int | None = None) -> None:
     """Until SIGTERM or SIGINT, after which requests in hand are finished and pins released."""
     # uvicorn raises the signal again once it has drained. That must unwind, not kill, the process.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: sys.exit(0))
+    address = listening_address(settings, host)
+    _check_tls(settings)
     with (
-        _bind(host, port) as listener,
+        _listen(address, port) as listener,
         open_platform(settings, "server", writes=True) as platform,
         open_service(platform) as service,
     ):
+        _Server(service, *listener.getsockname()[:2], grpc_port).run([listener])
+
+
+def listening_address(settings: Settings, host: str) -> str:
+    """The host's IP address. Raises if listening there would open the data to other machines."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        address = str(socket.getaddrinfo(host.strip("[]"), None, family)[0][4][0])
+    except (OSError, UnicodeError) as error:
+        raise InvalidInputError(f"Cannot listen on {host!r}: {error}") from None
+    guarded = Tokens(settings).required or ipaddress.ip_address(address).is_loopback
+    if not (guarded or settings.allow_anonymous):
+        raise InvalidInputError(
+            f"On {host} with no tokens, anyone who can reach this machine could read and change "
+            "its data. Set TRACE_PLATFORM_INGEST_TOKENS, TRACE_PLATFORM_READ_TOKENS and "
+            "TRACE_PLATFORM_ADMIN_TOKENS, or pass --allow-anonymous."
+        )
+    return address
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, service: Service, host: str, port: int, grpc_port: int | None) -> None:
+        settings = service.platform.settings
         config = uvicorn.Config(
             create_app(service),
+            host,
+            port,
             log_config=None,
             access_log=False,
             lifespan="off",
+            ws="none",
+            server_header=False,
             timeout_keep_alive=120,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
+            ssl_certfile=settings.tls_certificate,
+            ssl_keyfile=settings.tls_key,
         )
+        super().__init__(config)
+        self._service, self._grpc_port = service, grpc_port
+        self._grpc: Receiver | None = None
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        role = self._service.platform.settings.server_role
+        if role != "query":
+            # gRPC reads this on import, and would otherwise write unstructured lines to our log.
+            os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+            from trace_platform.server.otlp_grpc import Receiver
+
+            self._grpc = Receiver(self._service, self.config.host, self._grpc_port)
+            await self._grpc.start()
         gc.freeze()  # Otherwise each full collection walks every imported module, mid-request.
-        _log.info("Serving", extra={"host": host, "port": listener.getsockname()[1]})
-        uvicorn.Server(config).run([listener])
+        ports = {"port": self.config.port, "grpc_port": self._grpc and self._grpc.port}
+        _log.info("Serving", extra={"host": self.config.host, **ports, "role": role})
+        await super().startup(sockets)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self._service.exporter:  # It may point at this server, which is about to stop listening.
+            await asyncio.to_thread(self._service.exporter.flush)
+        stopping = [self._grpc.stop(_DRAIN_SECONDS)] if self._grpc else []
+        await asyncio.gather(super().shutdown(sockets), *stopping)
 
 
-def _bind(host: str, port: int) -> socket.socket:
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+def _check_tls(settings: Settings) -> None:
+    certificate, key = settings.tls_certificate, settings.tls_key
+    names = "TRACE_PLATFORM_TLS_CERTIFICATE and TRACE_PLATFORM_TLS_KEY"
+    if certificate and key:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+        except OSError as error:
+            raise InvalidInputError(
+                f"{names} must be the paths of a PEM certificate and its unencrypted key: {error}"
+            ) from None
+    elif certificate or key:
+        raise InvalidInputError(f"Set both of {names}, or neither.")
+
+
+def _listen(address: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
     try:
-        listener.bind((host, port))
+        # Listening at once claims the port. Two servers that had only bound it would both go on.
+        return socket.create_server((address, port), family=family, dualstack_ipv6=address == "::")
     except (OSError, OverflowError) as error:
-        listener.close()
-        raise InvalidInputError(f"Cannot listen on {host}:{port}: {error}") from error
-    return listener
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+        raise InvalidInputError(f"Cannot listen on {address}:{port}: {cause}") from error

@@ -11,10 +11,12 @@ from fastapi import Request, Response
 
 from trace_platform.errors import OverloadedError, PlatformError
 from trace_platform.ingest.batcher import Batcher
+from trace_platform.ingest.decode import Receipt
 from trace_platform.maintenance.warmup import Warmer
 from trace_platform.query.model import Query
 from trace_platform.query.render import json_bytes, json_rows
 from trace_platform.runtime import Platform
+from trace_platform.server.access import Tokens
 from trace_platform.server.problems import problem_for
 from trace_platform.telemetry.export import SpanExporter
 from trace_platform.telemetry.profile import Profile, Workload, profiled, stage
@@ -37,8 +39,13 @@ class Service:
     batcher: Batcher
     warmer: Warmer
     exporter: SpanExporter | None
+    tokens: Tokens
     _lookups: _Lane
     _queries: _Lane
+
+    async def commit(self, payload: bytes) -> Receipt:
+        """Wait until an OTLP request's spans are stored. The caller holds its reservation."""
+        return await asyncio.wrap_future(self.batcher.submit(payload)) if payload else Receipt(0)
 
     async def respond(self, workload: Workload, work: Callable[[Profile], Response]) -> Response:
         """Run a request's work off the event loop, profiled. Lookups never wait behind the rest."""
@@ -98,4 +105,5 @@ def open_service(platform: Platform) -> Iterator[Service]:
         lanes = _Lane("lookup"), _Lane("query")
         for lane in lanes:
             stack.callback(lane.pool.shutdown, wait=False, cancel_futures=True)
-        yield Service(platform, batcher, warmer, exporter, *lanes)
+        tokens = Tokens(platform.settings, platform.lake.clock)
+        yield Service(platform, batcher, warmer, exporter, tokens, *lanes)

@@ -43,5 +43,8 @@ class SpanExporter:
             self._tracer.start_span(name, set_span_in_context(root), start_time=began).end(ended)
         root.end()
 
+    def flush(self) -> None:
+        self._provider.force_flush()
+
     def close(self) -> None:
         self._provider.shutdown()

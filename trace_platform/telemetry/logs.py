@@ -2,10 +2,12 @@
 
 import json
 import logging
+import re
 import sys
 from datetime import UTC, datetime
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "color_message", "taskName"}
+_PASSWORD = re.compile(r'(://[^/:@\s"]*:)[^/\s"]+@')
 
 
 class _Formatter(logging.Formatter):
@@ -14,6 +16,10 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
+        # Libraries quote URLs in their errors, passwords and all.
+        return _PASSWORD.sub(r"\1***@", self._line(record))
+
+    def _line(self, record: logging.LogRecord) -> str:
         moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         level, message = record.levelname.lower(), record.getMessage()
         facts = {key: value for key, value in vars(record).items() if key not in _STANDARD}
@@ -31,4 +37,5 @@ def configure_logs(style: str, level: str) -> None:
         _Formatter(style == "json" or (style == "auto" and not sys.stderr.isatty()))
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
     logging.getLogger("trace_platform").setLevel(level.upper())

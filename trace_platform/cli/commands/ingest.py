@@ -35,7 +35,6 @@ def ingest(
     if as_json:
         print_json(asdict(report))
     else:
-        say(
-            f"Imported {report.spans:,} spans; {report.rejected:,} rejected, {report.broken:,} broken records."
-        )
+        faults = f"; {report.rejected:,} rejected, {report.broken:,} broken records"
+        say(f"Imported {report.spans:,} spans{faults if report.rejected or report.broken else ''}.")
     raise typer.Exit(1 if report.rejected or report.broken else 0)

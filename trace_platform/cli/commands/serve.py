@@ -10,10 +10,26 @@ app = typer.Typer()
 @app.command()
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="For OTLP/HTTP, queries and pages.")] = 4318,
-    grpc_port: Annotated[int, typer.Option(help="For OTLP/gRPC; 0 picks a free port.")] = 4317,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="For OTLP/HTTP, Zipkin, queries and pages.")
+    ] = 4318,
+    grpc_port: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=65535,
+            help="For OTLP/gRPC; 0 picks a free port.",
+            show_default="4317, if it is free",
+        ),
+    ] = None,
+    allow_anonymous: Annotated[
+        bool, typer.Option("--allow-anonymous", help="Listen beyond loopback with no tokens.")
+    ] = False,
 ) -> None:
     """Run one server: ingest, queries and pages."""
     from trace_platform.server.serve import serve as run
 
-    run(session.settings(), host, port)
+    settings = session.settings()
+    if allow_anonymous:
+        settings = settings.model_copy(update={"allow_anonymous": True})
+    run(settings, host, port, grpc_port)
