@@ -1,0 +1,102 @@
+"""The maintenance tasks by name, as the terminal and Dagster run them."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from trace_platform.errors import InvalidInputError
+from trace_platform.lake.catalog import refresh_registered
+from trace_platform.lake.lake import Lake
+from trace_platform.maintenance import compact
+from trace_platform.maintenance.job import Job, Outcome, Status, TaskOptions, TaskReport
+from trace_platform.maintenance.lease import LeaseError
+from trace_platform.tables import TABLES
+from trace_platform.tables.declaration import Table
+
+__all__ = [
+    "TASKS",
+    "Status",
+    "TaskOptions",
+    "TaskReport",
+    "needs",
+    "run_task",
+    "run_tasks",
+    "tables_for",
+]
+
+
+@dataclass(frozen=True)
+class _Task:
+    run: Callable[[Job], Outcome]
+    needed: Callable[[Job], bool]
+    applies: Callable[[Table], bool] = lambda table: True
+
+
+_TASKS = {
+    "compact": _Task(compact.compact, compact.needs_compacting),
+    "cluster": _Task(compact.cluster, compact.needs_clustering),
+}
+TASKS = tuple(_TASKS)
+"""In the order that `all` runs them, in which none makes work for an earlier one."""
+
+
+def tables_for(lake: Lake, task: str) -> list[str]:
+    """The tables that a task applies to, upstream ones first."""
+    refresh_registered(lake, "maintenance")
+    return [name for name, handle in lake.handles.items() if _named(task).applies(handle.table)]
+
+
+def needs(lake: Lake, task: str, table_name: str) -> bool:
+    """Whether the task is worth starting now."""
+    job = _job(lake, task, table_name, TaskOptions())
+    return _named(task).applies(job.table) and _named(task).needed(job)
+
+
+def run_task(
+    lake: Lake, task: str, table_name: str, options: TaskOptions | None = None
+) -> TaskReport:
+    """A lease that another holds is reported, not raised."""
+    began = time.monotonic()
+    job = _job(lake, task, table_name, options or TaskOptions())
+    files, size = job.handle.snapshot.file_count, job.handle.snapshot.size
+    try:
+        outcome = _named(task).run(job) if _named(task).applies(job.table) else Outcome(False)
+    except LeaseError as error:
+        outcome = Outcome(False, holder=error.holder)
+    idle = Status.SKIPPED if outcome.holder else Status.NOTHING_TO_DO
+    return TaskReport(
+        task=task,
+        table=table_name,
+        status=Status.DONE if outcome.worked else idle,
+        holder=outcome.holder,
+        files_before=files,
+        files_after=job.handle.snapshot.file_count,
+        bytes_before=size,
+        bytes_after=job.handle.snapshot.size,
+        seconds=round(time.monotonic() - began, 3),
+        dry_run=job.options.dry_run,
+        details=outcome.details,
+    )
+
+
+def run_tasks(
+    lake: Lake, task: str, table_name: str | None = None, options: TaskOptions | None = None
+) -> Iterator[TaskReport]:
+    """One task or `all`, on one table or on each that it applies to."""
+    for each in TASKS if task == "all" else [task]:
+        for name in [table_name] if table_name else tables_for(lake, each):
+            yield run_task(lake, each, name, options)
+
+
+def _named(task: str) -> _Task:
+    if task not in _TASKS:
+        raise InvalidInputError(f"There is no task {task!r}; there are {', '.join(TASKS)}.")
+    return _TASKS[task]
+
+
+def _job(lake: Lake, task: str, table_name: str, options: TaskOptions) -> Job:
+    _named(task)
+    if table_name not in {table.name for table in TABLES}:
+        refresh_registered(lake, "maintenance")
+    lake.handle(table_name).refresh("maintenance")
+    return Job(lake, task, table_name, options)
