@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from trace_platform.errors import InvalidInputError
 from trace_platform.ingest import wire
 from trace_platform.ingest.attributes import flatten
 from trace_platform.tables.attribute_values import MAX_NESTING
@@ -18,6 +19,7 @@ from trace_platform.tables.trace_spans import EVENT, LINK, TRACE_SPANS, UNKNOWN_
 
 MAX_DATES_PER_REQUEST = 400
 """Each date costs a file, so a sender with a wild clock must not be able to ask for thousands."""
+MAX_COPIED_BYTES = 512 * 2**20
 _NS_PER_DAY = 86_400 * 10**9
 
 Indices = NDArray[np.intp]
@@ -51,8 +53,10 @@ def decode(payloads: Sequence[bytes]) -> Decoded:
     request_of = _parents(requests)[resource_of]
 
     start = spans.field("start_time_unix_nano").to_numpy()
+    _require_room(resources, scopes, resource_of, scope_of)
     resource_columns, bad_resource = _resource_columns(resources.field("resource"))
     scope_columns, bad_scope = _scope_columns(scopes.field("scope"))
+    other_fields = _other_fields(resources, scopes, spans, scope_of)
     events, bad_events = _events(spans.field("events"), start)
     links, bad_links = _links(spans.field("links"))
     attributes = flatten(spans.field("attributes"))
@@ -76,7 +80,7 @@ def decode(payloads: Sequence[bytes]) -> Decoded:
         "links": links,
         "trace_state": spans.field("trace_state"),
         "flags": spans.field("flags").cast(pa.int64()),
-        "other_fields": _other_fields(resources, scopes, spans, scope_of),
+        "other_fields": other_fields,
         "commit_version": pa.nulls(len(spans), pa.int64()),
         **{name: values.take(resource_of) for name, values in resource_columns.items()},
         **{name: values.take(scope_of) for name, values in scope_columns.items()},
@@ -85,9 +89,16 @@ def decode(payloads: Sequence[bytes]) -> Decoded:
 
     bad_value = attributes.unusable | bad_events | bad_links
     bad_value |= bad_resource[resource_of] | bad_scope[scope_of]
+    bad_references = _bad_length(parent, 8)
+    linked = spans.field("links").values
+    bad_link_ids = _bad_length(linked.field("trace_id"), 16) | _bad_length(
+        linked.field("span_id"), 8
+    )
+    bad_references[_parents(spans.field("links"))[bad_link_ids]] = True
     faults = {
         "a trace id must be 16 bytes, not all zero": _bad_ids(spans.field("trace_id"), 16),
         "a span id must be 8 bytes, not all zero": _bad_ids(spans.field("span_id"), 8),
+        "a parent's or link's id must be empty or of full length": bad_references,
         f"an attribute is corrupt or nests more than {MAX_NESTING} arrays or maps deep": bad_value,
         f"a request may cover at most {MAX_DATES_PER_REQUEST} dates": _past_date_limit(
             start, request_of
@@ -124,6 +135,41 @@ def _hex(ids: pa.BinaryArray) -> pa.StringArray:
 def _bad_ids(ids: pa.BinaryArray, size: int) -> Mask:
     bad = pc.or_(pc.not_equal(pc.binary_length(ids), size), pc.equal(ids, bytes(size)))
     return np.asarray(bad.to_numpy(zero_copy_only=False))
+
+
+def _bad_length(ids: pa.BinaryArray, size: int) -> Mask:
+    lengths = pc.binary_length(ids).to_numpy()
+    return np.asarray((lengths != 0) & (lengths != size))
+
+
+def _require_room(
+    resources: pa.StructArray, scopes: pa.StructArray, resource_of: Indices, scope_of: Indices
+) -> None:
+    """Each span gets a copy of its resource and scope, so a small request can be a large table."""
+    size = 0
+    for owners, name, owner_of in (
+        (resources, "resource", resource_of),
+        (scopes, "scope", scope_of),
+    ):
+        shared = (owners.field(name), owners.field("schema_url"))
+        size += sum(int(_sizes(values)[owner_of].sum()) for values in shared)
+    if size > MAX_COPIED_BYTES:
+        raise InvalidInputError(
+            f"With a copy for each span, the resources and scopes of one request would take over "
+            f"{MAX_COPIED_BYTES // 2**20} MiB. Send fewer spans at a time."
+        )
+
+
+def _sizes(values: pa.Array) -> NDArray[np.int64]:
+    """About how many bytes each element takes."""
+    if pa.types.is_struct(values.type):
+        return np.asarray(sum(_sizes(values.field(i)) for i in range(values.type.num_fields)))
+    if pa.types.is_list(values.type):
+        running = np.concatenate([[0], np.cumsum(_sizes(values.values))])
+        return np.diff(running[values.offsets.to_numpy()])
+    if values.type in (pa.string(), pa.binary()) and values.null_count < len(values):
+        return np.asarray(pc.binary_length(values).fill_null(0).to_numpy(), np.int64)
+    return np.ones(len(values), np.int64)
 
 
 def _past_date_limit(start: NDArray[np.uint64], request_of: Indices) -> Mask:

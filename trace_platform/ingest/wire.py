@@ -15,17 +15,22 @@ from trace_platform.errors import InvalidInputError
 
 _FIELD = descriptor_pb2.FieldDescriptorProto
 # Arrow has no recursive types, so these stay serialized. Few of their values are distinct.
-_KEPT_AS_BYTES = {("AnyValue", "array_value"), ("AnyValue", "kvlist_value")}
+_NESTED = frozenset({("AnyValue", "array_value"), ("AnyValue", "kvlist_value")})
+_SPANS = _NESTED | {("ScopeSpans", "spans")}
+
+
+MAX_SPANS_PER_REQUEST = 1_000_000
+_COUNTED_FROM_BYTES = 2 * MAX_SPANS_PER_REQUEST
 
 
 @functools.cache
-def _handler() -> Any:
+def _handler(kept_as_bytes: frozenset[tuple[str, str]]) -> Any:
     pool = descriptor_pool.DescriptorPool()
     for module in (common_pb2, resource_pb2, trace_pb2):
         file = descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
         for message in file.message_type:
             for field in message.field:
-                if (message.name, field.name) in _KEPT_AS_BYTES:
+                if (message.name, field.name) in kept_as_bytes:
                     field.type = _FIELD.TYPE_BYTES
                     field.ClearField("type_name")
         pool.Add(file)
@@ -36,7 +41,19 @@ def _handler() -> Any:
 
 def parse(payloads: Sequence[bytes]) -> pa.ListArray:
     """One list of ResourceSpans for each payload."""
+    for payload in payloads:
+        # An empty span is two bytes on the wire and a hundred decoded, so count before decoding.
+        if len(payload) > _COUNTED_FROM_BYTES:
+            scopes = _parse([payload], _SPANS).values.field("scope_spans").values
+            if len(scopes.field("spans").values) > MAX_SPANS_PER_REQUEST:
+                raise InvalidInputError(
+                    f"A request may hold {MAX_SPANS_PER_REQUEST:,} spans at most."
+                )
+    return _parse(payloads, _NESTED)
+
+
+def _parse(payloads: Sequence[bytes], kept_as_bytes: frozenset[tuple[str, str]]) -> pa.ListArray:
     try:
-        return _handler().list_to_record_batch(list(payloads)).column("resource_spans")
+        return _handler(kept_as_bytes).list_to_record_batch(list(payloads)).column("resource_spans")
     except ValueError as error:
         raise InvalidInputError(f"The body is not an OTLP trace request: {error}") from error

@@ -1,7 +1,190 @@
-"""The tables that are declared at run time."""
+"""The tables that are declared at run time.
 
+`dataset_registry` decides what each dataset is. It has a transaction for each, whose number is the
+revision in force: so a snapshot alone tells what has changed, and a commit can require that nothing
+has. A dataset's own Delta metadata follows, and the next writer mends it if a crash came between.
+"""
+
+import logging
+import threading
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+import pyarrow as pa
+
+from trace_platform.errors import (
+    IncompatibleError,
+    NotFoundError,
+    TooLargeError,
+    UnavailableError,
+)
+from trace_platform.lake import writer
+from trace_platform.lake.filters import OneOf
+from trace_platform.lake.handle import Change, CommitConflictError, Origin
 from trace_platform.lake.lake import Lake
+from trace_platform.lake.metadata import schema_string
+from trace_platform.lake.snapshot import Snapshot
+from trace_platform.tables.dataset_registry import DATASET_REGISTRY
+from trace_platform.tables.datasets import Dataset, DatasetTable, declare, evolve, table_name
+
+_TRANSACTION = "trace_platform.dataset:"
+_REVISION_PROPERTY = "trace_platform.dataset_revision"
+_ATTEMPTS = 20
+
+_redeclaring = threading.Lock()
+_log = logging.getLogger(__name__)
 
 
-def open_registered(lake: Lake) -> None:
-    """Open the tables registered in the lake since the last call."""
+@dataclass(frozen=True)
+class Registration:
+    table: DatasetTable
+    outcome: Literal["created", "changed", "unchanged"]
+
+
+def open_registered(lake: Lake, origin: Origin = "background") -> None:
+    """Open the datasets, and the columns, that the registry's snapshot has and this process lacks.
+
+    Only servers and writers make what is missing, so that a check can leave the lake as it is.
+    """
+    create = lake.role == "server" or origin == "commit"
+    lake.open([DATASET_REGISTRY], create=create, origin=origin)
+    revisions = _revisions(lake)
+    known = {table.dataset.name: table.dataset.revision for table in datasets(lake)}
+    behind = [name for name, revision in revisions.items() if known.get(name, 0) < revision]
+    if not behind:
+        return
+    tables = [declare(dataset) for dataset in _read(lake, behind).values()]
+    try:
+        lake.open(tables, create=create, origin=origin)
+    except IncompatibleError:
+        for table in tables:  # One user's damaged table must not stop the platform.
+            try:
+                lake.open([table], create=create, origin=origin)
+            except IncompatibleError as error:
+                _log.warning("Could not open a dataset", extra={"cause": str(error)})
+    with _redeclaring:
+        for table in tables:
+            handle = lake.handles.get(table.name)
+            if handle and _revision(handle.snapshot) < table.dataset.revision:
+                handle.redeclare(table)
+
+
+def refresh_registered(lake: Lake, origin: Origin) -> None:
+    """`open_registered` on the newest registry, for writers and for processes that do not follow."""
+    if handle := lake.handles.get(DATASET_REGISTRY.name):
+        handle.refresh(origin)
+    open_registered(lake, origin)
+
+
+def datasets(lake: Lake) -> list[DatasetTable]:
+    tables = (handle.table for _, handle in sorted(lake.handles.items()))
+    return [table for table in tables if isinstance(table, DatasetTable)]
+
+
+def find(lake: Lake, name: str) -> DatasetTable:
+    handle = lake.handles.get(table_name(name))
+    if handle and isinstance(table := handle.table, DatasetTable):
+        return table
+    if name in _revisions(lake):
+        raise UnavailableError(f"The dataset {name} is not open yet. If this lasts, see the log.")
+    raise NotFoundError(f"There is no dataset {name}. Register it first.")
+
+
+def register(lake: Lake, wanted: Dataset) -> Registration:
+    """Make the dataset, or add nullable columns to it. Any other difference is a conflict."""
+    for _ in range(_ATTEMPTS):
+        refresh_registered(lake, "commit")
+        current = _read(lake, [wanted.name]).get(wanted.name)
+        dataset = evolve(current, wanted) if current else wanted
+        if dataset is not current:
+            try:
+                _record(lake, dataset)
+            except CommitConflictError:
+                continue
+        open_registered(lake, "commit")
+        table = find(lake, wanted.name)
+        publish_columns(lake, table)
+        if current is None:
+            return Registration(table, "created")
+        return Registration(table, "unchanged" if dataset is current else "changed")
+    raise UnavailableError(f"Too many writers are registering {wanted.name}.")
+
+
+def publish_columns(lake: Lake, table: DatasetTable) -> None:
+    """Bring the table's Delta schema, which outside readers go by, up to its declaration."""
+    handle, revision = lake.handle(table), table.dataset.revision
+
+    def require_older(snapshot: Snapshot) -> None:
+        if int(snapshot.properties.get(_REVISION_PROPERTY, 1)) >= revision:
+            raise CommitConflictError("The columns are published already.")
+
+    with suppress(CommitConflictError):
+        require_older(snapshot := handle.snapshot)
+        metadata = snapshot.metadata | {
+            "schemaString": schema_string(table.schema),
+            "configuration": snapshot.properties | {_REVISION_PROPERTY: str(revision)},
+            "format": {"provider": "parquet", "options": {}},
+        }
+        handle.commit(Change(operation="ADD COLUMNS", metadata=metadata, require=require_older))
+
+
+def _revision(snapshot: Snapshot) -> int:
+    return snapshot.table.dataset.revision if isinstance(snapshot.table, DatasetTable) else 0
+
+
+def _revisions(lake: Lake) -> dict[str, int]:
+    handle = lake.handles.get(DATASET_REGISTRY.name)
+    return _revisions_in(handle.snapshot) if handle else {}
+
+
+def _revisions_in(registry: Snapshot) -> dict[str, int]:
+    return {
+        name.removeprefix(_TRANSACTION): revision
+        for name, revision in registry.transactions.items()
+        if name.startswith(_TRANSACTION)
+    }
+
+
+def _read(lake: Lake, names: Collection[str]) -> dict[str, Dataset]:
+    rows = lake.reader.scan(lake.snapshot(DATASET_REGISTRY), OneOf("name", names))
+    return {
+        row["name"]: Dataset(
+            name=row["name"],
+            columns=pa.ipc.read_schema(pa.py_buffer(row["columns"])),
+            partition_by=tuple(row["partition_by"]),
+            description=row["description"],
+            revision=row["revision"],
+        )
+        for row in rows.sort_by("revision").to_pylist()
+    }
+
+
+def _record(lake: Lake, dataset: Dataset) -> None:
+    def require_predecessor(registry: Snapshot) -> None:
+        revisions, most = _revisions_in(registry), lake.settings.max_datasets
+        if revisions.get(dataset.name, 0) != dataset.revision - 1:
+            raise CommitConflictError(f"Another writer has registered {dataset.name}.")
+        if dataset.revision == 1 and len(revisions) >= most:
+            raise TooLargeError(f"A lake holds {most:,} datasets; see TRACE_PLATFORM_MAX_DATASETS.")
+
+    row = {
+        "name": dataset.name,
+        "revision": dataset.revision,
+        "registered_at": lake.clock(),
+        "description": dataset.description,
+        "columns": dataset.columns.serialize().to_pybytes(),
+        "partition_by": dataset.partition_by,
+    }
+    handle = lake.handle(DATASET_REGISTRY)
+    require_predecessor(handle.snapshot)
+    rows = pa.Table.from_pylist([row], DATASET_REGISTRY.file_schema)
+    handle.commit(
+        Change(
+            operation="WRITE",
+            add=writer.write(lake.store, DATASET_REGISTRY, rows),
+            transactions={_TRANSACTION + dataset.name: dataset.revision},
+            require=require_predecessor,
+        )
+    )

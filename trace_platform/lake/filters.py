@@ -1,5 +1,6 @@
 """Conditions that a scan applies at every level: to files, to row groups and to rows."""
 
+import functools
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
@@ -147,10 +148,54 @@ class MayContain(Filter):
     paths: tuple[str, ...]
     texts: tuple[str, ...]
 
+    @cached_property
+    def _hashes(self) -> NDArray[np.uint64]:
+        return hash_texts(self.texts)
+
     def keep_groups(self, file: DataFile, footer: Footer, groups: list[int]) -> list[int]:
         if not groups or any(path not in footer.blooms for path in self.paths):
             return groups
-        owners = np.repeat(groups, len(self.texts))
-        hashes = np.tile(hash_texts(self.texts), len(groups))
+        owners = np.array(groups * len(self.texts))
+        hashes = self._hashes.repeat(len(groups))
         held = [footer.blooms[path].may_hold(owners, hashes) for path in self.paths]
         return sorted(set(owners[np.logical_or.reduce(held)].tolist()))
+
+
+@dataclass(frozen=True)
+class AnyOf(Filter):
+    """All the filters of some one choice hold. One scan of several ranges is one round trip."""
+
+    choices: Sequence[Sequence[Filter]]
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return [name for choice in self.choices for each in choice for name in each.columns]
+
+    def keeps_file(self, file: DataFile) -> bool:
+        return any(all(each.keeps_file(file) for each in choice) for choice in self.choices)
+
+    def keep_groups(self, file: DataFile, footer: Footer, groups: list[int]) -> list[int]:
+        kept: set[int] = set()
+        for choice in self.choices:
+            some = groups
+            for each in choice:
+                some = each.keep_groups(file, footer, some)
+            kept.update(some)
+        return sorted(kept)
+
+    def mask(self, rows: pa.Table) -> pa.ChunkedArray | None:
+        masks = [passing(rows, choice) for choice in self.choices]
+        return (
+            None if any(mask is None for mask in masks) else functools.reduce(pc.or_kleene, masks)
+        )
+
+
+def passing(rows: pa.Table, filters: Iterable[Filter]) -> pa.ChunkedArray | None:
+    """Which rows pass every filter; None if no filter tests rows."""
+    masks = [mask for each in filters if (mask := each.mask(rows)) is not None]
+    return functools.reduce(pc.and_kleene, masks) if masks else None
+
+
+def filtered(rows: pa.Table, filters: Iterable[Filter], columns: Sequence[str]) -> pa.Table:
+    mask, rows = passing(rows, filters), rows.select(columns)
+    return rows if mask is None or pc.all(mask, skip_nulls=False).as_py() else rows.filter(mask)

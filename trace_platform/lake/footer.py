@@ -45,7 +45,7 @@ def read_footer(store: Store, table: Table, file: DataFile) -> Footer:
     start = max(0, file.size - (file.tail_bytes or _GUESSED_TAIL))
     tail = store.get_range(file.key, start, file.size)
     length = int.from_bytes(tail[-8:-4], "little") + 8
-    if tail[-4:] != b"PAR1" or length > file.size:
+    if bytes(tail[-4:]) != b"PAR1" or length > file.size:
         raise IncompatibleError(f"{file.key} is damaged: it does not end like a Parquet file.")
     if length > len(tail):
         start = file.size - length
@@ -86,7 +86,8 @@ def _parse(table: Table, tail: memoryview, start: int, length: int) -> Footer:
 def _limits(
     groups: Sequence[pq.RowGroupMetaData], leaf: int
 ) -> tuple[list[Value], list[Value]] | None:
-    least, greatest = [], []
+    least: list[Value] = []
+    greatest: list[Value] = []
     for group in groups:
         statistics = group.column(leaf).statistics
         if statistics is None or not statistics.has_min_max:

@@ -164,6 +164,11 @@ class TableHandle:
             change.require(base)
         if gone := [file.path for file in change.remove if not base.holds(file)]:
             raise CommitConflictError(f"Another task has replaced {self.table.name}/{gone[0]}.")
+        if change.add and any(
+            (f.profile_version or 0) > change.add[0].profile_version for f in change.remove
+        ):
+            # A newer declaration wrote them, and may have columns that this rewrite has dropped.
+            raise CommitConflictError(f"{self.table.name} has files of a newer writer profile.")
         if any(times.elapsed() - file.staged_at > STAGED_SECONDS for file in change.add):
             raise UnavailableError("A file was uploaded too long ago to commit safely.")
 

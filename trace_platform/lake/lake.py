@@ -60,7 +60,7 @@ class Lake:
         origin: Origin = "background",
         properties: Mapping[str, str] | None = None,
     ) -> None:
-        """Load and pin the tables that are not open yet. One that is missing is made, or left out."""
+        """Load and pin the tables that are not open yet. A missing one is made, or left out."""
         with self._opening:
             opened = dict(self.handles)
             handles = [self._new_handle(table) for table in tables if table.name not in opened]

@@ -65,7 +65,7 @@ class Locator:
                 if low > latest or high < earliest:
                     continue
                 if len(near := owners[(first <= high) & (last >= low)]):
-                    at = np.flatnonzero(np.isin(keys, near)) if len(ids) > 1 else [0]
+                    at = np.flatnonzero(np.isin(keys, near)).tolist() if len(ids) > 1 else [0]
                     candidates[file] = [ids[index] for index in at]
 
         expired = {

@@ -38,6 +38,18 @@ class Plan:
         """Before rows are filtered."""
         return sum(part.rows for part in self.parts)
 
+    @property
+    def size(self) -> int:
+        """About how many bytes all the columns take."""
+        return sum(p.file.size * p.rows // sum(p.footer.rows) for p in self.parts)
+
+    def narrowed(self, *by: Filter) -> "Plan":
+        parts = [part for part in self.parts if all(each.keeps_file(part.file) for each in by)]
+        for each in by:
+            parts = [part.narrowed(each) for part in parts]
+        kept = [part for part in parts if part.groups]
+        return Plan(self.snapshot, (*self.filters, *by), self.files_considered, kept)
+
 
 def prune_files(
     snapshot: Snapshot, filters: Sequence[Filter], among: Iterable[DataFile] | None = None

@@ -1,17 +1,15 @@
 """Scans: plan from cached footers, fetch all ranges at once, and decode as they arrive."""
 
-import functools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from trace_platform.lake.budget import current_budget
 from trace_platform.lake.cache import ByteCache
 from trace_platform.lake.files import DataFile
-from trace_platform.lake.filters import Filter
+from trace_platform.lake.filters import Filter, filtered
 from trace_platform.lake.footer import Footer, read_footer
 from trace_platform.lake.plan import Plan, prune_files, prune_groups
 from trace_platform.lake.ranges import RangeRead, range_reads
@@ -78,16 +76,7 @@ class Reader:
         cache = self.range_cache if size < self.range_cache.capacity // 4 else None
         for read, pieces in self._fetched(reads, cache):
             with stage("decode"):
-                rows = read.decode(pieces, schema)
-                masks = [mask for f in plan.filters if (mask := f.mask(rows)) is not None]
-                rows = rows.select(columns)
-                if (
-                    masks
-                    and not pc.all(
-                        mask := functools.reduce(pc.and_, masks), skip_nulls=False
-                    ).as_py()
-                ):
-                    rows = rows.filter(mask)
+                rows = filtered(read.decode(pieces, schema), plan.filters, columns)
             if budget:
                 budget.check_time()
             if len(rows):

@@ -126,7 +126,7 @@ class Refresher:
                     handle.refresh("background", expected=behind + 1)
             except PlatformError as error:  # One bad table must not hold the others back.
                 failure = error
-        self.failure = failure and str(failure)
+        self.failure = str(failure) if failure else None
         if failure:
             raise failure
         open_registered(self._lake)

@@ -44,8 +44,11 @@ def read_distinct(reader: Reader, plan: Plan, columns: Sequence[str]) -> pa.Tabl
 
     A repeat shares its trace id and start time, so filters on those keep or drop all its copies.
     """
-    wanted = [*dict.fromkeys([*columns, *KEY])]
-    rows = reader.read(plan, wanted)
+    return without_repeats(reader, plan, reader.read(plan, [*{*columns, *KEY}]), columns)
+
+
+def without_repeats(reader: Reader, plan: Plan, rows: pa.Table, columns: Sequence[str]) -> pa.Table:
+    """As `read_distinct`, given the plan's rows with at least the columns of `KEY`."""
     with stage("execute"):
         suspects = repeats.collisions(rows, KEY)
     if not len(suspects):
@@ -56,9 +59,7 @@ def read_distinct(reader: Reader, plan: Plan, columns: Sequence[str]) -> pa.Tabl
     probe = OneOf("trace_id", ids.to_pylist())
     pieces = [rows.filter(pc.invert(pc.is_in(rows["trace_id"], ids))).select(columns)]
     for some in _in_steps(probe.values, int(pc.sum(probe.mask(rows)).as_py())):
-        step = OneOf("trace_id", some)
-        parts = [part for earlier in plan.parts if (part := earlier.narrowed(step)).groups]
-        whole = reader.read(Plan(plan.snapshot, (*plan.filters, step), len(parts), parts))
+        whole = reader.read(plan.narrowed(OneOf("trace_id", some)))
         with stage("execute"):
             pieces.append(repeats.distinct(whole, KEY).select(columns))
     return pa.concat_tables(pieces)

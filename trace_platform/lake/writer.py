@@ -36,6 +36,10 @@ class StagedFile:
     """None if some rows take their version from the commit."""
     staged_at: float
 
+    @property
+    def profile_version(self) -> int:
+        return int(self.action["tags"][PROFILE_TAG])
+
 
 @dataclass(frozen=True)
 class EncodedFile:

@@ -1,5 +1,6 @@
 """Rows of `trace_spans` back to OTLP/JSON."""
 
+from itertools import pairwise
 from typing import Any
 
 import orjson
@@ -51,9 +52,7 @@ def _values(array: pa.Array) -> list[Any]:
         flat = list(zip(*(field.to_pylist() for field in items.flatten()), strict=True))
     else:
         flat = _values(items)
-    return [
-        flat[a - offsets[0] : b - offsets[0]] for a, b in zip(offsets, offsets[1:], strict=False)
-    ]
+    return [flat[a - offsets[0] : b - offsets[0]] for a, b in pairwise(offsets)]
 
 
 def _others(other: Json, prefix: str) -> str:

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from pydantic import Field
 
-from trace_platform.settings.kinds import MIB, Group, Interval, Size
+from trace_platform.settings.kinds import MIB, Group, Interval, Names, Size
 
 
 class QuerySettings(Group):
@@ -10,6 +10,9 @@ class QuerySettings(Group):
 
     default_window: Interval = timedelta(hours=24)
     """How far back from its end a query with no start looks."""
+    entity_attributes: Names = ("entity.id", "gen_ai.agent.id")
+    """The span or resource attributes that name a watched model or agent, separated by commas.
+    After a change, derive the dates again that it should apply to."""
     max_trace_spans: int = Field(default=200_000, ge=1)
     """A trace with more spans comes back flagged as partial."""
     max_scan_size: Size = 2048 * MIB

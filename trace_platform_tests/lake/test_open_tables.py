@@ -53,7 +53,8 @@ def test_deltalake_prunes_by_our_statistics_and_indexes_attributes(path):
     assert pa.table(rows.read_all()).to_pylist() == [{"route": "/cart", "n": "1"}]
 
 
-def test_clickhouse_reads_every_row(path):
+def test_clickhouse_reads_every_row(path, monkeypatch):
+    monkeypatch.chdir(path)
     chdb = pytest.importorskip("chdb")
     result = chdb.query(
         f"SELECT count(), max(attributes['http.route']) FROM deltaLakeLocal('{path}')"

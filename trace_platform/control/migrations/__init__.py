@@ -35,7 +35,8 @@ def pending(connection: psycopg.Connection[Any]) -> list[Migration]:
     applied: dict[int, bool] = {}
     # Unlike a cached name lookup, this sees a table made while we waited for the lock.
     if connection.execute(
-        "SELECT FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'schema_versions'"
+        "SELECT FROM pg_tables "
+        "WHERE schemaname = current_schema() AND tablename = 'schema_versions'"
     ).rowcount:
         applied = dict(connection.execute("SELECT version, additive FROM schema_versions"))
     ours = known()

@@ -1,0 +1,133 @@
+"""The spans committed within a range of versions, and the whole traces that they touch."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trace_platform.derive.derivation import Derivation
+from trace_platform.derive.slices import Slice, slices
+from trace_platform.lake.budget import current_budget
+from trace_platform.lake.files import DataFile
+from trace_platform.lake.filters import Between, Committed, OneOf, filtered
+from trace_platform.lake.lake import Lake
+from trace_platform.lake.locator import Location
+from trace_platform.lake.plan import Part, Plan
+from trace_platform.lake.snapshot import Snapshot
+from trace_platform.lake.spans import KEY, plan_traces, read_distinct, without_repeats
+from trace_platform.tables.declaration import VERSION_COLUMN
+from trace_platform.telemetry.profile import stage
+from trace_platform.times import DAY, END_OF_TIME
+
+EVERYTHING = Committed(-1)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The spans that were first committed in `versions`, and that start within a window."""
+
+    lake: Lake
+    spans: Snapshot
+    versions: Committed = EVERYTHING
+    start: int = 0
+    end: int = END_OF_TIME
+    among: Sequence[DataFile] | None = None
+
+    def plan(self) -> Plan:
+        window = Between("start_time", self.start, self.end)
+        among = self.among
+        if among is None:
+            among = newer_files(self.spans, self.versions.after, self.start, self.end)
+        return self.lake.reader.plan(self.spans, window, self.versions, among=among)
+
+    def new_spans(self, columns: Iterable[str]) -> Iterator[pa.Table]:
+        """Each once, and none that repeats a span from before these versions."""
+        wanted = [*{*columns, *KEY, VERSION_COLUMN}]
+        for piece in slices(self.plan(), self.start, self.end):
+            rows = self.lake.reader.read(piece.plan, wanted)
+            if len(rows) and len(rows := self._first_copies(piece, rows)):
+                yield rows
+
+    def touched_traces(self, columns: Iterable[str]) -> Iterator[pa.Table]:
+        """Each trace with one of these spans, once and whole as of the last of the versions."""
+        wanted = [*{*columns, *KEY, VERSION_COLUMN}]
+        pieces = list(slices(self.plan(), self.start, self.end))
+        for piece in pieces:
+            seeds = self.lake.reader.read(piece.plan, ["trace_id", "start_time"])
+            if not len(seeds):
+                continue
+            ids = seeds["trace_id"].unique().to_pylist()
+            location = self._locate(ids, *_time_range(seeds))
+            plan = plan_traces(self.lake.reader, self.spans, ids, location, self._so_far)
+            spans = read_distinct(self.lake.reader, plan, wanted)
+            if len(spans := self._owned(spans, piece) if len(pieces) > 1 else spans):
+                yield spans
+
+    def rows(self, derivation: Derivation) -> Iterator[pa.Table]:
+        """The derived rows within the window, worked out from these spans and their traces."""
+        read = self.new_spans if derivation.by_span else self.touched_traces
+        window = Between(derivation.table.time_column, self.start, self.end)
+        for spans in read(derivation.columns):
+            with stage("execute"):
+                rows = derivation.rows(spans, self.lake.settings)
+            yield filtered(rows, [window], rows.column_names)
+
+    @property
+    def _so_far(self) -> Committed:
+        return Committed(-1, self.versions.until)
+
+    def _locate(self, ids: Sequence[str], first: int, last: int) -> Location:
+        if budget := current_budget():
+            budget.pass_ids(len(ids))
+        with stage("plan"):
+            location = self.lake.locator.locate(self.spans, ids, deep=False)
+        # Probing all history before the horizon would make each run slower than the last. There a
+        # trace is followed only to the days next to its new spans.
+        nearby = self.spans.between(first - DAY, min(last + DAY, location.searched_from or 0))
+        files = (file for partition in nearby.values() for file in partition.files.values())
+        extra = dict.fromkeys(files, ids) if location.searched_from else {}
+        return replace(location, candidates=location.candidates | extra)
+
+    def _owned(self, spans: pa.Table, piece: Slice) -> pa.Table:
+        """A trace that several slices touch belongs to the one with its earliest new span."""
+        window = Between("start_time", self.start, self.end)
+        new = filtered(spans, [window, self.versions], ["trace_id", "start_time"])
+        firsts = new.group_by("trace_id", use_threads=False).aggregate([("start_time", "min")])
+        firsts = firsts.rename_columns({"start_time_min": "start_time"})
+        mine = filtered(firsts, [piece.times], ["trace_id"])["trace_id"].combine_chunks()
+        return spans.filter(pc.is_in(spans["trace_id"], mine))
+
+    def _first_copies(self, piece: Slice, rows: pa.Table) -> pa.Table:
+        reader, plan, columns = self.lake.reader, piece.plan, rows.column_names
+        if self.versions.after < 0:
+            return without_repeats(reader, plan, rows, columns)
+        first, last = _time_range(rows)
+        window, before = Between("start_time", first, last + 1), Committed(-1, self.versions.after)
+        earlier = reader.plan(self.spans, window, before)
+        if earlier.parts:
+            earlier = earlier.narrowed(OneOf("trace_id", rows["trace_id"].unique().to_pylist()))
+            rows = pa.concat_tables([rows, reader.read(earlier, columns)])
+            plan = Plan(self.spans, (window, self._so_far), 0, _union(plan.parts, earlier.parts))
+        return filtered(without_repeats(reader, plan, rows, columns), [self.versions], columns)
+
+
+def newer_files(
+    spans: Snapshot, version: int, start: int = 0, end: int = END_OF_TIME
+) -> list[DataFile]:
+    """The files of these dates that hold rows committed after a version."""
+    partitions = (p for p in spans.between(start, end).values() if p.newest_version > version)
+    return [file for p in partitions for file in p.files.values() if file.version > version]
+
+
+def _time_range(rows: pa.Table) -> tuple[int, int]:
+    limits = pc.min_max(rows["start_time"].cast(pa.int64()))
+    return limits["min"].as_py(), limits["max"].as_py()
+
+
+def _union(some: Sequence[Part], others: Sequence[Part]) -> list[Part]:
+    parts = {part.file: part for part in some}
+    for part in others:
+        groups = {*part.groups, *(parts[part.file].groups if part.file in parts else ())}
+        parts[part.file] = replace(part, groups=sorted(groups))
+    return [*parts.values()]

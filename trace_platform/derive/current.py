@@ -1,0 +1,186 @@
+"""A derived table as it would be if it were up to date: its rows, corrected from the spans."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trace_platform import times
+from trace_platform.derive.changes import Changes, newer_files
+from trace_platform.derive.derivation import Derivation
+from trace_platform.derive.marks import covered_version, erased_days
+from trace_platform.derive.ranges import Range, merged, without
+from trace_platform.derive.reach import reaching
+from trace_platform.lake.budget import refuse
+from trace_platform.lake.files import DataFile
+from trace_platform.lake.filters import Between, Committed, Filter, filtered
+from trace_platform.lake.plan import prune_files
+from trace_platform.lake.reader import gather
+from trace_platform.lake.view import View
+from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.telemetry import metrics
+from trace_platform.telemetry.profile import note, stage
+from trace_platform.times import DAY
+
+Reason = Literal["not_derived", "erased", "ragged_edge", "filter", "step", "overflow"]
+
+
+class Current:
+    """Made for one query. It keeps track of where that query's rows came from."""
+
+    def __init__(self, view: View, derivation: Derivation, *, allow_stale: bool = False) -> None:
+        self.view, self.derivation, self._allow_stale = view, derivation, allow_stale
+        self.derived, self.spans = view[derivation.table], view[TRACE_SPANS]
+        self.covered = covered_version(self.derived)
+        self._used_derived = False
+        self._reasons: set[Reason] = set()
+        self._complete_until: int | None = None
+        self._corrections: dict[frozenset[DataFile], tuple[pa.Array, pa.Table]] = {}
+
+    def marker(self, start: int, end: int) -> Hashable:
+        """For the result cache. Commits that cannot change these dates' rows leave it as it is."""
+        spans = self.spans.marker(start, end), tuple(self.erased(start, end))
+        if self.derivation.by_span and not self._allow_stale:
+            return spans
+        elsewhere = frozenset(file.path for file in self._reaching(start, end))
+        return spans, self.derived.marker(start, end), hash(elsewhere)
+
+    def facts(self) -> dict[str, Any]:
+        """What an answer says of its sources."""
+        mixed = "mixed" if self._used_derived else "raw"
+        facts: dict[str, Any] = {"source": mixed if self._reasons else "rollup"}
+        note(fallback_reasons=sorted(self._reasons))
+        if self._complete_until is not None:
+            until = times.rfc3339(times.from_micros(self._complete_until))
+            facts |= {"stale": True, "complete_until": until}
+        return facts
+
+    def rows(
+        self, start: int, end: int, *filters: Filter, columns: Sequence[str] | None = None
+    ) -> pa.Table:
+        """The rows of a table that is not a rollup, within a window and in no particular order."""
+        schema = self.derivation.table.file_schema
+        names = columns or schema.names
+        pieces = self.batches(start, end, *filters, columns=names)
+        return gather(pieces, pa.schema(schema.field(name) for name in names))
+
+    def batches(
+        self, start: int, end: int, *filters: Filter, columns: Sequence[str]
+    ) -> Iterator[pa.Table]:
+        """As `rows`, in bounded pieces."""
+        erased = self.erased(start, end)
+        for low, high in erased:
+            yield from self._from_spans(low, high, "erased", filters, columns)
+        for low, high in without([(start, end)], erased):
+            window = Between(self.derivation.table.time_column, low, high)
+            pending = self.pending(low, high)
+            if pending is None:
+                yield from self.stored(window, *filters, columns=columns)
+            elif self.is_cheaper_from_spans(pending, low, high):
+                yield from self._from_spans(low, high, "not_derived", filters, columns)
+            else:
+                self.fall_back("not_derived")
+                ids, fresh = self._correction(pending)
+                for rows in self.stored(window, *filters, columns=[*{*columns, "trace_id"}]):
+                    yield rows.select(columns).filter(pc.invert(pc.is_in(rows["trace_id"], ids)))
+                yield filtered(fresh, [window, *filters], columns)
+
+    def stored(self, *filters: Filter, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """The derived rows as they are."""
+        for rows in self.view.reader.batches(
+            self.view.reader.plan(self.derived, *filters), columns
+        ):
+            self._used_derived = True
+            yield rows
+
+    def erased(self, start: int, end: int) -> list[Range]:
+        """Where derived rows may still count spans that are gone."""
+        days = erased_days(self.spans, self.covered)
+        return merged((max(start, day * DAY), min(end, (day + 1) * DAY)) for day in days)
+
+    def pending(self, start: int, end: int) -> Changes | None:
+        """The spans not yet derived that may change this window's rows, unless it is to be stale."""
+        lake, versions = self.view.lake, Committed(self.covered)
+        if self.derivation.by_span:
+            changes = Changes(lake, self.spans, versions, start, end)
+        else:
+            files = [
+                *newer_files(self.spans, self.covered, start, end),
+                *self._reaching(start, end),
+            ]
+            changes = Changes(lake, self.spans, versions, among=files)
+        plan, limit = changes.plan(), self.view.settings.max_scan_size
+        if not plan.parts:
+            return None
+        if min(plan.size, sum(file.size for file in self._files(start, end))) <= limit:
+            return changes
+        if not self._allow_stale:
+            refuse(
+                "max_scan_size",
+                f"About {plan.rows:,} spans are not yet in {self.derivation.table.name}, which is "
+                "more than one query may read.",
+                "Start Dagster or run `trace-platform maintain derive`, narrow the window, pass "
+                "allow_stale=true",
+            )
+        first = max(start, min(part.file.time_span(TRACE_SPANS)[0] for part in plan.parts))
+        self._complete_until = min(first, end, self._complete_until or first)
+        return None
+
+    def is_cheaper_from_spans(self, pending: Changes, start: int, end: int) -> bool:
+        """Whether the window holds no more spans than are pending."""
+        return sum(file.rows or 0 for file in self._files(start, end)) <= pending.plan().rows
+
+    def everything(self, start: int, end: int, reason: Reason) -> Changes:
+        """All the spans of a window for which derived rows will not do."""
+        files = self._files(start, end)
+        if files:
+            self.fall_back(reason)
+        return Changes(self.view.lake, self.spans, start=start, end=end, among=files)
+
+    def fall_back(self, reason: Reason) -> None:
+        if reason not in self._reasons:
+            self._reasons.add(reason)
+            metrics.ROLLUP_FALLBACKS.labels(reason).inc()
+
+    def _files(self, start: int, end: int) -> list[DataFile]:
+        return prune_files(self.spans, [Between("start_time", start, end)])
+
+    @cached_property
+    def _pending_files(self) -> list[DataFile]:
+        return [] if self.derivation.by_span else newer_files(self.spans, self.covered)
+
+    def _reaching(self, start: int, end: int) -> list[DataFile]:
+        """Pending files of other dates whose traces have spans on these."""
+        days = self.spans.between(start, end).keys()
+        elsewhere = [file for file in self._pending_files if file.day not in days]
+        return reaching(self.view.lake, self.spans, elsewhere, self.covered, days)
+
+    def _from_spans(
+        self,
+        start: int,
+        end: int,
+        reason: Reason,
+        filters: Sequence[Filter],
+        columns: Sequence[str],
+    ) -> Iterator[pa.Table]:
+        for rows in self.everything(start, end, reason).rows(self.derivation):
+            yield filtered(rows, filters, columns)
+
+    def _correction(self, pending: Changes) -> tuple[pa.Array, pa.Table]:
+        """The traces whose stored rows are out of date, and their rows as they should be."""
+        key = frozenset(pending.among or ())
+        if key not in self._corrections:
+            ids = [pa.array([], pa.string())]
+
+            def fresh() -> Iterator[pa.Table]:
+                for spans in pending.touched_traces(self.derivation.columns):
+                    with stage("execute"):
+                        ids.append(spans["trace_id"].unique())
+                        rows = self.derivation.rows(spans, self.view.settings)
+                    yield rows
+
+            rows = gather(fresh(), self.derivation.table.file_schema)
+            self._corrections[key] = pa.concat_arrays(ids), rows
+        return self._corrections[key]

@@ -1,0 +1,25 @@
+"""The watched models and agents that spans name."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+ENTITY_COLUMNS = ("attributes", "resource_attributes")
+
+
+def entity_mentions(spans: pa.Table, keys: Sequence[str]) -> pa.Table:
+    """`row` and `entity_id` for each span or resource attribute that has one of these keys."""
+    wanted = pa.array(keys, pa.string())
+    pieces = [pa.table({"row": pa.array([], pa.int64()), "entity_id": pa.array([], pa.string())})]
+    for name in ENTITY_COLUMNS:
+        first = 0
+        for chunk in spans[name].chunks:
+            pairs = chunk.cast(pa.list_(chunk.type.field(0)))
+            flat = pairs.flatten()
+            at = pc.indices_nonzero(pc.is_in(flat.field(0), wanted))
+            if len(at):
+                rows = pc.add(pc.list_parent_indices(pairs).take(at), first)
+                pieces.append(pa.table({"row": rows, "entity_id": flat.field(1).take(at)}))
+            first += len(chunk)
+    return pa.concat_tables(pieces).filter(pc.field("entity_id") != "")

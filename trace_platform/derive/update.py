@@ -1,0 +1,212 @@
+"""Bringing a derived table up to date. Its rows and what they cover go in one commit."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trace_platform import times
+from trace_platform.derive.changes import Changes, newer_files
+from trace_platform.derive.derivation import Derivation
+from trace_platform.derive.marks import covered_version, erased_days
+from trace_platform.derive.registry import DERIVATIONS
+from trace_platform.derive.rollups import add_up, negated
+from trace_platform.lake import writer
+from trace_platform.lake.files import UNVERSIONED, DataFile
+from trace_platform.lake.filters import Between, Committed, OneOf, filtered
+from trace_platform.lake.handle import Change, CommitConflictError
+from trace_platform.lake.lake import COVERS, Lake
+from trace_platform.lake.snapshot import Snapshot
+from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.times import DAY
+
+_SPANS_A_COMMIT = 20_000_000
+_BUFFERED_BYTES = 128 * 2**20
+_ATTEMPTS = 5
+
+
+@dataclass
+class DeriveReport:
+    table: str
+    covered_version: int
+    """The version of `trace_spans` that the table now reflects."""
+    new_files: int = 0
+    """Files of spans that had something new."""
+    rebuilt_days: list[str] = field(default_factory=list)
+    rows_written: int = 0
+    commits: int = 0
+
+    @property
+    def changed(self) -> bool:
+        """Whether there was anything to do, in a dry run too."""
+        return bool(self.new_files or self.rebuilt_days)
+
+
+def is_behind(lake: Lake, table_name: str) -> bool:
+    """Judged from this process's snapshots, with no request."""
+    covered, spans = covered_version(lake.snapshot(table_name)), lake.snapshot(TRACE_SPANS)
+    return bool(_underived(spans, covered) or erased_days(spans, covered))
+
+
+def derive(
+    lake: Lake,
+    table_name: str,
+    *,
+    days: Collection[int] = (),
+    dry_run: bool = False,
+    check: Callable[[], None] = lambda: None,
+) -> DeriveReport:
+    """Derive what is new, and these days from scratch. `check` may raise to stop between steps.
+
+    A rival run makes this one start again or find nothing to do, so a lease only saves work.
+    """
+    handle, report = lake.handle(table_name), DeriveReport(table_name, -1)
+    conflicts, newest = 0, None
+    while True:
+        derived = handle.refresh("maintenance")
+        spans = lake.handle(TRACE_SPANS).refresh("maintenance")
+        newest = spans.version if newest is None else newest
+        report.covered_version = covered = covered_version(derived)
+        files = [file for file in _underived(spans, covered) if covered < newest]
+        rebuilt = erased_days(spans, covered) | set(days) & {*spans.partitions, *derived.partitions}
+        if not (files or rebuilt):
+            return report
+        until = spans.version if dry_run else _step(files, spans.version)
+        if not dry_run:
+            run = _Run(lake, DERIVATIONS[table_name], derived, spans, until, rebuilt, check)
+            try:
+                report.rows_written += run.commit()
+            except CommitConflictError:
+                if (conflicts := conflicts + 1) >= _ATTEMPTS:
+                    raise
+                continue
+            report.covered_version, report.commits, days = until, report.commits + 1, ()
+        report.new_files += sum(file.version <= until for file in files)
+        dates = (str(times.from_day_number(day)) for day in rebuilt)
+        report.rebuilt_days = sorted({*report.rebuilt_days, *dates})
+        if until >= newest:
+            return report
+
+
+def _underived(spans: Snapshot, covered: int) -> list[DataFile]:
+    """Another tool's files wait until compaction has given their rows a version."""
+    return [file for file in newer_files(spans, covered) if file.version != UNVERSIONED]
+
+
+def _step(files: list[DataFile], newest: int) -> int:
+    """A long backlog is taken in several commits, so that a failure loses little."""
+    rows = 0
+    for file in sorted(files, key=lambda file: file.version):
+        if (rows := rows + (file.rows or 0)) >= _SPANS_A_COMMIT:
+            return file.version
+    return newest
+
+
+@dataclass
+class _Run:
+    lake: Lake
+    derivation: Derivation
+    derived: Snapshot
+    spans: Snapshot
+    until: int
+    rebuilt: set[int]
+    check: Callable[[], None]
+    _removed: list[DataFile] = field(default_factory=list)
+    _outdated: dict[int, list[pa.Table]] = field(default_factory=lambda: defaultdict(list))
+    """By day, the trace ids and times of the rows that are being replaced."""
+
+    def commit(self) -> int:
+        table, covered = self.derivation.table, covered_version(self.derived)
+        staged = [
+            file
+            for rows in self._buffered(self._rows(covered))
+            for file in writer.write(self.lake.store, table, rows)
+        ]
+
+        def require(base: Snapshot) -> None:
+            rebuilt_now = (base.partitions.get(day) for day in self.rebuilt)
+            unplanned = any(
+                not self.derived.holds(f) for p in rebuilt_now if p for f in p.files.values()
+            )
+            if covered_version(base) != covered or unplanned:
+                raise CommitConflictError(f"Another run has derived {table.name} meanwhile.")
+
+        self.check()
+        change = Change(
+            operation="DERIVE",
+            add=staged,
+            remove=self._removed,
+            transactions={COVERS: self.until},
+            require=require,
+        )
+        self.lake.handle(table).commit(change)
+        return sum(file.rows for file in staged)
+
+    def _rows(self, covered: int) -> Iterator[pa.Table]:
+        derivation, settings = self.derivation, self.lake.settings
+        for day in sorted(self.rebuilt):
+            if partition := self.derived.partitions.get(day):
+                self._removed += partition.files.values()
+            start, end = day * DAY, (day + 1) * DAY
+            that_day = Changes(self.lake, self.spans, Committed(-1, self.until), start, end)
+            yield from that_day.rows(derivation)
+
+        changes = Changes(self.lake, self.spans, Committed(covered, self.until))
+        if derivation.by_span:
+            for spans in changes.new_spans(derivation.columns):
+                yield self._elsewhere(derivation.rows(spans, settings))
+            return
+        for spans in changes.touched_traces(derivation.columns):
+            yield self._elsewhere(derivation.rows(spans, settings))
+            before = filtered(spans, [Committed(-1, covered)], spans.column_names)
+            if len(old := self._elsewhere(derivation.rows(before, settings))):
+                if derivation.additive:
+                    yield negated(old)
+                else:
+                    self._note_outdated(old)
+        yield from self._survivors()
+
+    def _days(self, rows: pa.Table) -> pa.ChunkedArray:
+        return pc.divide(rows[self.derivation.table.time_column].cast(pa.int64()), DAY)
+
+    def _elsewhere(self, rows: pa.Table) -> pa.Table:
+        """Leaves out the days that are rebuilt, which have their rows already."""
+        if not self.rebuilt:
+            return rows
+        return rows.filter(pc.invert(pc.is_in(self._days(rows), pa.array(self.rebuilt))))
+
+    def _note_outdated(self, old: pa.Table) -> None:
+        old = old.select(["trace_id", self.derivation.table.time_column])
+        for day in (days := self._days(old)).unique().to_pylist():
+            self._outdated[day].append(old.filter(pc.equal(days, day)))
+
+    def _survivors(self) -> Iterator[pa.Table]:
+        """Takes out the files that hold outdated rows, and gives their other rows."""
+        reader, table = self.lake.reader, self.derivation.table
+        for pieces in self._outdated.values():
+            old = pa.concat_tables(pieces)
+            first, last = (t.as_py() for t in pc.min_max(old[1].cast(pa.int64())).values())
+            ids = OneOf("trace_id", old["trace_id"].to_pylist())
+            plan = reader.plan(self.derived, Between(table.time_column, first, last + 1), ids)
+            for part in plan.parts:
+                rows = reader.read(reader.plan(self.derived, among=[part.file]))
+                if len(kept := rows.filter(pc.invert(ids.mask(rows)))) < len(rows):
+                    self._removed.append(part.file)
+                    yield kept
+
+    def _buffered(self, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        held: list[pa.Table] = []
+        for piece in pieces:
+            self.check()
+            held.append(piece.cast(self.derivation.table.file_schema))
+            if sum(rows.get_total_buffer_size() for rows in held) > _BUFFERED_BYTES:
+                yield self._merged(held)
+                held = []
+        if held:
+            yield self._merged(held)
+
+    def _merged(self, pieces: list[pa.Table]) -> pa.Table:
+        rows = pa.concat_tables(pieces)
+        return add_up(self.derivation.table, rows) if self.derivation.additive else rows
