@@ -1,5 +1,6 @@
 """What a command needs before it can work."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
@@ -27,7 +28,9 @@ def platform(*, writes: bool = False) -> AbstractContextManager["Platform"]:
     return open_platform(settings(), writes=writes)
 
 
-def show(query: "Query", rows: str = "rows", *, as_json: bool) -> "Answer":
+def show(
+    query: "Query", rows: str = "rows", *, as_json: bool, columns: Sequence[str] | None = None
+) -> "Answer":
     """Run a query and print its answer: as the HTTP API gives it, or as a table."""
     from trace_platform.query.render import json_rows
 
@@ -36,5 +39,5 @@ def show(query: "Query", rows: str = "rows", *, as_json: bool) -> "Answer":
     if as_json:
         print_json({rows: json_rows(answer.rows), **answer.facts})
     else:
-        print_table(json_rows(answer.rows))
+        print_table(json_rows(answer.rows), columns)
     return answer

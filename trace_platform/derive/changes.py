@@ -10,7 +10,7 @@ from trace_platform.derive.derivation import Derivation
 from trace_platform.derive.slices import Slice, slices
 from trace_platform.lake.budget import current_budget
 from trace_platform.lake.files import DataFile
-from trace_platform.lake.filters import Between, Committed, OneOf, filtered
+from trace_platform.lake.filters import Between, Committed, Filter, OneOf, filtered
 from trace_platform.lake.lake import Lake
 from trace_platform.lake.locator import Location
 from trace_platform.lake.plan import Part, Plan
@@ -33,13 +33,15 @@ class Changes:
     start: int = 0
     end: int = END_OF_TIME
     among: Sequence[DataFile] | None = None
+    filters: Sequence[Filter] = ()
+    """More filters, each of which keeps all the copies of a span or none."""
 
     def plan(self) -> Plan:
         window = Between("start_time", self.start, self.end)
         among = self.among
         if among is None:
             among = newer_files(self.spans, self.versions.after, self.start, self.end)
-        return self.lake.reader.plan(self.spans, window, self.versions, among=among)
+        return self.lake.reader.plan(self.spans, window, self.versions, *self.filters, among=among)
 
     def new_spans(self, columns: Iterable[str]) -> Iterator[pa.Table]:
         """Each once, and none that repeats a span from before these versions."""

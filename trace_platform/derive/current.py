@@ -76,16 +76,26 @@ class Current:
         for low, high in without([(start, end)], erased):
             window = Between(self.derivation.table.time_column, low, high)
             pending = self.pending(low, high)
-            if pending is None:
-                yield from self.stored(window, *filters, columns=columns)
-            elif self.is_cheaper_from_spans(pending, low, high):
+            if pending and self.is_cheaper_from_spans(pending, low, high):
                 yield from self._from_spans(low, high, "not_derived", filters, columns)
             else:
-                self.fall_back("not_derived")
-                ids, fresh = self._correction(pending)
-                for rows in self.stored(window, *filters, columns=[*{*columns, "trace_id"}]):
-                    yield rows.select(columns).filter(pc.invert(pc.is_in(rows["trace_id"], ids)))
-                yield filtered(fresh, [window, *filters], columns)
+                yield from self._corrected(pending, [window, *filters], columns)
+
+    def begun_before(
+        self, start: int, end: int, *filters: Filter, columns: Sequence[str]
+    ) -> pa.Table:
+        """Rows from before a window, among them all those of traces with a span within it."""
+        schema = self.derivation.table.file_schema
+        before = Between(self.derivation.table.time_column, 0, start)
+        pending, pieces = self.pending(start, end), list[pa.Table]()
+        if self.erased(0, end) or (pending and self.is_cheaper_from_spans(pending, start, end)):
+            traces = self.everything(start, end, "not_derived" if pending else "erased")
+            for spans in traces.touched_traces(self.derivation.columns):
+                rows = self.derivation.rows(spans, self.view.settings)
+                pieces.append(filtered(rows, [before, *filters], columns))
+        else:
+            pieces += self._corrected(pending, [before, *filters], columns)
+        return gather(pieces, pa.schema(schema.field(name) for name in columns))
 
     def stored(self, *filters: Filter, columns: Sequence[str]) -> Iterator[pa.Table]:
         """The derived rows as they are."""
@@ -167,6 +177,18 @@ class Current:
     ) -> Iterator[pa.Table]:
         for rows in self.everything(start, end, reason).rows(self.derivation):
             yield filtered(rows, filters, columns)
+
+    def _corrected(
+        self, pending: Changes | None, filters: Sequence[Filter], columns: Sequence[str]
+    ) -> Iterator[pa.Table]:
+        if pending is None:
+            yield from self.stored(*filters, columns=columns)
+            return
+        self.fall_back("not_derived")
+        ids, fresh = self._correction(pending)
+        for rows in self.stored(*filters, columns=[*{*columns, "trace_id"}]):
+            yield rows.select(columns).filter(pc.invert(pc.is_in(rows["trace_id"], ids)))
+        yield filtered(fresh, filters, columns)
 
     def _correction(self, pending: Changes) -> tuple[pa.Array, pa.Table]:
         """The traces whose stored rows are out of date, and their rows as they should be."""

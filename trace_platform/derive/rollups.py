@@ -14,7 +14,7 @@ from trace_platform.tables.declaration import TIMESTAMP, Table
 from trace_platform.tables.span_metrics import MAX_SPAN_NAMES
 
 MEASURES = pa.schema(field.remove_metadata() for field in histogram.MEASURES)
-PERCENTILES = {"p50_ns": 50, "p95_ns": 95, "p99_ns": 99}
+PERCENTILES = (50.0, 95.0, 99.0)
 _SUM = MEASURES.field("duration_sum_ns").type
 _DENSE_CELLS = 4_000_000
 
@@ -114,7 +114,7 @@ def fold_names(rows: pa.Table, name: str, within: Sequence[str]) -> pa.Table:
     return add_by(rows, [key for key in rows.column_names if key not in MEASURES.names])
 
 
-def statistics(rows: pa.Table) -> pa.Table:
+def statistics(rows: pa.Table, percentiles: Sequence[float] = PERCENTILES) -> pa.Table:
     """Added-up rows with their mean and nearest-rank percentiles in place of their histograms."""
     rows = rows.filter(pc.greater(rows["count"], 0))
     count = rows["count"].to_numpy()
@@ -122,10 +122,11 @@ def statistics(rows: pa.Table) -> pa.Table:
     running = np.cumsum(pc.list_flatten(rows["histogram_counts"]).to_numpy())
     before = np.cumsum(count) - count
     figures = {"mean_ns": rows["duration_sum_ns"].cast(pa.float64()).to_numpy() / count}
-    for name, percent in PERCENTILES.items():
-        at = np.searchsorted(running, before - (-count * percent // 100))
+    for percent in percentiles:
+        ranks = np.maximum(-(-count * round(percent * 1000) // 100_000), 1)
+        at = np.searchsorted(running, before + ranks)
         nanos = np.minimum(histogram.value_of(buckets[at]), np.nextafter(2.0**63, 0))
-        figures[name] = np.rint(nanos).astype(np.int64)
+        figures[f"p{percent:g}_ns"] = np.rint(nanos).astype(np.int64)
     return with_columns(rows.drop_columns(MEASURES.names[2:]), **figures)
 
 

@@ -1,0 +1,79 @@
+"""Which services call which."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from trace_platform.derive.changes import Changes
+from trace_platform.derive.current import Current, Reason
+from trace_platform.derive.ranges import Range, without
+from trace_platform.derive.rollups import MEASURES, negated, statistics
+from trace_platform.derive.service_edges import EDGES, calls, roll_up_calls
+from trace_platform.lake.filters import AnyOf, Between, Committed, filtered
+from trace_platform.lake.view import View
+from trace_platform.query.grains import Cover
+from trace_platform.query.model import Answer, WindowQuery
+from trace_platform.query.series import add_all, require_few_rows
+from trace_platform.telemetry.profile import stage
+from trace_platform.times import DAY
+
+_KEYS = pa.schema([("source", pa.string()), ("target", pa.string())])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceGraph(WindowQuery):
+    """The calls whose called span starts within the window."""
+
+    allow_stale: bool = False
+
+    def marker(self, view: View) -> Hashable:
+        return Current(view, EDGES, allow_stale=self.allow_stale).marker(*self.window)
+
+    def run(self, view: View) -> Answer:
+        current = Current(view, EDGES, allow_stale=self.allow_stale)
+        rows = add_all(self._partials(current), _KEYS)
+        require_few_rows(len(rows), view.settings)
+        edges = statistics(rows.sort_by([(name, "ascending") for name in _KEYS.names]))
+        return Answer(
+            edges.rename_columns({"count": "calls"}), current.facts() | self.window_facts()
+        )
+
+    def _partials(self, current: Current) -> Iterator[pa.Table]:
+        start, end = self.window
+        pending = current.pending(start, end)
+        if pending and current.is_cheaper_from_spans(pending, start, end):
+            yield from _from_spans(current, [(start, end)], "not_derived")
+            return
+        erased = current.erased(start, end)
+        cover = Cover.of(without([(start, end)], erased))
+        yield from current.stored(*cover.filters(), columns=[*_KEYS.names, *MEASURES.names])
+        if pending and cover.rolled_up:
+            current.fall_back("not_derived")
+            yield from _difference(pending, cover.rolled_up)
+        yield from _from_spans(current, erased, "erased")
+        yield from _from_spans(current, cover.ragged, "ragged_edge")
+
+
+def _from_spans(current: Current, ranges: Sequence[Range], reason: Reason) -> Iterator[pa.Table]:
+    for start, end in ranges:
+        for spans in current.everything(start, end, reason).touched_traces(EDGES.columns):
+            yield from _edges(spans, [(start, end)])
+
+
+def _difference(pending: Changes, ranges: Sequence[Range]) -> Iterator[pa.Table]:
+    """What the traces that pending spans touch count now, less what they counted before."""
+    for spans in pending.touched_traces(EDGES.columns):
+        yield from _edges(spans, ranges)
+        before = filtered(spans, [Committed(-1, pending.versions.after)], spans.column_names)
+        yield from map(negated, _edges(before, ranges))
+
+
+def _edges(spans: pa.Table, ranges: Sequence[Range]) -> list[pa.Table]:
+    if not len(spans):
+        return []
+    with stage("execute"):
+        called = calls(spans)
+        within = AnyOf([[Between("start_time", start, end)] for start, end in ranges])
+        called = filtered(called, [within], called.column_names)
+        return [roll_up_calls(called, DAY)] if len(called) else []

@@ -1,0 +1,36 @@
+"""Finding traces."""
+
+from fastapi import APIRouter, Request, Response
+
+from trace_platform.query.search import Search
+from trace_platform.query.selection import Match
+from trace_platform.server.selection import End, Selected, Start, Values, given
+from trace_platform.server.service import service_of
+
+router = APIRouter(tags=["Traces"])
+
+
+@router.get("/v1/traces", summary="Traces that start in a window, newest first")
+async def search(
+    request: Request,
+    selection: Selected,
+    start: Start = None,
+    end: End = None,
+    match: Match = "trace",
+    trace_id: Values = None,
+    limit: int = 50,
+    cursor: str | None = None,
+    allow_stale: bool = False,
+    explain: bool = False,
+) -> Response:
+    query = Search(
+        start=start,
+        end=end,
+        selection=selection,
+        match=match,
+        trace_ids=tuple(each for text in given(trace_id) for each in text.split(",")),
+        limit=limit,
+        cursor=cursor,
+        allow_stale=allow_stale,
+    )
+    return await service_of(request).answer(query, "traces", explain=explain)
