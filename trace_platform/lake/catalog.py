@@ -72,7 +72,7 @@ def open_registered(lake: Lake, origin: Origin = "background") -> None:
 
 
 def refresh_registered(lake: Lake, origin: Origin) -> None:
-    """`open_registered` on the newest registry, for writers and for processes that do not follow."""
+    """`open_registered` on the newest registry, for writers and processes that do not follow."""
     if handle := lake.handles.get(DATASET_REGISTRY.name):
         handle.refresh(origin)
     open_registered(lake, origin)
