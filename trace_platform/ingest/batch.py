@@ -1,23 +1,38 @@
 """Several requests in one commit, where a bad one does not sink the others."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
 from trace_platform.errors import InvalidInputError
 from trace_platform.ingest.append import append_spans
-from trace_platform.ingest.decode import Receipt, decode
+from trace_platform.ingest.decode import Decoded, Receipt, decode
 from trace_platform.lake.lake import Lake
 from trace_platform.telemetry import metrics
 
 Outcome = Receipt | InvalidInputError
 
+_MOST_HELD_BYTES = 128 * 2**20
+
 
 def ingest_batch(lake: Lake, payloads: Sequence[bytes]) -> list[Outcome]:
-    """Commit the good spans of these OTLP requests, and say what became of each request."""
-    tables, outcomes = _decode(payloads)
-    if tables:
-        append_spans(lake, pa.concat_tables(tables))
+    """Commit the good spans of these OTLP requests, and say what became of each request.
+
+    That is one commit, unless their rows are too large to decode together.
+    """
+    outcomes: list[Outcome] = []
+    held: list[pa.Table] = []
+    for part in _decoded(payloads):
+        if isinstance(part, InvalidInputError):
+            outcomes.append(part)
+            continue
+        outcomes += part.receipts
+        held.append(part.spans)
+        if sum(spans.get_total_buffer_size() for spans in held) > _MOST_HELD_BYTES:
+            append_spans(lake, pa.concat_tables(held))
+            held.clear()
+    if held:
+        append_spans(lake, pa.concat_tables(held))
     for outcome in outcomes:
         if isinstance(outcome, Receipt):
             metrics.INGEST_SPANS.labels("accepted").inc(outcome.accepted)
@@ -25,13 +40,15 @@ def ingest_batch(lake: Lake, payloads: Sequence[bytes]) -> list[Outcome]:
     return outcomes
 
 
-def _decode(payloads: Sequence[bytes]) -> tuple[list[pa.Table], list[Outcome]]:
+def _decoded(payloads: Sequence[bytes]) -> Iterator[Decoded | InvalidInputError]:
+    """All at once if possible, and otherwise in halves until the culprits stand alone."""
     try:
-        decoded = decode(payloads)
+        result: Decoded | InvalidInputError = decode(payloads)
     except InvalidInputError as error:
-        if len(payloads) == 1:
-            return [], [error]
+        result = InvalidInputError(str(error))  # Its traceback would keep the decoder's arrays.
+    if isinstance(result, Decoded) or len(payloads) == 1:
+        yield result
+    else:
         half = len(payloads) // 2
-        left, right = _decode(payloads[:half]), _decode(payloads[half:])
-        return left[0] + right[0], left[1] + right[1]
-    return [decoded.spans], [*decoded.receipts]
+        yield from _decoded(payloads[:half])
+        yield from _decoded(payloads[half:])

@@ -65,7 +65,7 @@ class Tokens:
         return frozenset({"read"} if self._is_session(session) else ())
 
     def new_session(self, token: str) -> str:
-        """A cookie's value. Every server with the token can check it, and none needs to store it."""
+        """A cookie's value. Any server with the token can check it, so none stores it."""
         expiry = str(int((self._clock() + SESSION_LIFETIME).timestamp()))
         return f"{expiry}.{_signature(_digest(token.strip()), expiry)}"
 

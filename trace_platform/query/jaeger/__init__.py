@@ -1,0 +1,1 @@
+"""The questions and answers of Jaeger's query API."""
