@@ -22,6 +22,8 @@ class TaskOptions:
     """Do all that is of use now, rather than what pays when the task runs every few minutes."""
     days: Collection[int] = ()
     """For derive: dates, in days since 1970, to rebuild from scratch."""
+    patience: float = 0
+    """Seconds to wait for a lease that another holds."""
     progress: Callable[[str], None] = lambda step: None
     """Told of each step as it begins."""
 
@@ -79,7 +81,7 @@ class Job:
         return times.micros(self.lake.clock())
 
     def lease(self, day: int | None = None) -> AbstractContextManager[HeldLease]:
-        return hold(self.lake, self.task, self.table_name, day)
+        return hold(self.lake, self.task, self.table_name, day, patience=self.options.patience)
 
     def tell(self, step: str) -> None:
         self.options.progress(f"{self.task} {self.table_name}: {step}")

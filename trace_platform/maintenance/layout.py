@@ -74,7 +74,8 @@ def _merges(table: Table, files: Files, effort: Effort, now: int) -> Iterator[Fi
         runs = _worth_merging(table, members, effort, (slot + 1) * width + _SETTLING, now)
         chosen = [file for run in runs for file in run]
         # A large merge reads its sources range by range, which small files do not allow.
-        small = [file for file in chosen if _rows([file]) < table.profile.target_file_rows // 16]
+        little = table.profile.target_file_rows // 16
+        small = [run[0] for run in runs if len(run) == 1 and _rows(run) < little]
         gathered = [batch for batch in _batches(table, small) if len(batch) > 8]
         if gathered and _rows(chosen) > table.profile.target_file_rows:
             yield from gathered

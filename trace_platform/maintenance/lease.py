@@ -1,6 +1,7 @@
 """Holding a lease while a task works."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -67,22 +68,32 @@ class HeldLease:
 
 
 @contextmanager
-def hold(lake: Lake, task: str, table: str, day: int | None = None) -> Iterator[HeldLease]:
-    """Lease a table, or one date of it, and then catch up with its log. Raises `LeaseError`."""
-    handle, asked_at = lake.handle(table), times.elapsed()
+def hold(
+    lake: Lake, task: str, table: str, day: int | None = None, *, patience: float = 0
+) -> Iterator[HeldLease]:
+    """Lease a table, or one date of it, and then catch up with its log.
+
+    Raises `LeaseError` if another still holds the lease after `patience` seconds.
+    """
+    handle, deadline = lake.handle(table), times.elapsed() + patience
     aspect = "files" if task in _REPLACE_FILES else task
-    lease, ours = leases.acquire(
-        lake.database,
-        leases.Scope(table, aspect, day),
-        task,
-        lake.reader_id,
-        lake.settings.lease_lifetime,
-        # The log remembers tokens where Postgres has lost them and its clock has gone back.
-        above=handle.snapshot.transactions.get(_fence(aspect), 0),
-    )
-    if not ours:
-        holder = f"{lease.task} by {lease.owner}"
-        raise LeaseError(f"{table} is leased for {holder}.", holder)
+    while True:
+        asked_at = times.elapsed()
+        lease, ours = leases.acquire(
+            lake.database,
+            leases.Scope(table, aspect, day),
+            task,
+            lake.reader_id,
+            lake.settings.lease_lifetime,
+            # The log remembers tokens where Postgres has lost them and its clock has gone back.
+            above=handle.snapshot.transactions.get(_fence(aspect), 0),
+        )
+        if ours:
+            break
+        if asked_at >= deadline:
+            holder = f"{lease.task} by {lease.owner}"
+            raise LeaseError(f"{table} is leased for {holder}.", holder)
+        time.sleep(0.2)
     held, stop = HeldLease(lake, lease, asked_at), threading.Event()
     threading.Thread(target=held.beat, args=[stop], name="lease", daemon=True).start()
     try:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from trace_platform.errors import InvalidInputError
 from trace_platform.lake.catalog import refresh_registered
 from trace_platform.lake.lake import Lake
-from trace_platform.maintenance import compact
+from trace_platform.maintenance import checkpoint, compact, derive, retention, vacuum, warmup
 from trace_platform.maintenance.job import Job, Outcome, Status, TaskOptions, TaskReport
 from trace_platform.maintenance.lease import LeaseError
 from trace_platform.tables import TABLES
@@ -33,8 +33,13 @@ class _Task:
 
 
 _TASKS = {
+    "retention": _Task(retention.expire, retention.needed),
+    "derive": _Task(derive.derive_table, derive.needed, derive.applies),
     "compact": _Task(compact.compact, compact.needs_compacting),
     "cluster": _Task(compact.cluster, compact.needs_clustering),
+    "checkpoint": _Task(checkpoint.checkpoint, checkpoint.needed),
+    "vacuum": _Task(vacuum.vacuum, vacuum.needed),
+    "warmup": _Task(warmup.warm_servers, warmup.needed),
 }
 TASKS = tuple(_TASKS)
 """In the order that `all` runs them, in which none makes work for an earlier one."""
@@ -47,7 +52,7 @@ def tables_for(lake: Lake, task: str) -> list[str]:
 
 
 def needs(lake: Lake, task: str, table_name: str) -> bool:
-    """Whether the task is worth starting now."""
+    """Whether the task is worth starting now. Only for vacuum does this list the table."""
     job = _job(lake, task, table_name, TaskOptions())
     return _named(task).applies(job.table) and _named(task).needed(job)
 
@@ -83,14 +88,20 @@ def run_tasks(
     lake: Lake, task: str, table_name: str | None = None, options: TaskOptions | None = None
 ) -> Iterator[TaskReport]:
     """One task or `all`, on one table or on each that it applies to."""
-    for each in TASKS if task == "all" else [task]:
-        for name in [table_name] if table_name else tables_for(lake, each):
-            yield run_task(lake, each, name, options)
+    if task != "all":
+        for name in [table_name] if table_name else tables_for(lake, task):
+            yield run_task(lake, task, name, options)
+        return
+    # Table by table, since work on an upstream table makes work for those below it.
+    for name in [table_name] if table_name else tables_for(lake, "compact"):
+        for each in TASKS:
+            if name not in lake.handles or _named(each).applies(lake.handle(name).table):
+                yield run_task(lake, each, name, options)
 
 
 def _named(task: str) -> _Task:
     if task not in _TASKS:
-        raise InvalidInputError(f"There is no task {task!r}; there are {', '.join(TASKS)}.")
+        raise InvalidInputError(f"There is no task {task!r}; there are {', '.join(TASKS)} and all.")
     return _TASKS[task]
 
 

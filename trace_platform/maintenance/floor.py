@@ -1,0 +1,19 @@
+"""The oldest version of a table that someone may still read."""
+
+from datetime import timedelta
+
+from trace_platform import times
+from trace_platform.control import pins
+from trace_platform.lake.history import History
+from trace_platform.maintenance.job import Job
+
+
+def oldest_kept_version(job: Job, history: History, age: timedelta) -> int:
+    """The one that was newest `age` ago, or an older pinned one. No older can then be pinned."""
+    lake, snapshot = job.lake, job.handle.snapshot
+    wanted = history.version_at(job.now - times.micros(age)) if age else snapshot.version
+    lake.announce(snapshot)  # Pins are ordered against the floor by the table's row.
+    lake.heartbeat("maintenance")  # Or this process would be held back by its own old pin.
+    return pins.raise_floor(
+        lake.database, snapshot.table_id, min(wanted, snapshot.version), dry_run=job.options.dry_run
+    )

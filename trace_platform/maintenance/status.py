@@ -1,0 +1,93 @@
+"""The state of every table, lease and reader."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+
+from trace_platform import times
+from trace_platform.control import leases, pins, state
+from trace_platform.derive.update import is_behind
+from trace_platform.lake.files import NO_DAY
+from trace_platform.lake.lake import Lake
+from trace_platform.maintenance import derive
+from trace_platform.maintenance.retention import retention_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableStatus:
+    name: str
+    version: int
+    epoch: int | None
+    """None where Postgres has not heard of the table."""
+    oldest_kept_version: int | None
+    checkpoint_version: int | None
+    dates: int
+    files: int
+    unmerged_files: int
+    """Appended, and not rewritten since."""
+    rows: int
+    bytes: int
+    behind: bool | None
+    """For a derived table, whether spans await it."""
+    retention: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaseStatus:
+    table: str
+    date: date | None
+    task: str
+    owner: str
+    token: int
+    acquired_at: datetime
+    expires_at: datetime
+
+
+@dataclass(frozen=True)
+class LakeStatus:
+    lake: str
+    tables: list[TableStatus]
+    leases: list[LeaseStatus]
+    readers: list[pins.Reader]
+
+
+def lake_status(lake: Lake) -> LakeStatus:
+    states = state.table_states(lake.database)
+    held = [
+        LeaseStatus(
+            table=lease.table,
+            date=None
+            if lease.day is None or lease.day == NO_DAY
+            else times.from_day_number(lease.day),
+            task=lease.task,
+            owner=lease.owner,
+            token=lease.token,
+            acquired_at=lease.acquired_at,
+            expires_at=lease.expires_at,
+        )
+        for lease in leases.live_leases(lake.database)
+    ]
+    return LakeStatus(
+        lake.store.url,
+        [_table(lake, name, states) for name in lake.handles],
+        held,
+        [reader for reader in pins.live_readers(lake.database) if reader.id != lake.reader_id],
+    )
+
+
+def _table(lake: Lake, name: str, states: dict[str, state.TableState]) -> TableStatus:
+    snapshot, checkpoint = lake.snapshot(name), lake.handle(name).log.last_checkpoint()
+    known, retention = states.get(snapshot.table_id), retention_of(lake, snapshot.table)
+    return TableStatus(
+        name=name,
+        version=snapshot.version,
+        epoch=known.refresh_epoch if known else None,
+        oldest_kept_version=known.oldest_kept_version if known else None,
+        checkpoint_version=checkpoint["version"] if checkpoint else None,
+        dates=len(snapshot.partitions),
+        files=snapshot.file_count,
+        unmerged_files=sum(not file.rewrites for file in snapshot.files()),
+        rows=snapshot.row_count,
+        bytes=snapshot.size,
+        behind=is_behind(lake, name) if derive.applies(snapshot.table) else None,
+        retention=times.format_duration(retention) if retention else None,
+    )

@@ -1,0 +1,108 @@
+"""Deleting the files that no reader or writer can still want."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from trace_platform import times
+from trace_platform.control import pins
+from trace_platform.errors import InvalidInputError
+from trace_platform.lake.history import History
+from trace_platform.lake.store import StoredObject
+from trace_platform.maintenance.floor import oldest_kept_version
+from trace_platform.maintenance.job import Job, Outcome
+from trace_platform.maintenance.safety import ORPHAN_AGE, vacuum_hazards
+from trace_platform.tables.trace_spans import TRACE_SPANS
+
+_DELETES_AT_ONCE = 1000
+_LOOSE_FOLDERS = ("_probes",)
+"""Folders of the lake that belong to no table, and in which nothing is meant to last."""
+
+
+@dataclass(frozen=True)
+class _Garbage:
+    kept_version: int
+    removed: Sequence[StoredObject] = ()
+    orphans: Sequence[StoredObject] = ()
+
+
+def needed(job: Job) -> bool:
+    return vacuum(replace(job, options=replace(job.options, dry_run=True))).worked
+
+
+def vacuum(job: Job) -> Outcome:
+    """What it plans to delete can never be wanted again, so it is safe to pause at any point."""
+    lake = job.lake
+    if job.options.dry_run:
+        return _outcome(_find(job))
+    if (hazards := vacuum_hazards(lake.settings)) and not lake.settings.unsafe_vacuum:
+        raise InvalidInputError(
+            f"{' '.join(hazards)} Pass --unsafe, or set TRACE_PLATFORM_UNSAFE_VACUUM, to go ahead."
+        )
+    with job.lease() as lease:
+        pins.forget_expired(lake.database)
+        job.tell("listing files")
+        garbage = _find(job)
+        keys = [each.key for each in (*garbage.removed, *garbage.orphans)]
+        for start in range(0, len(keys), _DELETES_AT_ONCE):
+            job.tell(f"deleted {start:,} of {len(keys):,} files")
+            some = keys[start : start + _DELETES_AT_ONCE]
+            lease.check()
+            if job.table_name == TRACE_SPANS.name:
+                lake.bounds.forget_files([key.partition("/")[2] for key in some])
+            lake.store.delete(some)
+    return _outcome(garbage)
+
+
+def _find(job: Job) -> _Garbage:
+    store, grace, now = job.lake.store, job.lake.settings.vacuum_grace, job.now
+    listed = store.list(job.table_name)
+    # After the listing, so that the log is known for at least as far as the files are.
+    newest = job.handle.refresh("maintenance").version
+    history = History(job.handle.log, listed)
+    kept = oldest_kept_version(job, history, grace)
+    then = history.files_at(kept)
+    current = then if kept == newest or not then else history.files_at(newest)
+    if not then or not current:
+        return _Garbage(kept)
+
+    # A checkpoint may have forgotten a file that came and went after the kept version. But that
+    # file was uploaded shortly before the next commit at the earliest.
+    moved_on_at = min(now, history.committed_at.get(kept + 1, now))
+    orphaned_before = min(now - times.micros(grace), moved_on_at - times.micros(ORPHAN_AGE))
+    removed, orphans = [], []
+    for stored in listed:
+        path = stored.key.removeprefix(f"{job.table_name}/")
+        if path in then.live or path in current.live:
+            continue
+        if path in current.removed and current.removed[path] != then.removed.get(path, -1):
+            continue
+        if path in then.removed:
+            removed.append(stored)
+        elif _may_be_orphan(path) and times.micros(stored.modified) < orphaned_before:
+            orphans.append(stored)
+    if job.table_name == TRACE_SPANS.name:
+        loose = (stored for folder in _LOOSE_FOLDERS for stored in store.list(folder))
+        orphans += [each for each in loose if times.micros(each.modified) < orphaned_before]
+    return _Garbage(kept, removed, orphans)
+
+
+def _may_be_orphan(path: str) -> bool:
+    """Only what a writer would leave: users' own notes and other tools' folders are not ours."""
+    *folders, name = path.split("/")
+    if name.startswith(".") and name.endswith(".tmp"):
+        return True
+    hidden = any(folder.startswith(("_", ".")) and "=" not in folder for folder in folders)
+    return name.endswith(".parquet") and not hidden
+
+
+def _outcome(garbage: _Garbage) -> Outcome:
+    doomed = [*garbage.removed, *garbage.orphans]
+    return Outcome(
+        bool(doomed),
+        {
+            "files_deleted": len(doomed),
+            "bytes_deleted": sum(each.size for each in doomed),
+            "orphans": len(garbage.orphans),
+            "oldest_kept_version": max(garbage.kept_version, 0),
+        },
+    )
