@@ -24,7 +24,7 @@ _CHECKOUT_TOOLS = Path(__file__).parents[2] / ".tools" / "minio" / "bin"
 _START_TIMEOUT_SECONDS = 90
 _START_ATTEMPTS = 3
 # Runs a command, and ends its process group when standard input closes, as it does if we die.
-_TETHER = ("/bin/sh", "-c", 'exec 3<&0; (read _ <&3; kill -9 0) & exec "$@"', "sh")
+TETHER = ("/bin/sh", "-c", 'exec 3<&0; (read _ <&3; kill -9 0) & exec "$@"', "sh")
 
 Implementation = Literal["minio", "moto"]
 
@@ -63,15 +63,17 @@ class S3Server:
             return self._call("GET", "/")[0] == 200
         return False
 
-    def _call(self, method: str, target: str) -> tuple[int, bytes]:
+    def signed_headers(self, method: str, target: str, body: bytes = b"") -> dict[str, str]:
         headers = {
             "host": f"{HOST}:{self.port}",
             "x-amz-date": time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()),
-            "x-amz-content-sha256": hashlib.sha256().hexdigest(),
+            "x-amz-content-sha256": hashlib.sha256(body).hexdigest(),
         }
-        headers["authorization"] = self.credentials.authorization(method, target, headers)
+        return headers | {"authorization": self.credentials.authorization(method, target, headers)}
+
+    def _call(self, method: str, target: str) -> tuple[int, bytes]:
         with closing(http.client.HTTPConnection(HOST, self.port, timeout=30)) as connection:
-            connection.request(method, target, headers=headers)
+            connection.request(method, target, headers=self.signed_headers(method, target))
             response = connection.getresponse()
             return response.status, response.read()
 
@@ -92,11 +94,11 @@ def run_s3_server(folder: Path, implementation: Implementation | None = None) ->
     # Another process can take the port between our choosing it and the server's binding it.
     for _ in range(_START_ATTEMPTS):
         credentials = Credentials("trace-platform", secrets.token_hex(16))
-        server = S3Server(implementation, _free_port(), credentials)
+        server = S3Server(implementation, free_port(), credentials)
         with (
             log.open("wb") as output,
             subprocess.Popen(
-                [*_TETHER, *_command(server, folder)],
+                [*TETHER, *_command(server, folder)],
                 env=_server_environment(credentials),
                 stdin=subprocess.PIPE,
                 stdout=output,
@@ -138,6 +140,6 @@ def _server_environment(credentials: Credentials) -> dict[str, str]:
     }
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server((HOST, 0)) as probe:
         return int(probe.getsockname()[1])

@@ -22,15 +22,16 @@ class Proxy:
     def __init__(self, control: Connection, store: S3Server) -> None:
         self._control = control
         self._lock = threading.Lock()
-        self._front = replace(store, port=self._call("listen"))
+        self.front = replace(store, port=self._call("listen"))
+        """The store, as reached through this proxy."""
 
     @property
     def endpoint(self) -> str:
-        return self._front.endpoint
+        return self.front.endpoint
 
     def environment(self) -> dict[str, str]:
         """The AWS_* variables that lead a client to the store through this proxy."""
-        return self._front.environment()
+        return self.front.environment()
 
     def requests(self, key: str = "") -> list[Request]:
         """The requests since `reset`, in order of arrival, whose key has the pattern `key`."""

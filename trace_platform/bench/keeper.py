@@ -1,0 +1,114 @@
+"""Fills and maintains a scratch lake with the product's own code. It runs in a worker."""
+
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from datetime import datetime
+
+import pyarrow as pa
+
+from trace_platform import times
+from trace_platform.bench.data.recording import spans_of
+from trace_platform.bench.data.truth import Truth
+from trace_platform.bench.data.witness import Witness
+from trace_platform.bench.data.workload import Workload
+from trace_platform.bench.results import TableFacts
+from trace_platform.bench.sampling import Timing, timed
+from trace_platform.control import state
+from trace_platform.errors import ConflictError
+from trace_platform.ingest.append import append_spans
+from trace_platform.lake import writer
+from trace_platform.lake.handle import Change
+from trace_platform.lake.snapshot import Snapshot
+from trace_platform.maintenance.tasks import Status, TaskOptions, run_tasks
+from trace_platform.runtime import open_platform
+from trace_platform.settings import load_settings
+from trace_platform.tables.trace_spans import TRACE_SPANS
+
+
+class Keeper:
+    def __init__(self) -> None:
+        self._now: datetime | None = None
+        self._stack = ExitStack()
+        platform = open_platform(load_settings(), clock=lambda: self._now or times.now())
+        self._lake = self._stack.enter_context(platform).lake
+
+    def set_clock(self, now: int) -> None:
+        """Maintenance treats recent data differently, so it must see the data's own time."""
+        self._now = times.from_micros(now)
+
+    def begin(self, workload: Workload) -> None:
+        self._workload, self._witness = workload, Witness(workload)
+        self._arrivals = workload.arrivals(self._witness.see)
+
+    def write(self, pieces: int) -> None:
+        for spans in itertools.islice(self._arrivals, pieces):
+            if self._workload.shape.streamed:
+                for some in _split(spans, self._workload.period // times.SECOND):
+                    append_spans(self._lake, some)
+            elif len(spans):
+                files = writer.write(self._lake.store, TRACE_SPANS, spans, rewrites=1)
+                self._lake.locator.record(spans, [file.path for file in files])
+                self._lake.handle(TRACE_SPANS).commit(Change(operation="WRITE", add=files))
+
+    def truth(self) -> Truth:
+        return self._witness.truth()
+
+    def append(self, requests: Sequence[bytes]) -> list[Timing]:
+        """Commit each by itself. Decoding is not timed."""
+        tables = (spans_of([request]) for request in requests)
+        return [timed(lambda: append_spans(self._lake, spans))[0] for spans in tables]  # noqa: B023
+
+    def maintain(self, *tasks: str, thorough: bool = False, table: str | None = None) -> Timing:
+        options = TaskOptions(thorough=thorough)
+        timing, reports = timed(
+            lambda: [each for task in tasks for each in run_tasks(self._lake, task, table, options)]
+        )
+        if held := [report for report in reports if report.status is Status.SKIPPED]:
+            raise ConflictError(f"{held[0].task} was skipped: {held[0].holder} holds its lease.")
+        return timing
+
+    def time_opening(self) -> Timing:
+        """As a new process does, once it has imported its modules."""
+        with ExitStack() as stack:
+            return timed(lambda: stack.enter_context(open_platform(load_settings())))[0]
+
+    def facts(self) -> dict[str, TableFacts]:
+        epochs = {
+            id_: s.refresh_epoch for id_, s in state.table_states(self._lake.database).items()
+        }
+        return {
+            name: TableFacts(each.file_count, each.size, each.version, epochs[each.table_id])
+            for name, each in self._snapshots().items()
+        }
+
+    def bounds_bytes(self) -> int:
+        return self._lake.bounds.size()
+
+    def paths(self) -> dict[str, list[str]]:
+        return {name: [f.path for f in each.files()] for name, each in self._snapshots().items()}
+
+    def restore(self, paths: Mapping[str, Collection[str]]) -> None:
+        """Take out every file that was added since `paths` were noted."""
+        for name, snapshot in self._snapshots().items():
+            kept = set(paths.get(name, ()))
+            added = [file for file in snapshot.files() if file.path not in kept]
+            if snapshot.file_count - len(added) != len(kept):
+                raise ConflictError(f"Files of the prepared {name} are gone. Prepare a new lake.")
+            if added:
+                self._lake.handle(name).commit(Change(operation="RESTORE", remove=added))
+                self.maintain("checkpoint", thorough=True, table=name)
+
+    def discard(self) -> None:
+        store, database = self._lake.store, self._lake.database
+        store.delete([stored.key for name in self._lake.handles for stored in store.list(name)])
+        self._stack.close()
+        database.drop_schema()
+
+    def _snapshots(self) -> dict[str, Snapshot]:
+        return {name: each.refresh("maintenance") for name, each in self._lake.handles.items()}
+
+
+def _split(spans: pa.Table, parts: int) -> Iterator[pa.Table]:
+    for start, end in itertools.pairwise(len(spans) * n // parts for n in range(parts + 1)):
+        yield spans.slice(start, end - start)

@@ -1,0 +1,1 @@
+"""Other engines, asked the same questions about the same rows."""

@@ -1,0 +1,75 @@
+"""ClickHouse, embedded as chdb, on a Delta table in the store."""
+
+import importlib.util
+import os
+from pathlib import Path
+
+import pyarrow as pa
+
+from trace_platform.bench.data.truth import QUANTILES
+from trace_platform.bench.peers.engine import PARALLEL_REQUESTS, Engine
+from trace_platform.tables.trace_spans import STATUS_ERROR
+
+LEVELS = ", ".join(str(percent / 100) for percent in QUANTILES)
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("chdb") is not None
+
+
+class Session:
+    def __init__(self, folder: Path | None = None) -> None:
+        from chdb import session
+
+        self._session = session.Session(str(folder)) if folder else session.Session()
+        # It remembers which rows a repeated filter matched. Our result cache is off too.
+        self.execute("SET use_query_condition_cache = 0, session_timezone = 'UTC'")
+
+    def execute(self, sql: str) -> None:
+        self._session.query(sql)
+
+    def rows(self, sql: str) -> pa.Table:
+        stream = self._session.query(sql, "ArrowStream").bytes()
+        return pa.ipc.open_stream(stream).read_all() if stream else pa.table({})
+
+    def close(self) -> None:
+        self._session.close()
+
+
+class ClickHouseEngine(Engine):
+    name = "ClickHouse"
+
+    def __init__(self, url: str) -> None:
+        self._session = Session()
+        place = f"{os.environ['AWS_ENDPOINT_URL']}/{url.removeprefix('s3://')}/"
+        keys = (os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"])
+        self._session.execute(
+            f"CREATE TABLE spans ENGINE = DeltaLake({', '.join(map(text, (place, *keys)))})"
+        )
+        self._session.execute(
+            f"SET max_threads = {PARALLEL_REQUESTS}, max_download_threads = {PARALLEL_REQUESTS}"
+        )
+
+    def trace(self, trace_id: str) -> pa.Table:
+        return self._session.rows(f"SELECT * FROM spans WHERE trace_id = {text(trace_id)}")
+
+    def buckets(self, start: int, end: int, step: int, service: str | None) -> pa.Table:
+        return self._session.rows(
+            f"""
+            SELECT intDiv(toUnixTimestamp64Micro(start_time), {step}) * {step} AS bucket,
+                   count() AS spans, countIf(status_code = {STATUS_ERROR}) AS errors,
+                   avg(duration_ns) AS mean, quantiles({LEVELS})(duration_ns) AS percentiles
+            FROM spans
+            WHERE {between("start_time", start, end)}
+                  {"" if service is None else f"AND service_name = {text(service)}"}
+            GROUP BY bucket
+            """
+        )
+
+
+def text(value: str) -> str:
+    return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def between(column: str, start: int, end: int) -> str:
+    return f"{column} >= fromUnixTimestamp64Micro({start}) AND {column} < fromUnixTimestamp64Micro({end})"

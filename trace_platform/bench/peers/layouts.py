@@ -1,0 +1,101 @@
+"""The same rows as Delta tables that deltalake itself wrote."""
+
+import itertools
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from deltalake import DeltaTable, WriterProperties, write_deltalake
+
+from trace_platform import times
+from trace_platform.bench.data.pool import microseconds
+from trace_platform.bench.data.workload import Workload
+from trace_platform.tables.trace_spans import TRACE_SPANS
+
+OURS, APPENDS, SORTED = "our table", "default appends", "sorted by day"
+_PARTITION = TRACE_SPANS.partition_column
+_MOST_APPENDS = 360
+_SORTED_GROUP_ROWS = 8192
+_SORTED_AT_ONCE = 400_000
+
+
+class LayoutWriter:
+    def __init__(self, workload: Workload, scratch: Path) -> None:
+        self._workload, self._scratch = workload, scratch
+
+    def default_appends(self, url: str) -> None:
+        """Far fewer than a collector would make: one for each hour, at most 360."""
+        workload = self._workload
+        rows = workload.shape.spans // _MOST_APPENDS if workload.shape.streamed else 1
+        table: DeltaTable | None = None
+        for spans in gathered(workload.arrivals(), rows):
+            write_deltalake(table or url, _dated(spans), mode="append", partition_by=[_PARTITION])
+            table = table or DeltaTable(url)
+        DeltaTable(url).create_checkpoint()
+
+    def sorted_by_day(self, url: str) -> None:
+        """One file a day in trace-id order, with row groups small enough for lookups."""
+        workload = self._workload
+        properties = WriterProperties(compression="ZSTD", max_row_group_size=_SORTED_GROUP_ROWS)
+        days = range(workload.start // times.DAY, (workload.end - 1) // times.DAY + 1)
+        daily = workload.shape.spans // len(days)
+        pieces = (_dated(spans) for spans in workload.arrivals() if len(spans))
+        for _, day in itertools.groupby(pieces, lambda spans: spans[_PARTITION][0].as_py()):
+            batches = self._sorted(day, ranges=min(256, daily // _SORTED_AT_ONCE + 1))
+            first = next(batches)
+            write_deltalake(
+                url,
+                pa.RecordBatchReader.from_batches(first.schema, itertools.chain([first], batches)),
+                mode="append",
+                partition_by=[_PARTITION],
+                writer_properties=properties,
+                target_file_size=2**40,
+            )
+        DeltaTable(url).create_checkpoint()
+
+    def _sorted(self, pieces: Iterable[pa.Table], ranges: int) -> Iterator[pa.RecordBatch]:
+        """A day too large for memory is first spread over files, by ranges of ids."""
+        if ranges == 1:
+            yield from _in_order(pa.concat_tables(pieces))
+            return
+        edges = ["", *(f"{256 * n // ranges:02x}" for n in range(1, ranges)), "g"]
+        options = pa.ipc.IpcWriteOptions(compression="lz4")
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            paths = [f"{folder}/{n}" for n in range(ranges)]
+            with ExitStack() as stack:
+                streams: list[pa.RecordBatchStreamWriter] = []
+                for spans in pieces:
+                    streams = streams or [
+                        stack.enter_context(pa.ipc.new_stream(path, spans.schema, options=options))
+                        for path in paths
+                    ]
+                    ids = spans["trace_id"]
+                    for stream, (low, high) in zip(streams, itertools.pairwise(edges), strict=True):
+                        mine = pc.and_(pc.greater_equal(ids, low), pc.less(ids, high))
+                        stream.write_table(spans.filter(mine))
+            for path in paths:
+                yield from _in_order(pa.ipc.open_stream(path).read_all())
+
+
+def gathered(pieces: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """The pieces, joined until each has this many rows."""
+    held: list[pa.Table] = []
+    for piece in pieces:
+        held.append(piece)
+        if sum(map(len, held)) >= max(rows, 1):
+            yield pa.concat_tables(held)
+            held = []
+    if sum(map(len, held)):
+        yield pa.concat_tables(held)
+
+
+def _in_order(spans: pa.Table) -> list[pa.RecordBatch]:
+    return list(spans.sort_by("trace_id").combine_chunks().to_batches())
+
+
+def _dated(spans: pa.Table) -> pa.Table:
+    days = pa.array((microseconds(spans) // times.DAY).astype("int32")).cast(pa.date32())
+    return spans.append_column(_PARTITION, days)

@@ -1,0 +1,177 @@
+"""Preparing the main lake and the peers' copies of it, or finding them prepared."""
+
+import hashlib
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from trace_platform import times
+from trace_platform.bench.data.truth import Truth
+from trace_platform.bench.data.workload import Workload
+from trace_platform.bench.keeper import Keeper
+from trace_platform.bench.peers import clickhouse
+from trace_platform.bench.peers.layouts import APPENDS, SORTED, LayoutWriter
+from trace_platform.bench.peers.mergetree import MergeTree
+from trace_platform.bench.rig import BUCKET, Rig
+from trace_platform.bench.site import Site, new_name, open_site
+from trace_platform.bench.usage import cpu_seconds, peak_memory
+from trace_platform.bench.worker import run_worker
+from trace_platform.errors import ConflictError
+from trace_platform.tables import TABLES
+
+Tell = Callable[[str], None]
+
+_MANIFEST = "prepared.json"
+_COMPACT_EVERY_MINUTES = 5
+_CLOSED = 3 * times.HOUR
+
+
+@dataclass(frozen=True)
+class Prepared:
+    identity: str
+    """Of all that decides the lake's contents."""
+    name: str
+    truth: Truth
+    paths: Mapping[str, Sequence[str]]
+    figures: Mapping[str, float]
+    layouts: Mapping[str, str]
+    """Where each of the peers' copies is."""
+
+
+_FORMAT = TypeAdapter(Prepared)
+
+
+@contextmanager
+def open_prepared(
+    rig: Rig, workload: Workload, settings: Mapping[str, str], *, peers: bool, tell: Tell
+) -> Iterator[tuple[Site, Prepared]]:
+    identity, manifest = _identity(workload), rig.folder / _MANIFEST
+    found = _read(manifest, identity)
+    name = found.name if found else new_name()
+    workload = replace(workload, end=found.truth.end) if found else workload
+    with open_site(rig, name, settings) as site:
+        if found:
+            tell("reusing the prepared lake")
+            site.keeper.call(Keeper.restore, found.paths)
+        elif workload.shape.streamed:
+            # Its upkeep is measured, so nothing else may run meanwhile.
+            found = _fill(site, workload, identity, tell)
+        with _copying(site, workload, found.layouts if found else {}, peers, tell) as layouts:
+            found = found or _fill(site, workload, identity, tell)
+        prepared = replace(found, layouts=layouts)
+        (draft := manifest.with_suffix(".new")).write_bytes(_FORMAT.dump_json(prepared))
+        draft.replace(manifest)
+        yield site, prepared
+
+
+def _identity(workload: Workload) -> str:
+    formats = [(table.name, table.format_version, table.profile) for table in TABLES]
+    digest = hashlib.sha256(repr((workload.shape, workload.seed, formats)).encode())
+    for request in workload.recording:
+        digest.update(request)
+    return digest.hexdigest()
+
+
+def _read(manifest: Path, identity: str) -> Prepared | None:
+    if not manifest.exists():
+        return None
+    try:
+        found = _FORMAT.validate_json(manifest.read_bytes())
+    except ValidationError:
+        found = None
+    if found is None or found.identity != identity:
+        raise ConflictError(
+            f"{manifest.parent} holds a lake of another scale, seed, recording or release. "
+            "Name another folder, or delete this one."
+        )
+    return found
+
+
+def _fill(site: Site, workload: Workload, identity: str, tell: Tell) -> Prepared:
+    began, keeper = time.monotonic(), site.keeper
+    keeper.call(Keeper.begin, workload)
+    upkeep = (_stream if workload.shape.streamed else _write_settled)(site, workload, tell)
+    tell("preparing: deriving, clustering and checkpointing")
+    keeper.call(Keeper.set_clock, workload.end + _CLOSED)
+    keeper.call(Keeper.maintain, "derive", "cluster", "checkpoint", thorough=True)
+    truth = keeper.call(Keeper.truth)
+    figures = {
+        "spans": truth.spans,
+        "traces": truth.traces,
+        "postgres_bytes_per_trace": keeper.call(Keeper.bounds_bytes) / truth.traces,
+        "preparation_seconds": time.monotonic() - began,
+        **upkeep,
+    }
+    return Prepared(identity, site.name, truth, keeper.call(Keeper.paths), figures, {})
+
+
+def _write_settled(site: Site, workload: Workload, tell: Tell) -> dict[str, float]:
+    step = -(-workload.pieces // 14)
+    for done in range(0, workload.pieces, step):
+        tell(f"preparing: hour {done:,} of {workload.pieces:,}")
+        site.keeper.call(Keeper.write, step)
+    return {}
+
+
+def _stream(site: Site, workload: Workload, tell: Tell) -> dict[str, float]:
+    """Minute by minute, with maintenance between, each kind in its own process."""
+    minutes = times.micros(workload.shape.duration) // times.MINUTE
+    compacting = 0.0
+    site.keeper.call(Keeper.facts)
+    with site.maintainer() as deriver, site.maintainer() as compactor:
+        for worker in (deriver, compactor):
+            worker.call(Keeper.facts)
+        idle = cpu_seconds(deriver.pid)
+        for minute in range(1, minutes + 1):
+            tell(f"preparing: minute {minute} of {minutes}")
+            now = workload.start + minute * times.MINUTE
+            for worker in (site.keeper, deriver, compactor):
+                worker.call(Keeper.set_clock, now)
+            site.keeper.call(Keeper.write, times.MINUTE // workload.period)
+            deriver.call(Keeper.maintain, "derive")
+            if minute % _COMPACT_EVERY_MINUTES == 0 or minute == minutes:
+                timing = compactor.call(Keeper.maintain, "compact", "checkpoint")
+                compacting += timing.end - timing.start
+        deriving = cpu_seconds(deriver.pid) - idle
+        tell("preparing: clustering")
+        compactor.call(Keeper.set_clock, workload.end + _CLOSED)
+        timing = compactor.call(Keeper.maintain, "cluster")
+        return {
+            "derive_cpu_seconds": deriving,
+            "derive_peak_memory_bytes": peak_memory(deriver.pid),
+            "compaction_seconds": compacting + timing.end - timing.start,
+            "compaction_peak_memory_bytes": peak_memory(compactor.pid),
+        }
+
+
+@contextmanager
+def _copying(
+    site: Site, workload: Workload, have: Mapping[str, str], peers: bool, tell: Tell
+) -> Iterator[Mapping[str, str]]:
+    """Writes the copies that are missing, during the block and for as long after as they take."""
+    rig, layouts, jobs = site.rig, dict(have), []
+    environment = rig.environment(site.name, rig.store)
+    # The workers end first, so that an interruption does not wait for them.
+    with ThreadPoolExecutor(3) as pool, ExitStack() as stack:
+        writes = {APPENDS: LayoutWriter.default_appends, SORTED: LayoutWriter.sorted_by_day}
+        for layout, write in writes.items():
+            if peers and layout not in have:
+                layouts[layout] = url = f"s3://{BUCKET}/{new_name()}"
+                writer = run_worker(environment, LayoutWriter, workload, rig.folder)
+                jobs.append(pool.submit(stack.enter_context(writer).call, write, url))
+        if peers and MergeTree.layout not in have and clickhouse.is_installed():
+            shutil.rmtree(folder := rig.folder / "mergetree", ignore_errors=True)
+            layouts[MergeTree.layout] = folder.name
+            loader = stack.enter_context(run_worker(environment, MergeTree, folder))
+            jobs.append(pool.submit(loader.call, MergeTree.load, workload))
+        yield layouts
+        if jobs:
+            tell("preparing: the peers' copies")
+        for job in wait(jobs, return_when=FIRST_EXCEPTION).done:
+            job.result()

@@ -1,0 +1,129 @@
+"""One run of the benchmark."""
+
+import os
+import platform
+import re
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+
+from trace_platform import times
+from trace_platform.bench.data.recording import generated, recorded
+from trace_platform.bench.options import Options
+from trace_platform.bench.peers import clickhouse
+from trace_platform.bench.prepare import Tell
+from trace_platform.bench.results import Measurement, Report, Setting
+from trace_platform.bench.rig import open_rig
+from trace_platform.bench.sampling import measure_floor
+from trace_platform.bench.scales import SCALES
+from trace_platform.bench.scenarios import SCENARIOS, rivals
+from trace_platform.bench.scenarios.context import Context
+from trace_platform.bench.targets import judge
+from trace_platform.errors import InvalidInputError
+
+_LIBRARIES = ("trace-platform", "pyarrow", "datafusion", "deltalake", "polars", "chdb-core")
+
+
+def run(options: Options, tell: Tell = lambda step: None) -> Report:
+    """Raises `WrongAnswerError` at the first wrong answer. `tell` hears of each step.
+
+    This process's environment is neither used for settings nor changed.
+    """
+    names, began, started = _chosen(options), time.monotonic(), times.now()
+    load = os.getloadavg()[0]
+    tell("making traces")
+    pool_traces = options.scale.effort.pool_traces
+    recording = recorded(options.replay) if options.replay else generated(options.seed, pool_traces)
+    asked_of_peers = [name for name in rivals.ON_THE_LAKE if options.peers and name in names]
+    with ExitStack() as stack:
+        tell("starting the store and Postgres")
+        # Only writers wait for Postgres's disk.
+        durable = any(name.startswith(("ingest", "history", "dashboard_live")) for name in names)
+        rig = stack.enter_context(open_rig(options.keep, options.latency_ms, durable=durable))
+        floor = measure_floor(rig.proxy, options.scale.effort.lookups // 3 + 10)
+        context = Context(options, rig, recording, bool(asked_of_peers), tell, stack)
+        rows, peers = _scenarios(context, names), list[Measurement]()
+        if asked_of_peers:
+            peers += rivals.on_the_lake(context, asked_of_peers)
+        if options.peers and "ingest" in names:
+            peers += rivals.at_ingest(context)
+        context.stop_reader()
+    setting = Setting(
+        scale=options.scale,
+        seed=options.seed,
+        replay=options.replay.name if options.replay else None,
+        latency_ms=options.latency_ms,
+        store=rig.store.implementation,
+        server_settings=options.settings,
+        hardware=_hardware(),
+        cpus=len(os.sched_getaffinity(0))
+        if hasattr(os, "sched_getaffinity")
+        else os.cpu_count() or 1,
+        load=round(load, 2),
+        versions=_versions(),
+        started=times.rfc3339(started.replace(microsecond=0)),
+    )
+    report = Report(
+        setting=setting,
+        seconds=round(time.monotonic() - began, 1),
+        floor=floor,
+        scenarios=rows,
+        peers=peers,
+        lake=context.prepared.figures if context.prepared else {},
+        notes=_notes(options, setting),
+    )
+    return replace(report, targets=judge(report))
+
+
+def _chosen(options: Options) -> list[str]:
+    if unknown := [name for name in options.scenarios if name not in SCENARIOS]:
+        raise InvalidInputError(
+            f"There is no scenario {unknown[0]!r}; there are {', '.join(SCENARIOS)}."
+        )
+    return [name for name in SCENARIOS if not options.scenarios or name in options.scenarios]
+
+
+def _scenarios(context: Context, names: Sequence[str]) -> list[Measurement]:
+    rows: list[Measurement] = []
+    for number, name in enumerate(names, 1):
+        if not any(row.name == name for row in rows):
+            context.tell(f"{name} ({number} of {len(names)})")
+            rows += SCENARIOS[name](context)
+    return rows
+
+
+def _notes(options: Options, setting: Setting) -> list[str]:
+    notes, shape = [], options.scale.shape
+    if (named := SCALES.get(options.scale.name)) and named.shape != shape:
+        notes.append(
+            f"This is not the whole `{named.name}` scale: about {shape.spans:,} spans over "
+            f"{shape.duration}, in place of {named.shape.spans:,} over {named.shape.duration}."
+        )
+    if options.peers and not clickhouse.is_installed():
+        notes.append("ClickHouse was left out: install the `bench` extra for chdb.")
+    if setting.store == "moto":
+        notes.append("The store was moto, which is slow under parallel requests. MinIO is better.")
+    if setting.load > setting.cpus / 2:
+        notes.append(f"The machine was busy: its load average was {setting.load}.")
+    return notes
+
+
+def _hardware() -> str:
+    processor = platform.machine()
+    with suppress(OSError):
+        if model := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            processor = model[1]
+    return f"{processor}, {psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}"
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

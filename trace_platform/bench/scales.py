@@ -1,0 +1,101 @@
+"""How much data a run prepares, and how long it measures."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from trace_platform import times
+from trace_platform.errors import InvalidInputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    """The spans in one lake."""
+
+    spans: int
+    """A goal: traces are whole, so the true count differs a little."""
+    duration: timedelta
+    streamed: bool = False
+    """Appended a second at a time, as by a server, and not written in their final layout."""
+    stragglers: bool = False
+    """Whether some traces last minutes, and some spans arrive minutes late."""
+
+    @property
+    def step(self) -> int:
+        """A dashboard's step, in microseconds."""
+        return times.HOUR if self.duration >= timedelta(days=1) else times.MINUTE
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    """The defaults are those of every scale but `smoke`."""
+
+    pool_traces: int = 6000
+    """Generated traces, which are then multiplied."""
+    lookups: int = 300
+    queries: int = 30
+    """Samples of a dashboard or search."""
+    starts: int = 5
+    """Samples that each need a new process."""
+    row_seconds: float = 12
+    """A row stops early at this age, and reports the samples that it has."""
+    peer_seconds: float = 4
+    """The same for one peer on one layout."""
+    small_files: int = 300
+    ingest_spans: int = 500_000
+    writer_seconds: float = 20
+    live_seconds: float = 30
+    past_commits: int = 50
+    """The shorter of two histories. The longer has ten times as many."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    name: str
+    shape: Shape
+    effort: Effort = Effort()
+
+    def resized(self, *, spans: int | None, duration: timedelta | None) -> "Scale":
+        """With another duration alone, the rate of spans stays."""
+        duration = self.shape.duration if duration is None else duration
+        shape = replace(self.shape, duration=duration)
+        unit = times.MINUTE if shape.streamed else times.HOUR
+        if not timedelta(0) < duration <= timedelta(days=365) or times.micros(duration) % unit:
+            word = "minutes" if shape.streamed else "hours"
+            raise InvalidInputError(
+                f"The duration of `{self.name}` must be whole {word}, up to 365 days."
+            )
+        if spans is None:
+            spans = round(self.shape.spans * (duration / self.shape.duration))
+        if spans < 1000:
+            raise InvalidInputError(f"A benchmark needs 1,000 spans or more, not {spans:,}.")
+        return replace(self, shape=replace(shape, spans=spans))
+
+
+_QUICK = Effort(
+    pool_traces=400,
+    lookups=20,
+    queries=5,
+    starts=1,
+    row_seconds=1,
+    peer_seconds=0.2,
+    small_files=12,
+    ingest_spans=10_000,
+    writer_seconds=1.5,
+    live_seconds=1.5,
+    past_commits=4,
+)
+_FORTNIGHT = timedelta(days=14)
+
+SCALES = {
+    scale.name: scale
+    for scale in (
+        Scale("smoke", Shape(spans=20_000, duration=timedelta(hours=6)), _QUICK),
+        Scale("standard", Shape(spans=5_000_000, duration=_FORTNIGHT)),
+        Scale("large", Shape(spans=50_000_000, duration=_FORTNIGHT), Effort(row_seconds=30)),
+        Scale(
+            "dense",
+            Shape(spans=36_000_000, duration=timedelta(hours=1), streamed=True, stragglers=True),
+            Effort(row_seconds=30),
+        ),
+    )
+}

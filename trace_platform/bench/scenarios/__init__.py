@@ -1,0 +1,29 @@
+"""One function a scenario. Each yields its rows, named for it."""
+
+from collections.abc import Callable, Iterator
+
+from trace_platform.bench.results import Measurement
+from trace_platform.bench.scenarios import compaction, history, ingest, live, lookups, queries
+from trace_platform.bench.scenarios.context import Context
+
+SCENARIOS: dict[str, Callable[[Context], Iterator[Measurement]]] = {
+    "lookup_cold": lookups.lookup_cold,
+    "warmup": lookups.warmup,
+    "lookup_repeated": lookups.lookup_repeated,
+    "lookup_fallback": lookups.lookup_fallback,
+    "lookup_warm": lookups.lookup_warm,
+    "lookup_miss": lookups.lookup_miss,
+    "lookup_concurrent": lookups.lookup_concurrent,
+    "dashboard_service": queries.dashboard_service,
+    "dashboard_all": queries.dashboard_all,
+    "search": queries.search,
+    "dashboard_late_span": live.dashboard_late_span,
+    "dashboard_live": live.dashboard_live,
+    "small_files": compaction.compaction,
+    "lookup_under_load": compaction.compaction,
+    "compacted": compaction.compaction,
+    "history": history.history,
+    "ingest": ingest.ingest,
+    "ingest_four_writers": ingest.ingest_four_writers,
+}
+"""In the order of a run, which starts as few servers as it can."""

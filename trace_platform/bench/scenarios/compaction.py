@@ -1,0 +1,68 @@
+"""Lookups among a server's small files: before, during and after their compaction."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import timedelta
+
+from trace_platform.bench.data.truth import WrongAnswerError
+from trace_platform.bench.keeper import Keeper
+from trace_platform.bench.results import Measurement
+from trace_platform.bench.sampling import Meter, Timing, ask
+from trace_platform.bench.scales import Shape
+from trace_platform.bench.scenarios import questions
+from trace_platform.bench.scenarios.context import Context
+from trace_platform.bench.site import ALL_FOOTERS, NO_DATA_CACHES
+from trace_platform.bench.usage import peak_memory
+from trace_platform.tables.trace_spans import TRACE_SPANS
+
+_SPANS_A_FILE = 1000
+_FOLLOW_SECONDS = 1
+"""Within which a server promises to see another process's commit."""
+
+
+def compaction(context: Context) -> Iterator[Measurement]:
+    """Three scenarios, of which each leaves the lake as the next one needs it."""
+    files, table = context.effort.small_files, TRACE_SPANS.name
+    shape = Shape(spans=files * _SPANS_A_FILE, duration=timedelta(seconds=files), streamed=True)
+    workload = context.workload(shape)
+    with context.empty_site() as site, site.maintainer() as compactor:
+        site.keeper.call(Keeper.begin, workload)
+        site.keeper.call(Keeper.write, workload.pieces)
+        truth = site.keeper.call(Keeper.truth)
+        compactor.call(Keeper.facts)
+        deck = itertools.cycle(map(questions.lookup, truth.probes))
+        with site.server(**ALL_FOOTERS, **NO_DATA_CACHES) as server:
+
+            def idle(name: str) -> Measurement:
+                asked = itertools.islice(deck, context.effort.lookups // 2 + 2)
+                return site.described(context.sample(server, asked).row(name))
+
+            yield (before := idle("small_files"))
+
+            with ThreadPoolExecutor(1) as pool:
+                running = pool.submit(
+                    compactor.call, Keeper.maintain, "compact", thorough=True, table=table
+                )
+
+                def meanwhile() -> Iterator[Timing]:
+                    yield ask(server, next(deck))
+                    while not running.done():
+                        yield ask(server, next(deck))
+
+                meter = Meter(context.rig.proxy).watch(server, meanwhile)
+            took = running.result()
+            figures = {
+                "compacted_spans_per_second": truth.spans / (took.end - took.start),
+                "compaction_peak_memory_bytes": peak_memory(compactor.pid),
+            }
+            row = meter.row("lookup_under_load", alone=False)
+            yield site.described(replace(row, figures=figures))
+
+            time.sleep(_FOLLOW_SECONDS)
+            after = idle("compacted")
+            if after.tables[table].files >= before.tables[table].files:
+                raise WrongAnswerError("Compaction merged no files.")
+            yield after

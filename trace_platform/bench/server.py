@@ -1,0 +1,126 @@
+"""A real server process, and a client light enough not to show in the timings."""
+
+import http.client
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from prometheus_client.parser import text_string_to_metric_families
+
+from trace_platform.bench.data.truth import WrongAnswerError
+from trace_platform.bench.s3 import HOST, TETHER, free_port
+from trace_platform.errors import UnavailableError
+
+_PATIENCE_SECONDS = 300
+_COUNTERS = tuple(
+    f"trace_platform_{name}_total" for name in ("cache_events", "lookups", "snapshot_refreshes")
+)
+
+
+@dataclass(frozen=True)
+class Reply:
+    target: str
+    status: int
+    body: bytes
+
+    def expect(self, status: int) -> None:
+        if self.status != status:
+            raise WrongAnswerError(
+                f"{self.target} was answered with {self.status}, not {status}: {self.body[:400]!r}"
+            )
+
+    def json(self) -> Any:
+        self.expect(200)
+        return orjson.loads(self.body)
+
+
+class Client:
+    """Each thread has one connection, which is kept alive."""
+
+    def __init__(self, port: int) -> None:
+        self.port = port
+        self._connections: dict[int, http.client.HTTPConnection] = {}
+
+    def request(
+        self, method: str, target: str, body: bytes | None, headers: Mapping[str, str]
+    ) -> Reply:
+        if not (connection := self._connections.get(thread := threading.get_ident())):
+            connection = http.client.HTTPConnection(HOST, self.port, timeout=_PATIENCE_SECONDS)
+            self._connections[thread] = connection
+        try:
+            connection.request(method, target, body, headers)
+            response = connection.getresponse()
+            return Reply(target, response.status, response.read())
+        except (OSError, http.client.HTTPException) as error:
+            connection.close()
+            raise UnavailableError(f"{method} {target} got no answer: {error!r}") from error
+
+    def get(self, target: str) -> Reply:
+        return self.request("GET", target, None, {})
+
+    def close(self) -> None:
+        while self._connections:
+            self._connections.popitem()[1].close()
+
+
+class Server(Client):
+    def __init__(self, port: int, pid: int, launched: float) -> None:
+        super().__init__(port)
+        self.pid, self.launched = pid, launched
+        self.ready = launched
+
+    def send(self, payload: bytes) -> Reply:
+        headers = {"content-type": "application/x-protobuf"}
+        return self.request("POST", "/v1/traces", payload, headers)
+
+    def counters(self) -> Counter[tuple[str, ...]]:
+        """By a counter's short name and its labels' values, like `("lookups", "miss")`."""
+        lines = self.get("/metrics").body.decode().splitlines(keepends=True)
+        wanted = "".join(line for line in lines if line.startswith(_COUNTERS))
+        counted = Counter[tuple[str, ...]]()
+        for family in text_string_to_metric_families(wanted):
+            for sample in family.samples:
+                name = sample.name.removeprefix("trace_platform_").removesuffix("_total")
+                counted[name, *sample.labels.values()] = int(sample.value)
+        return counted
+
+
+@contextmanager
+def run_server(environment: Mapping[str, str]) -> Iterator[Server]:
+    """`trace-platform serve`, once it is ready."""
+    port, launched = free_port(), time.monotonic()
+    command = [sys.executable, "-m", "trace_platform", "serve", "--port", str(port)]
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            [*TETHER, *command, "--grpc-port", "0"],
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        ) as process,
+        closing(Server(port, process.pid, launched)) as server,
+    ):
+        while not _is_ready(server):
+            if process.poll() is not None or time.monotonic() > launched + _PATIENCE_SECONDS:
+                log.seek(0)
+                said = log.read().decode(errors="replace")[-1500:]
+                raise UnavailableError(f"The benchmark's server did not start:\n{said}")
+            time.sleep(0.02)
+        server.ready = time.monotonic()
+        yield server
+
+
+def _is_ready(server: Server) -> bool:
+    with suppress(UnavailableError):
+        return server.get("/readyz").status == 200
+    return False

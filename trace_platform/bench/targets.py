@@ -1,0 +1,262 @@
+"""The project's targets, each judged by figures of one run. One that a run cannot judge is left out."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter
+
+from trace_platform.bench.peers.layouts import OURS
+from trace_platform.bench.peers.mergetree import MergeTree
+from trace_platform.bench.results import Measurement, Report, Verdict
+from trace_platform.settings import Settings
+from trace_platform.settings.kinds import Size
+
+TARGET_LATENCY_MS = 30
+_MB = 10**6
+_NOISE = 1.25
+"""How much two timings may differ and still count as alike."""
+_CACHES = ("footer_cache_size", "range_cache_size")
+
+
+class _NotMeasuredError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Run:
+    report: Report
+
+    def __getitem__(self, name: str) -> Measurement:
+        if not (row := self.report.scenario(name)):
+            raise _NotMeasuredError
+        return row
+
+    @property
+    def floor(self) -> float:
+        """Targets against the floor or the peers are set for one latency."""
+        self.require(self.report.setting.latency_ms == TARGET_LATENCY_MS)
+        return self.report.floor.p50_ms
+
+    def lake(self, figure: str) -> float:
+        self.require(figure in self.report.lake)
+        return self.report.lake[figure]
+
+    def peer(self, name: str, where: Callable[[str | None], bool]) -> Measurement:
+        """The fastest."""
+        self.require(self.report.setting.latency_ms == TARGET_LATENCY_MS or name == "ingest")
+        rows = [row for row in self.report.peers if row.name == name and where(row.layout)]
+        self.require(bool(rows))
+        return min(rows, key=lambda row: row.p50_ms)
+
+    def lead(self, name: str, where: Callable[[str | None], bool]) -> float:
+        return self.peer(name, where).p50_ms / self[name].p50_ms
+
+    def against_mergetree(self, figure: str) -> float:
+        return self["ingest"].figures[figure] / self.peer("ingest", _local).figures[figure]
+
+    def only_at(self, scale: str) -> "_Run":
+        self.require(self.report.setting.scale.name == scale)
+        return self
+
+    @staticmethod
+    def require(condition: bool) -> None:
+        if not condition:
+            raise _NotMeasuredError
+
+
+@dataclass(frozen=True)
+class _Target:
+    what: str
+    at_most: bool
+    limit: float
+    unit: str
+    value: Callable[[_Run], float | None]
+
+    def verdicts(self, run: _Run) -> Iterator[Verdict]:
+        try:
+            value = self.value(run)
+        except _NotMeasuredError:
+            return
+        if value is not None:
+            yield Verdict(
+                what=self.what,
+                value=round(value, 3),
+                at_most=self.at_most,
+                limit=self.limit,
+                unit=self.unit,
+                met=value <= self.limit if self.at_most else value >= self.limit,
+            )
+
+
+def _at_most(what: str, limit: float, unit: str, value: Callable[[_Run], float | None]) -> _Target:
+    return _Target(what, True, limit, unit, value)
+
+
+def _at_least(what: str, limit: float, unit: str, value: Callable[[_Run], float]) -> _Target:
+    return _Target(what, False, limit, unit, value)
+
+
+def _local(layout: str | None) -> bool:
+    return layout == MergeTree.layout
+
+
+def _near_floor(name: str, limit: float, what: str = "") -> _Target:
+    what = f"{what or name} p50 against the floor"
+    return _at_most(what, limit, "x", lambda run: run[name].p50_ms / run.floor)
+
+
+def _dashboard(name: str) -> list[_Target]:
+    return [
+        _at_most(
+            f"{name} serial round trips", 1, "", lambda run: run.floor and run[name].round_trips
+        ),
+        _at_least(
+            f"{name} speed against local MergeTree", 4, "x", lambda run: run.lead(name, _local)
+        ),
+        _at_least(
+            f"{name} speed against the fastest peer on our table",
+            30,
+            "x",
+            lambda run: run.lead(name, lambda layout: layout == OURS),
+        ),
+    ]
+
+
+def _unchanged_by_history(step: str) -> _Target:
+    return _at_most(
+        f"time to {step} one batch, after ten times the commits",
+        _NOISE,
+        "x",
+        lambda run: run[f"history/{step}_long"].p50_ms / run[f"history/{step}_short"].p50_ms,
+    )
+
+
+def _memory_beyond_caches(run: _Run) -> float:
+    given = run.only_at("large").report.setting.server_settings
+    sizes = (given.get(name, Settings.model_fields[name].default) for name in _CACHES)
+    caches: int = sum(TypeAdapter(Size).validate_python(size) for size in sizes)
+    peak = max(run[name].peak_memory_bytes or 0 for name in ("dashboard_live", "search"))
+    return (peak - caches) / _MB
+
+
+def _throughput_gain(run: _Run) -> float:
+    one, many = (run[f"lookup_concurrent/{n}"].figures["lookups_per_second"] for n in (1, 32))
+    return run.floor and many / one
+
+
+def _derive_against_ingest(run: _Run) -> float:
+    ingesting = run.lake("spans") / run["ingest"].figures["spans_per_cpu_second"]
+    return run.lake("derive_cpu_seconds") / ingesting
+
+
+_TARGETS = (
+    _near_floor("lookup_warm", 1.2),
+    _at_most(
+        "lookup_warm p99 against the floor", 2, "x", lambda r: r["lookup_warm"].p99_ms / r.floor
+    ),
+    _at_least(
+        "lookup_warm speed against the fastest peer on the store",
+        4,
+        "x",
+        lambda run: run.lead("lookup_warm", lambda layout: not _local(layout)),
+    ),
+    _at_least("throughput of 32 concurrent lookups against one", 8, "x", _throughput_gain),
+    _at_most(
+        "requests of the first lookup after warmup", 1, "", lambda run: run["warmup"].requests
+    ),
+    _at_most(
+        "lookup p95 during compaction against idle",
+        2,
+        "x",
+        lambda run: run["lookup_under_load"].p95_ms / run["small_files"].p95_ms,
+    ),
+    _at_most(
+        "requests of a cold start, after ten times the commits",
+        1,
+        "x",
+        lambda run: run["history/open_long"].requests / run["history/open_short"].requests,
+    ),
+    _unchanged_by_history("commit"),
+    _unchanged_by_history("derive"),
+    *_dashboard("dashboard_service"),
+    *_dashboard("dashboard_all"),
+    _near_floor("dashboard_live", 5),
+    *(_near_floor(name, 4) for name in ("search", "search/service", "search/errors")),
+    _at_least(
+        "ingest per CPU-second against ClickHouse on decoded rows",
+        0.5,
+        "x",
+        lambda run: run.against_mergetree("spans_per_cpu_second"),
+    ),
+    _at_most(
+        "bytes a span against MergeTree", 0.85, "x", lambda r: r.against_mergetree("bytes_per_span")
+    ),
+    _at_most(
+        "acknowledgement p99 with four writers against the floor",
+        60,
+        "x",
+        lambda run: run["ingest_four_writers"].p99_ms / run.floor,
+    ),
+    _at_most(
+        "spans dropped by a default SDK at 500 a second",
+        0,
+        "",
+        lambda run: run["ingest_four_writers"].figures["sdk_spans_dropped"],
+    ),
+    _at_most("Postgres bytes a trace", 100, "", lambda run: run.lake("postgres_bytes_per_trace")),
+    _at_most(
+        "requests of a warm lookup at dense",
+        1,
+        "",
+        lambda run: run.only_at("dense")["lookup_warm"].requests,
+    ),
+    _at_most(
+        "compaction's peak memory",
+        2000,
+        "MB",
+        lambda run: run.lake("compaction_peak_memory_bytes") / _MB,
+    ),
+    _at_least(
+        "compaction's pace against the arrival of spans",
+        1,
+        "x",
+        lambda r: (
+            r.report.setting.scale.shape.duration.total_seconds() / r.lake("compaction_seconds")
+        ),
+    ),
+    _at_most("CPU to derive spans against ingesting them", 1, "x", _derive_against_ingest),
+    _at_most(
+        "dashboard_all after a late span against before",
+        _NOISE,
+        "x",
+        lambda run: run["dashboard_late_span"].p50_ms / run["dashboard_all"].p50_ms,
+    ),
+    _at_most("a server's peak memory beyond its cache settings", 700, "MB", _memory_beyond_caches),
+)
+
+
+def judge(report: Report) -> list[Verdict]:
+    return [verdict for target in _TARGETS for verdict in target.verdicts(_Run(report))]
+
+
+def judge_growth(report: Report, earlier: Report) -> list[Verdict]:
+    """The targets that set a `large` run against a `standard` one."""
+    scales = (report.setting.scale.name, earlier.setting.scale.name)
+    if scales != ("large", "standard") or report.setting.latency_ms != earlier.setting.latency_ms:
+        return []
+
+    def growth(name: str, figure: str, limit: float) -> _Target:
+        return _at_most(
+            f"{name} {figure.removesuffix('_ms')} at large against standard",
+            limit,
+            "x",
+            lambda run: getattr(run[name], figure) / getattr(_Run(earlier)[name], figure),
+        )
+
+    targets = (
+        growth("lookup_warm", "p50_ms", 1.1),
+        # A mean, which the few traces that cross an hour move by a per cent or so.
+        growth("lookup_warm", "requests", 1.02),
+        growth("dashboard_all", "p50_ms", 1.5),
+    )
+    return [verdict for target in targets for verdict in target.verdicts(_Run(report))]
