@@ -85,7 +85,7 @@ def write_checkpoint(log: Log, version: int) -> None:
 
     url = f"{log.store.url}/{log.folder.removesuffix('/_delta_log')}"
     try:
-        DeltaTable(url, version=version, without_files=True).create_checkpoint()
+        DeltaTable(url, version=version).create_checkpoint()
     except (DeltaError, OSError) as error:
         # Its message may echo a request, which can hold a key.
         cause = type(error).__name__
