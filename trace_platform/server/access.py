@@ -25,7 +25,7 @@ _OPEN = re.compile(
 )
 _READS = re.compile(r"GET .*|POST /v1/(sql|traces/search)", re.DOTALL)
 _INGESTS = re.compile(
-    rf"{SPANS.pattern}|POST /v1/datasets/.+/rows|(PUT|POST) /v1/eval-scenarios/[^/]+"
+    rf"{SPANS.pattern}|POST /v1/datasets/[^/]+/rows|(PUT|POST) /v1/eval-scenarios/[^/]+"
     r"|POST /v1/dispatch/(.+/)?ack\w*"
 )
 
