@@ -1,0 +1,104 @@
+import json
+import sys
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from trace_platform import times
+from trace_platform.cli import session
+from trace_platform.cli.output import JsonFlag, complain, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from trace_platform.query.model import Answer
+
+app = typer.Typer()
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+    ARROW = "arrow"
+
+
+@app.command()
+def sql(
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="One query, or - for stdin.")],
+    parameters: Annotated[
+        list[str] | None,
+        typer.Option("--param", "-p", help="name=text, or name:=JSON, for $name; may be repeated."),
+    ] = None,
+    max_rows: Annotated[int | None, typer.Option(help="Cut the answer short here.")] = None,
+    timeout: Annotated[str | None, typer.Option(help="Such as 10s.")] = None,
+    output: Annotated[Format, typer.Option("--format", help="How to print.")] = Format.TABLE,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Also show the plan, and what was read.")
+    ] = False,
+    engine: Annotated[
+        str | None, typer.Option(help="Run on a Spark Connect cluster: sc://host:port.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run one read-only SQL statement over the tables and datasets."""
+    from trace_platform.query.sql.runner import SqlRunner
+    from trace_platform.query.sql.spark import run_on_spark
+    from trace_platform.query.sql.statement import Statement
+    from trace_platform.query.sql.workers import WORKERS
+    from trace_platform.telemetry.profile import profiled
+
+    output = Format.JSON if as_json else output
+    if explain and engine:
+        raise typer.BadParameter("a cluster shows its plans itself", param_hint="--explain")
+    if output is Format.ARROW and sys.stdout.isatty():
+        raise typer.BadParameter("Arrow is binary; send it to a file", param_hint="--format")
+    statement = Statement(
+        sys.stdin.read() if query == "-" else query,
+        dict(map(_parameter, parameters or ())),
+        max_rows,
+        times.parse_duration(timeout) if timeout else None,
+        explain,
+    )
+    if not engine:
+        WORKERS.warm()
+    with session.platform() as platform, profiled("sql") as profile:
+        if engine:
+            answer = run_on_spark(platform.lake, engine, statement)
+        else:
+            answer = SqlRunner(platform.engine).run(statement)
+    _print(answer, output, {"explain": profile.explain()} if explain else {})
+
+
+def _parameter(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    try:
+        if equals:
+            return name.removesuffix(":"), json.loads(value) if name.endswith(":") else value
+    except (ValueError, RecursionError):
+        pass
+    raise typer.BadParameter(f"{text!r} is not name=text or name:=JSON", param_hint="--param")
+
+
+def _print(answer: "Answer", output: Format, explained: dict[str, Any]) -> None:
+    from trace_platform.query.sql.messages import to_stream
+    from trace_platform.query.sql.output import plain_rows, to_csv
+
+    rows = answer.rows
+    if output is Format.JSON:
+        document = {"rows": plain_rows(rows), **answer.facts, "columns": rows.column_names}
+        print_json(document | explained)
+        return
+    if output is Format.ARROW:
+        sys.stdout.buffer.write(to_stream(rows))
+    elif output is Format.CSV and sys.stdout.isatty():
+        say(to_csv(rows).replace("\r\n", "\n").removesuffix("\n"))
+    elif output is Format.CSV:
+        sys.stdout.buffer.write(to_csv(rows).encode())
+    elif rows.column_names == ["plan_type", "plan"]:
+        say("\n\n".join(f"{row['plan_type']}:\n{row['plan']}" for row in plain_rows(rows)))
+    else:
+        print_table(plain_rows(rows))
+    if answer.facts["truncated"]:
+        complain(f"The answer was cut short at {len(rows):,} rows.")
+    if explained:
+        complain(json.dumps(explained["explain"], indent=2))

@@ -1,0 +1,81 @@
+"""In the worker: one statement, in a DataFusion context of its own."""
+
+from contextlib import suppress
+
+import pyarrow as pa
+from datafusion import DataFrame, RuntimeEnvBuilder, SessionConfig, SessionContext, SQLOptions
+from datafusion.catalog import Catalog, Schema
+
+from trace_platform.query.sql.messages import Finished, Job, Source, to_stream
+from trace_platform.query.sql.pushdown import narrowed_scans
+from trace_platform.query.sql.sources import FedTable, Feed
+from trace_platform.tables.datasets import OWN_CATALOG
+
+_REPORTS = ("Explain", "Analyze", "DescribeTable")
+
+
+def execute(job: Job, feed: Feed) -> Finished:
+    context = _context(job.memory_bytes)
+    scanned = {source.name.replace(".", "/"): source for source in job.sources}
+    for label, source in scanned.items():
+        _register(context, label, source, feed)
+    # The planner checks every step against these, those under EXPLAIN and in subqueries too.
+    options = SQLOptions().with_allow_ddl(False).with_allow_dml(False).with_allow_statements(False)
+    frame = context.sql_with_options(job.text, options, param_values=dict(job.parameters))
+    if not frame.logical_plan().display().startswith(_REPORTS):
+        frame = frame.limit(job.max_rows + 1)
+    plan = frame.optimized_logical_plan()
+    with suppress(RecursionError):  # Such a statement is only slower without its filters.
+        feed.narrowed = narrowed_scans(plan, scanned)
+    rows, truncated = _collect(frame, job)
+    text = plan.display_indent() if job.explain else None
+    return Finished(to_stream(rows).to_pybytes(), truncated, text)
+
+
+def _context(memory_bytes: int) -> SessionContext:
+    config = (
+        SessionConfig()
+        .with_default_catalog_and_schema(OWN_CATALOG, "public")
+        .with_information_schema(True)
+        .set("datafusion.execution.time_zone", "UTC")
+    )
+    runtime = RuntimeEnvBuilder().with_disk_manager_disabled().with_greedy_memory_pool(memory_bytes)
+    context = SessionContext(config, runtime)
+    context.deregister_object_store("file://")
+    return context
+
+
+def _register(context: SessionContext, label: str, source: Source, feed: Feed) -> None:
+    """As a view with a limit that is never passed.
+
+    Without one, DataFusion would hand filters to pyarrow, which treats nulls and NaN otherwise.
+    The limit also tells the planner the table's size, by which it orders joins.
+    """
+    context.register_table(f'"{label}"', FedTable(feed, source))
+    view = context.table(f'"{label}"').limit(source.most_rows).into_view()
+    context.deregister_table(f'"{label}"')
+    catalog_name, schema_name, name = [OWN_CATALOG, "public", *source.name.split(".")][-3:]
+    if catalog_name not in context.catalog_names():
+        context.register_catalog_provider(catalog_name, Catalog.memory_catalog(context))
+    catalog = context.catalog(catalog_name)
+    if schema_name not in catalog.schema_names():
+        catalog.register_schema(schema_name, Schema.memory_schema(context))
+    catalog.schema(schema_name).register_table(name, view)
+
+
+def _collect(frame: DataFrame, job: Job) -> tuple[pa.Table, bool]:
+    batches, rows, size, truncated = [], 0, 0, False
+    for produced in frame.execute_stream():
+        batch = produced.to_pyarrow()
+        kept = batch.slice(0, job.max_rows - rows)
+        while len(kept) and size + kept.nbytes > job.max_bytes:
+            kept = kept.slice(0, len(kept) // 2)
+        batches.append(kept)
+        rows, size = rows + len(kept), size + kept.nbytes
+        if truncated := len(kept) < len(batch):
+            break
+    if not batches:
+        return pa.Table.from_batches([], frame.schema()), False
+    tables = [pa.Table.from_batches([batch]) for batch in batches]
+    same = all(table.schema == tables[0].schema for table in tables)
+    return pa.concat_tables(tables, promote_options="none" if same else "default"), truncated

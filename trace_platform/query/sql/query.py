@@ -1,0 +1,152 @@
+"""A statement as a query: which snapshots it holds, and its conversation with a worker."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from typing import ClassVar, NoReturn
+
+import pyarrow as pa
+
+from trace_platform.errors import InvalidInputError
+from trace_platform.lake.budget import Budget, refuse
+from trace_platform.lake.snapshot import Snapshot
+from trace_platform.lake.view import View
+from trace_platform.query.model import Answer, Query
+from trace_platform.query.sql.messages import Failed, Finished, Job, Pull, Source, to_stream
+from trace_platform.query.sql.scans import pieces
+from trace_platform.query.sql.statement import CHANGING_WORDS, Statement
+from trace_platform.query.sql.workers import Worker, Workers
+from trace_platform.tables.datasets import sql_name
+from trace_platform.telemetry.profile import Workload, note, stage
+
+_UNKNOWN_ROWS = 2**48
+_LONGEST_CAUSE = 2000
+_WRITES = ("DDL not supported", "DML not supported", "Statement not supported")
+_OUT_OF_MEMORY = ("Resources exhausted", "ResourcesExhausted")
+
+
+@dataclass
+class _StatementBudget(Budget):
+    """Scans check the time often, so that is where a cancel or a swollen worker is noticed too."""
+
+    statement: Statement = field(kw_only=True)
+    worker: Worker = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._size_before = self.worker.size()
+
+    def check_time(self) -> None:
+        self.statement.check_cancelled()
+        super().check_time()
+        # DataFusion's own pool counts sorts, joins and groups, but not what functions allocate.
+        self.hold(self.worker.size() - self._size_before)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SqlQuery(Query):
+    workload: ClassVar[Workload] = "sql"
+
+    text: str
+    parameters: str
+    max_rows: int
+    statement: Statement = field(repr=False, compare=False)
+    workers: Workers = field(repr=False, compare=False)
+    alone: bool = field(default=False, repr=False, compare=False)
+    """Neither take another run's answer, nor wait for it."""
+
+    def marker(self, view: View) -> Hashable:
+        if self.alone or self.statement.explain or self.statement.words & CHANGING_WORDS:
+            return object()
+        return tuple(
+            (snapshot.table_id, snapshot.version, len(snapshot.table.schema))
+            for snapshot in named_tables(view, self.statement).values()
+        )
+
+    def run(self, view: View) -> Answer:
+        statement, settings = self.statement, view.settings
+        snapshots = named_tables(view, statement)
+        job = Job(
+            text=statement.text,
+            parameters=statement.scalars(),
+            sources=[_source(name, snapshot) for name, snapshot in snapshots.items()],
+            max_rows=self.max_rows,
+            max_bytes=settings.max_sql_result_size,
+            memory_bytes=settings.max_query_memory,
+            explain=statement.explain,
+        )
+        with stage("execute"), self.workers.borrowed() as worker:
+            worker.await_start(statement.check_cancelled)
+            budget = _StatementBudget(
+                scan_bytes=settings.max_scan_size,
+                memory_bytes=settings.max_query_memory,
+                seconds=statement.seconds(settings),
+                ids=settings.max_query_ids,
+                statement=statement,
+                worker=worker,
+            )
+            with budget.applied():
+                outcome = _converse(worker, job, view, snapshots, budget)
+        if isinstance(outcome, Failed):
+            _raise(outcome.cause, settings.max_query_memory)
+        if outcome.plan:
+            note(plan=outcome.plan.splitlines())
+        rows = pa.ipc.open_stream(outcome.rows).read_all()
+        return Answer(with_distinct_names(rows), {"truncated": outcome.truncated})
+
+
+def named_tables(view: View, statement: Statement) -> dict[str, Snapshot]:
+    """The tables that the statement may mean, by their names in SQL. It can reach no others."""
+    every = bool(statement.words & {"information_schema", "show"})
+    names = {sql_name(handle.table): name for name, handle in view.lake.handles.items()}
+    return {
+        spelled: view[name]
+        for spelled, name in names.items()
+        if every or statement.words.issuperset(spelled.split("."))
+    }
+
+
+def with_distinct_names(rows: pa.Table) -> pa.Table:
+    """A join can give two columns one name, which JSON cannot hold. The second gets `_2`."""
+    taken, seen, names = set(rows.column_names), Counter[str](), []
+    for name in rows.column_names:
+        seen[name] += 1
+        fresh = name
+        while seen[name] > 1 and (fresh := f"{name}_{seen[name]}") in taken:
+            seen[name] += 1
+        taken.add(fresh)
+        names.append(fresh)
+    return rows if names == rows.column_names else rows.rename_columns(names)
+
+
+def _source(name: str, snapshot: Snapshot) -> Source:
+    counted = all(file.rows is not None for file in snapshot.files())
+    schema = pa.schema(column.remove_metadata() for column in snapshot.table.schema)
+    return Source(name, schema, snapshot.row_count + 1 if counted else _UNKNOWN_ROWS)
+
+
+def _converse(
+    worker: Worker, job: Job, view: View, snapshots: Mapping[str, Snapshot], budget: Budget
+) -> Finished | Failed:
+    scans: dict[int, Iterator[pa.Table]] = {}
+    worker.send(job)
+    with ExitStack() as stack:
+        while isinstance(message := worker.receive(budget.check_time), Pull):
+            if scan := message.scan:
+                started = pieces(view.lake, snapshots[scan.source], scan)
+                scans[message.number] = stack.enter_context(closing(started))
+            rows = next(scans[message.number], None)
+            worker.send_bytes(b"" if rows is None else to_stream(rows))
+    assert isinstance(message, Finished | Failed)
+    return message
+
+
+def _raise(cause: str, memory_bytes: int) -> NoReturn:
+    cause = cause.removeprefix("DataFusion error: ")[:_LONGEST_CAUSE]
+    if any(sign in cause for sign in _OUT_OF_MEMORY):
+        refuse(
+            "max_query_memory", f"The query needs over {memory_bytes / 2**20:,.1f} MiB of memory."
+        )
+    if any(sign in cause for sign in _WRITES):
+        raise InvalidInputError(f"SQL is read-only here: only queries are run. ({cause})")
+    raise InvalidInputError(cause)

@@ -1,0 +1,86 @@
+"""The rows that a worker asks for, from the snapshot that its statement holds."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from trace_platform.lake.files import DataFile
+from trace_platform.lake.filters import OneOf
+from trace_platform.lake.lake import Lake
+from trace_platform.lake.plan import Part, Plan, prune_files
+from trace_platform.lake.snapshot import Snapshot
+from trace_platform.query.sql.messages import Scan
+from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.telemetry.profile import stage
+
+_FIRST_WAVE_BYTES = 64 * 2**20
+_LARGEST_WAVE_BYTES = 1024 * 2**20
+_PIECE_BYTES = 2**20
+_MOST_LOCATED = 1000
+
+
+def pieces(lake: Lake, snapshot: Snapshot, scan: Scan) -> Generator[pa.Table, None, None]:
+    """Read as they are asked for, so that a statement which stops early reads little."""
+    # The partition date costs no bytes, and gives rows their number where no column is wanted.
+    columns = scan.columns or (snapshot.table.partition_column,)
+    held: list[pa.Table] = []
+    size = 0
+    for plan in _plans(lake, snapshot, scan):
+        for rows in lake.reader.batches(plan, columns):
+            held.append(rows)
+            if (size := size + rows.get_total_buffer_size()) >= _PIECE_BYTES:
+                yield _joined(held)
+                held, size = [], 0
+        if held:
+            yield _joined(held)
+            held, size = [], 0
+
+
+def _joined(tables: Sequence[pa.Table]) -> pa.Table:
+    return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
+
+
+def _plans(lake: Lake, snapshot: Snapshot, scan: Scan) -> Iterator[Plan]:
+    with stage("prune"):
+        files = prune_files(snapshot, scan.filters, _located(lake, snapshot, scan))
+    if scan.limit is not None:
+        yield _first_rows(lake, snapshot, files, scan.limit)
+        return
+    for wave in _waves(files):
+        yield lake.reader.plan(snapshot, *scan.filters, among=wave)
+
+
+def _located(lake: Lake, snapshot: Snapshot, scan: Scan) -> Iterable[DataFile] | None:
+    for each in scan.filters if snapshot.table is TRACE_SPANS else ():
+        match each:
+            case OneOf(column="trace_id", values=ids) if len(ids) <= _MOST_LOCATED:
+                return lake.locator.locate(snapshot, ids, deep=True).candidates
+    return None
+
+
+def _waves(files: Sequence[DataFile]) -> Iterator[Sequence[DataFile]]:
+    start, size, enough = 0, 0, _FIRST_WAVE_BYTES
+    for end, file in enumerate(files, 1):
+        if (size := size + file.size) >= enough or end == len(files):
+            yield files[start:end]
+            start, size, enough = end, 0, min(enough * 4, _LARGEST_WAVE_BYTES)
+
+
+def _first_rows(lake: Lake, snapshot: Snapshot, files: Sequence[DataFile], limit: int) -> Plan:
+    needed = _until(limit, [file.rows or 0 for file in files])
+    plan, parts = lake.reader.plan(snapshot, among=files[:needed]), []
+    for part in plan.parts:
+        if limit > 0:
+            groups = part.groups[: _until(limit, [part.footer.rows[g] for g in part.groups])]
+            parts.append(Part(part.file, part.footer, groups))
+            limit -= parts[-1].rows
+    return replace(plan, parts=parts)
+
+
+def _until(total: int, counts: Sequence[int]) -> int:
+    """How many of the counts it takes to reach the total."""
+    for taken, count in enumerate(counts, 1):
+        if (total := total - count) <= 0:
+            return taken
+    return len(counts)

@@ -1,0 +1,115 @@
+"""One read-only statement over every table."""
+
+import asyncio
+import re
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from trace_platform import times
+from trace_platform.query.sql.messages import to_stream
+from trace_platform.query.sql.output import plain_rows, to_csv
+from trace_platform.query.sql.runner import SqlRunner
+from trace_platform.query.sql.statement import Statement
+from trace_platform.server.bodies import read_body
+from trace_platform.server.service import json_response, service_of
+from trace_platform.telemetry.profile import Profile, stage
+
+_JSON, _CSV, _ARROW = "application/json", "text/csv", "application/vnd.apache.arrow.stream"
+_MAX_BODY_BYTES = 4 * 2**20
+
+router = APIRouter(prefix="/v1/sql", tags=["SQL"])
+
+
+class SqlRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    query: str
+    parameters: dict[str, Any] | list[Any] = Field([], description="For `$name`, or `$1`.")
+    max_rows: int | None = None
+    timeout: str | None = Field(None, examples=["10s"])
+    id: str | None = Field(None, description="Choose one to be able to cancel the statement.")
+    explain: bool = False
+
+
+@router.post(
+    "",
+    summary="Run a query; the answer is JSON, or CSV or Arrow by Accept",
+    openapi_extra={
+        "requestBody": {
+            "required": True,
+            "content": {_JSON: {"schema": SqlRequest.model_json_schema()}},
+        }
+    },
+)
+async def post_sql(request: Request, explain: bool = False) -> Response:
+    statement = _statement(await read_body(request, _MAX_BODY_BYTES), explain)
+    runner = _runner(request)
+    media = _JSON if statement.explain else _preferred(request.headers.get("accept", ""))
+
+    def work(profile: Profile) -> Response:
+        answer = runner.run(statement)
+        with stage("materialize"):
+            if media == _JSON:
+                document = {"rows": plain_rows(answer.rows), **answer.facts}
+                document["columns"] = answer.rows.column_names
+                response = json_response(document, profile if statement.explain else None)
+            else:
+                body = to_csv(answer.rows) if media == _CSV else to_stream(answer.rows).to_pybytes()
+                response = Response(body, media_type=media)
+        response.headers["Sql-Truncated"] = str(answer.facts["truncated"]).lower()
+        return response
+
+    # With the body read, the only message still to come is that the client has gone.
+    gone = asyncio.ensure_future(request.receive())
+    gone.add_done_callback(lambda _: statement.cancelled.set())
+    try:
+        return await service_of(request).respond("sql", work)
+    finally:
+        gone.cancel()
+
+
+@router.get("", summary="The statements that this server is running, or has waiting")
+async def get_statements(request: Request) -> Response:
+    statements = [
+        {"id": each.query.statement.id, "query": each.query.text, "started_at": each.at}
+        for each in _runner(request).admitted()
+    ]
+    return json_response({"statements": statements})
+
+
+@router.delete("/{statement_id}", summary="Cancel a statement", status_code=204)
+async def cancel_statement(request: Request, statement_id: str) -> None:
+    _runner(request).cancel(statement_id)
+
+
+def _runner(request: Request) -> SqlRunner:
+    state = request.app.state
+    if not hasattr(state, "sql"):
+        state.sql = SqlRunner(service_of(request).platform.engine)
+    runner: SqlRunner = state.sql
+    return runner
+
+
+def _statement(body: bytes, explain: bool) -> Statement:
+    try:
+        asked = SqlRequest.model_validate_json(body)
+    except ValidationError as error:
+        faults = [{**fault, "loc": ("body", *fault["loc"])} for fault in error.errors()]
+        raise RequestValidationError(faults) from None
+    chosen: dict[str, Any] = {} if asked.id is None else {"id": asked.id}
+    timeout = None if asked.timeout is None else times.parse_duration(asked.timeout)
+    return Statement(
+        asked.query, asked.parameters, asked.max_rows, timeout, explain or asked.explain, **chosen
+    )
+
+
+def _preferred(accept: str) -> str:
+    weights = {}
+    for offer in accept.lower().split(","):
+        media = offer.partition(";")[0].strip()
+        weight = re.search(r";\s*q=([01](\.\d+)?)", offer)
+        weights[media] = float(weight[1]) if weight else 1
+    return max((_JSON, _CSV, _ARROW), key=lambda media: weights.get(media, 0))
