@@ -1,0 +1,165 @@
+import os
+import time
+from pathlib import Path
+
+import pytest
+from deltalake import DeltaTable
+
+from trace_platform.control import pins
+from trace_platform.errors import InvalidInputError, UnavailableError
+from trace_platform.lake import writer
+from trace_platform.lake.handle import Change
+from trace_platform.lake.store import MissingObjectError
+from trace_platform.maintenance.safety import vacuum_hazards
+from trace_platform.settings import load_settings
+from trace_platform_tests.maintenance.lakes import (
+    NO_GRACE,
+    SPANS,
+    assert_holds,
+    expire,
+    files,
+    fill,
+    later,
+    on_disk,
+    run,
+)
+
+
+@pytest.fixture
+def lake(connect):
+    return connect(**NO_GRACE).lake
+
+
+def live(lake):
+    return {file.path for file in files(lake)}
+
+
+def test_removed_files_stay_for_the_grace_and_then_go(connect):
+    ahead = {"hours": 0}
+    lake = connect(clock=lambda: later(**ahead)()).lake
+    sent = fill(lake)
+    run(lake, "compact")
+    ahead["hours"] = 23
+    assert run(lake, "vacuum").status == "nothing-to-do"
+    ahead["hours"] = 25
+    assert run(lake, "vacuum", dry_run=True).details["files_deleted"] == 5
+    assert len(on_disk(lake)) == 6
+
+    assert run(lake, "vacuum").details["files_deleted"] == 5
+
+    assert on_disk(lake) == live(lake)
+    assert_holds(lake, sent)
+    with lake.database.connection() as connection:
+        assert {p for (p,) in connection.execute("SELECT path FROM bounded_files")} == live(lake)
+
+
+def test_the_grace_runs_from_a_files_removal_however_old_the_file(connect):
+    lake = connect().lake
+    fill(lake)
+    for path in Path(lake.store.url, SPANS).rglob("*"):
+        os.utime(path, (time.time() - 10 * 86400,) * 2)
+    run(lake, "compact")
+    run(lake, "checkpoint")
+    assert run(lake, "vacuum").status == "nothing-to-do"
+
+
+@pytest.mark.parametrize("pins_honoured", [True, False])
+def test_a_pinned_reader_survives_only_because_of_its_pin(
+    lake, connect, monkeypatch, pins_honoured
+):
+    fill(lake)
+    reader = connect().lake
+    old = reader.snapshot(SPANS)
+    if not pins_honoured:
+        monkeypatch.setattr(pins, "raise_floor", lambda database, table, wanted, dry_run: wanted)
+    run(lake, "compact")
+    # The reader moves on, but a long query still holds the old snapshot.
+    reader.handle(SPANS).refresh("background")
+    reader.heartbeat()
+    run(lake, "checkpoint")
+    run(lake, "vacuum")
+    if not pins_honoured:
+        with pytest.raises(MissingObjectError):
+            reader.reader.scan(old)
+        return
+    assert len(reader.reader.scan(old)) == 15
+    del old
+    reader.heartbeat()
+    assert run(lake, "vacuum").details["files_deleted"] == 5
+
+
+def test_a_pin_spares_later_files_whose_tombstones_a_checkpoint_dropped(connect):
+    ahead = {"days": -10}
+    lake = connect(clock=lambda: later(**ahead)(), **NO_GRACE).lake
+    fill(lake, 1)
+    connect()
+    fill(lake)
+    run(lake, "compact")
+    run(lake, "checkpoint")
+    assert not lake.handle(SPANS).log.checkpoint_actions({"version": 7}, ["remove"])
+    ahead["days"] = 10
+    run(lake, "checkpoint")
+    assert run(lake, "vacuum").status == "nothing-to-do"
+
+
+def test_a_dead_servers_pin_expires(lake, deployment):
+    fill(lake)
+    server = deployment.serve()
+    server.process.kill()
+    server.process.wait()
+    run(lake, "compact")
+    assert run(lake, "vacuum").status == "nothing-to-do"
+    expire(lake, "readers")
+    assert run(lake, "vacuum").details["files_deleted"] == 5
+    assert [reader.id for reader in pins.live_readers(lake.database)] == [lake.reader_id]
+
+
+def test_a_file_uploaded_but_not_yet_committed_survives(lake):
+    fill(lake, 1)
+    staged = writer.write(
+        lake.store, lake.handle(SPANS).table, lake.reader.scan(lake.snapshot(SPANS))
+    )
+    assert run(lake, "vacuum").status == "nothing-to-do"
+    assert (
+        len(lake.reader.scan(lake.handle(SPANS).commit(Change(operation="WRITE", add=staged)))) == 6
+    )
+
+
+def test_old_orphans_go_and_what_is_not_ours_stays(connect):
+    lake = connect(clock=later(hours=3), **NO_GRACE).lake
+    sent = fill(lake)
+    ours = [
+        f"{SPANS}/partition_date=2025-03-10/a.parquet",
+        f"{SPANS}/_delta_log/.b.tmp",
+        "_probes/c",
+    ]
+    theirs = [f"{SPANS}/README.txt", f"{SPANS}/_backup/d.parquet", "e.parquet"]
+    for key in ours + theirs:
+        lake.store.put(key, b"x")
+    assert run(lake, "vacuum").details["orphans"] == 3
+    assert [key for key in ours + theirs if lake.store.find(key)] == theirs
+    assert_holds(lake, sent)
+
+
+def test_files_that_another_tool_restored_stay(lake):
+    sent = fill(lake)
+    run(lake, "compact")
+    DeltaTable(f"{lake.store.url}/{SPANS}").restore(5)
+    assert run(lake, "vacuum").details["files_deleted"] == 1
+    assert_holds(lake, sent)
+
+
+def test_a_short_grace_is_refused_unless_called_unsafe(connect):
+    assert not vacuum_hazards(load_settings())
+    assert vacuum_hazards(load_settings(**NO_GRACE))
+    with pytest.raises(InvalidInputError, match="59m, below the safe minimum of 1h"):
+        run(connect(vacuum_grace="59m").lake, "vacuum")
+
+
+def test_nothing_is_deleted_without_postgres(connect, own_postgres):
+    lake = connect(postgres_url=own_postgres.url, **NO_GRACE).lake
+    fill(lake)
+    run(lake, "compact")
+    with pytest.raises(UnavailableError, match="Postgres"):
+        run(lake, "vacuum", progress=lambda step: own_postgres.stop())
+    assert len(on_disk(lake)) == 6
