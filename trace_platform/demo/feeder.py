@@ -11,6 +11,7 @@ import httpx
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from trace_platform import times
+from trace_platform.demo import samples
 from trace_platform.demo.traffic import Traffic
 from trace_platform.errors import UnavailableError
 
@@ -35,18 +36,23 @@ class Feeder:
         with suppress(OSError, ValueError):
             self._reached = min(int(progress.read_text()), seed)
 
-    def sample_trace(self) -> str:
-        """Sends a few traces, and gives the id of the one with the most spans."""
+    def begin(self) -> str:
+        """Sends a few traces and the samples. Gives the id of the trace with the most spans."""
         now = times.micros(self._clock())
-        request = self._traffic.request((now - times.MINUTE) * 1000, now * 1000, traces=10)
+        request = self._traffic.request((now - times.MINUTE) * 1000, now * 1000, traces=30)
         self._send(request)
         sizes = Counter(
-            span.trace_id
+            span.trace_id.hex()
             for resource in request.resource_spans
             for scope in resource.scope_spans
             for span in scope.spans
         )
-        return sizes.most_common(1)[0][0].hex()
+        try:
+            samples.save_ratings(self._client, list(sizes))
+            samples.save_scenarios(self._client)
+        except httpx.HTTPError as error:  # The traces are worth showing without them.
+            _log.warning("Could not save the demo's samples", extra={"cause": str(error)})
+        return sizes.most_common(1)[0][0]
 
     def catch_up(self, stop: threading.Event) -> None:
         """Send the traffic of the time since the last, or of the last few hours."""

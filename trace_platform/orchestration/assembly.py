@@ -39,6 +39,4 @@ def build_definitions(settings: Settings, lookout: Lookout) -> dg.Definitions:
         resources={"platform": run_platform(settings)},
         # A process for each step would take seconds to start, for steps that take less.
         executor=dg.in_process_executor,
-        # The event log has every line; the code server's own log needs only trouble.
-        loggers={"console": dg.colored_console_logger.configured({"log_level": "WARNING"})},
     )

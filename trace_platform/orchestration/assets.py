@@ -5,6 +5,7 @@ from datetime import timedelta
 from enum import Enum
 
 import dagster as dg
+import pyarrow as pa
 
 from trace_platform import times
 from trace_platform.lake.snapshot import Snapshot
@@ -19,7 +20,7 @@ def table_spec(table: Table, settings: Settings) -> dg.AssetSpec:
     columns = [
         dg.TableColumn(
             field.name,
-            str(field.type),
+            _type_name(field.type),
             describe(field) or None,
             dg.TableColumnConstraints(nullable=field.nullable),
         )
@@ -49,6 +50,13 @@ def table_figures(snapshot: Snapshot) -> dict[str, int]:
         "files": snapshot.file_count,
         "bytes": snapshot.size,
     }
+
+
+def _type_name(kind: pa.DataType) -> str:
+    """A struct's fields would push the descriptions off the page."""
+    if pa.types.is_list(kind):
+        return f"list<{_type_name(kind.value_type)}>"
+    return "struct" if pa.types.is_struct(kind) else str(kind)
 
 
 def _as_json(declaration: WriterProfile | MaintenancePolicy) -> dg.JsonMetadataValue:

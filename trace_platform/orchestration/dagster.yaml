@@ -37,6 +37,10 @@ compute_logs:
   module: dagster._core.storage.noop_compute_log_manager
   class: NoOpComputeLogManager
 
+# Keeps each step's events, which the event log holds anyway, out of the code server's own log.
+python_logs:
+  python_log_level: INFO
+
 telemetry:
   enabled: false
 

@@ -9,12 +9,13 @@ from dagster._core.definitions.unresolved_asset_job_definition import Unresolved
 from pydantic import Field
 
 from trace_platform import times
-from trace_platform.maintenance.tasks import Status, TaskOptions, needs, run_task
-from trace_platform.orchestration.assets import table_figures, table_spec
-from trace_platform.orchestration.names import asset_key, op_name
+from trace_platform.maintenance.tasks import Status, TaskOptions, needs, run_task, tables_for
+from trace_platform.orchestration.assets import table_spec
+from trace_platform.orchestration.names import PARTITION_CHECK, asset_key, op_name
 from trace_platform.orchestration.platforms import Lookout
 from trace_platform.orchestration.reports import record, report_metadata, skip_note
 from trace_platform.orchestration.runs import RETRIES, obstacle, time_limit
+from trace_platform.orchestration.sightings import sighting
 from trace_platform.runtime import Platform
 from trace_platform.settings import Settings
 from trace_platform.tables.declaration import Table
@@ -67,7 +68,7 @@ def derive_jobs(tables: Sequence[Table], settings: Settings) -> list[UnresolvedA
     """One run for all the tables, since a launch costs more than a minute's deriving."""
     names = {name for table in tables for name in (table.name, *table.upstream)}
     # A span in the wrong partition would be derived wrongly, so this check holds the run back.
-    checks = [dg.AssetCheckKey(asset_key(name), "partition_column") for name in sorted(names)]
+    checks = [dg.AssetCheckKey(asset_key(name), PARTITION_CHECK) for name in sorted(names)]
     assets = dg.AssetSelection.assets(*(asset_key(table.name) for table in tables))
     selection = assets.without_checks() | dg.AssetSelection.checks(*checks)
 
@@ -103,19 +104,17 @@ def derive_sensor(settings: Settings, lookout: Lookout) -> dg.SensorDefinition:
         instance = context.instance
         if reason := obstacle(instance, "derive"):
             return dg.SensorResult(skip_reason=reason)
-        with lookout.lake() as lake:
-            names = [n for n, handle in lake.handles.items() if handle.table.written_by == "derive"]
+        with lookout.platform() as platform:
+            lake, events = platform.lake, []
+            names = tables_for(lake, "derive")
             if any(needs(lake, "derive", name) for name in names):
                 return dg.SensorResult(run_requests=[dg.RunRequest()])
-            figures = {asset_key(name): table_figures(lake.snapshot(name)) for name in names}
-        # Freshness goes by the last materialization. A table with nothing to derive is fresh.
-        due = (times.now() - _IDLE_REPORT).timestamp()
-        last = instance.get_latest_materialization_events(list(figures))
-        events = [
-            dg.AssetMaterialization(key, "Up to date: there was nothing to derive.", metadata)
-            for key, metadata in figures.items()
-            if not (event := last.get(key)) or event.timestamp < due
-        ]
+            # Freshness goes by the last materialization, and a table that lacks nothing is fresh.
+            due = (times.now() - _IDLE_REPORT).timestamp()
+            for name in names:
+                last = instance.get_latest_materialization_event(asset_key(name))
+                if not last or last.timestamp < due:
+                    events += sighting(platform, name, "Up to date: there was nothing to derive.")
         return dg.SensorResult(skip_reason="There is nothing to derive.", asset_events=events)
 
     return underived_spans

@@ -56,6 +56,8 @@ def requests_for(
 
 def _may_need(lake: Lake, task: str, table: str) -> bool:
     """A damaged table goes to the run, which fails aloud for it and still serves the others."""
+    if task == "vacuum":  # Finding out lists the whole table, which is too long for a tick.
+        return True
     try:
         return needs(lake, task, table)
     except UnavailableError:

@@ -12,7 +12,6 @@ import dagster as dg
 from trace_platform.control import embedded
 from trace_platform.errors import PlatformError
 from trace_platform.lake.catalog import refresh_registered
-from trace_platform.lake.lake import Lake
 from trace_platform.runtime import Platform, open_platform
 from trace_platform.settings import Settings
 from trace_platform.tables import TABLES
@@ -55,23 +54,23 @@ class Lookout:
         self._settings, self._idle_seconds = settings, idle_seconds
         self._lock = threading.Lock()
         self._exits = ExitStack()
-        self._lake: Lake | None = None
+        self._platform: Platform | None = None
         self._timer: threading.Timer | None = None
 
     @contextmanager
-    def lake(self) -> Iterator[Lake]:
+    def platform(self) -> Iterator[Platform]:
         """With every table open that exists by now. Their snapshots may be behind."""
         with self._lock:
             if self._timer:
                 self._timer.cancel()
             try:
-                if self._lake is None:
+                if self._platform is None:
                     opening = open_platform(self._settings, "dagster", migrate=False)
-                    self._lake = self._exits.enter_context(opening).lake
+                    self._platform = self._exits.enter_context(opening)
                     atexit.register(self.close)
-                self._lake.open(TABLES, create=False)
-                refresh_registered(self._lake, "background")
-                yield self._lake
+                self._platform.lake.open(TABLES, create=False)
+                refresh_registered(self._platform.lake, "background")
+                yield self._platform
             finally:
                 self._timer = threading.Timer(self._idle_seconds, self.close)
                 self._timer.daemon = True
@@ -80,5 +79,5 @@ class Lookout:
     def close(self) -> None:
         with self._lock:
             atexit.unregister(self.close)
-            self._lake = None
+            self._platform = None
             self._exits.close()

@@ -38,11 +38,14 @@ def record(context: dg.OpExecutionContext, lake: Lake, report: TaskReport) -> No
         context.log.warning(note := skip_note(report))
         context.instance.add_run_tags(context.run_id, {SKIPPED_TAG: "lease-held"})
         context.log_event(dg.AssetObservation(key, note, {"task": report.task, "skipped": note}))
-    if report.status == Status.NOTHING_TO_DO:
+    if problems := report.details.get("problems"):
+        context.log.warning(f"Problems in {subject}: {problems}")
+    # Servers often have the new footers before they are asked, and that is worth showing too.
+    worked = report.status == Status.DONE or report.details.get("files_tried")
+    if worked and report.dry_run:
+        context.log.info(f"Dry run of {subject}, which has work to do: {dict(report.details)}")
+    elif worked:
+        metadata = report_metadata(lake, report)
+        context.log_event(dg.AssetObservation(key, f"Ran {subject}.", metadata))
+    elif not report.holder:
         context.log.info(f"Nothing to do for {subject}.")
-    elif report.status == Status.DONE and report.dry_run:
-        context.log.info(f"Dry run for {subject}, which has work to do: {dict(report.details)}")
-    elif report.status == Status.DONE:
-        context.log_event(
-            dg.AssetObservation(key, f"Ran {subject}.", report_metadata(lake, report))
-        )

@@ -1,4 +1,4 @@
-"""When the tasks run that no sensor starts. A tick with nothing to do starts no run."""
+"""When the tasks run that no sensor starts."""
 
 from collections.abc import Iterator
 
@@ -38,8 +38,8 @@ def _task_schedule(task: str, lookout: Lookout) -> dg.ScheduleDefinition:
         default_status=_ON,
     )
     def due(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
-        with lookout.lake() as lake:
-            answers = list(requests_for(task, lake, context.instance))
+        with lookout.platform() as platform:
+            answers = list(requests_for(task, platform.lake, context.instance))
         yield from answers
 
     return due

@@ -1,4 +1,4 @@
-"""Sensors that follow the lake. None reads a table's rows."""
+"""Sensors that follow the lake by its logs."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -8,11 +8,10 @@ from dagster._core.remote_origin import GrpcServerCodeLocationOrigin
 
 from trace_platform import times
 from trace_platform.control import state
-from trace_platform.orchestration.assets import table_figures
 from trace_platform.orchestration.maintenance import REWROTE_TAG, requests_for
-from trace_platform.orchestration.names import asset_key
 from trace_platform.orchestration.platforms import Lookout
 from trace_platform.orchestration.runs import obstacle
+from trace_platform.orchestration.sightings import sighting
 from trace_platform.settings import Settings
 from trace_platform.tables.declaration import Table
 
@@ -28,23 +27,22 @@ def version_sensor(lookout: Lookout) -> dg.SensorDefinition:
     )
     def new_versions(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         reported, events = json.loads(context.cursor or "{}"), []
-        with lookout.lake() as lake:
-            announced = state.table_states(lake.database)
-            for name, handle in lake.handles.items():
+        with lookout.platform() as platform:
+            announced = state.table_states(platform.lake.database)
+            for name, handle in platform.lake.handles.items():
                 # Derived tables too, so that this process's pins on them move on.
                 known = announced.get(handle.snapshot.table_id)
                 behind = known.delta_version - handle.snapshot.version if known else 1
                 if behind > 0:
                     handle.refresh("background", expected=behind + 1)
-                snapshot = handle.snapshot
-                mark = f"{snapshot.table_id[:8]}/{snapshot.version}"
+                mark = f"{handle.snapshot.table_id[:8]}/{handle.snapshot.version}"
                 if handle.table.written_by != "derive" and reported.get(name) != mark:
-                    reported[name], figures = mark, table_figures(snapshot)
-                    events.append(dg.AssetMaterialization(asset_key(name), metadata=figures))
+                    reported[name] = mark
+                    events += sighting(platform, name)
         return dg.SensorResult(
             asset_events=events,
             cursor=json.dumps(reported),
-            skip_reason=f"Tables with a new version: {len(events)}.",
+            skip_reason="Reported new versions." if events else "No table has a new version.",
         )
 
     return new_versions
@@ -58,8 +56,8 @@ def pressure_sensor(settings: Settings, lookout: Lookout) -> dg.SensorDefinition
         default_status=_ON,
     )
     def small_files(context: dg.SensorEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
-        with lookout.lake() as lake:
-            answers = list(requests_for("compact", lake, context.instance))
+        with lookout.platform() as platform:
+            answers = list(requests_for("compact", platform.lake, context.instance))
         yield from answers
 
     return small_files
@@ -91,8 +89,8 @@ def dataset_sensor(loaded: Sequence[Table], lookout: Lookout) -> dg.SensorDefini
         default_status=_ON,
     )
     def new_datasets(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        with lookout.lake() as lake:
-            tables = {name: handle.table.schema.names for name, handle in lake.handles.items()}
+        with lookout.platform() as platform:
+            tables = {name: h.table.schema.names for name, h in platform.lake.handles.items()}
         news = {name: len(names) for name, names in tables.items() if columns.get(name) != names}
         if not news:
             return dg.SkipReason("Every table has its asset.")

@@ -8,7 +8,7 @@ from pathlib import Path
 import dagster as dg
 
 _LOCATION = "trace_platform"
-_CANCEL_SECONDS = 10
+_CANCEL_SECONDS = 5
 _WITH_A_PROCESS = dg.RunsFilter(
     statuses=[
         dg.DagsterRunStatus.STARTING,
@@ -25,25 +25,32 @@ def open_instance(home: Path) -> dg.DagsterInstance:
     return dg.DagsterInstance.from_config(str(home))
 
 
-def write_workspace(home: Path, socket: Path) -> Path:
-    """The UI and the daemon share one code server, so that a reload reaches both."""
-    path = home / "workspace.yaml"
-    location = {"grpc_server": {"socket": str(socket), "location_name": _LOCATION}}
-    path.write_text(json.dumps({"load_from": [location]}))
-    return path
+class LocalInstance:
+    """An instance whose runs all have their processes under one `up`."""
 
+    def __init__(self, home: Path) -> None:
+        self._home, self._instance = home, open_instance(home)
 
-def cancel_runs(instance: dg.DagsterInstance) -> None:
-    """Ask each run to stop, so that it gives up its lease and does not count as a failure."""
-    deadline = time.monotonic() + _CANCEL_SECONDS
-    while (runs := instance.get_runs(_WITH_A_PROCESS)) and time.monotonic() < deadline:
-        for run in runs:
-            if run.status == dg.DagsterRunStatus.STARTED:
-                instance.run_launcher.terminate(run.run_id)
-        time.sleep(0.2)
+    def write_workspace(self, socket: Path) -> Path:
+        """The UI and the daemon share one code server, so that a reload reaches both."""
+        path = self._home / "workspace.yaml"
+        location = {"grpc_server": {"socket": str(socket), "location_name": _LOCATION}}
+        path.write_text(json.dumps({"load_from": [location]}))
+        return path
 
+    def cancel_runs(self) -> None:
+        """Ask each run to stop, so that it gives up its lease and does not count as a failure."""
+        deadline = time.monotonic() + _CANCEL_SECONDS
+        while (runs := self._instance.get_runs(_WITH_A_PROCESS)) and time.monotonic() < deadline:
+            for run in runs:
+                if run.status == dg.DagsterRunStatus.STARTED:
+                    self._instance.run_launcher.terminate(run.run_id)
+            time.sleep(0.2)
 
-def close_abandoned_runs(instance: dg.DagsterInstance) -> None:
-    """For when no run has a process. Sensors would otherwise wait for them until they time out."""
-    for run in instance.get_runs(_WITH_A_PROCESS):
-        instance.report_run_canceled(run, "`trace-platform up` stopped during this run.")
+    def close_abandoned_runs(self) -> None:
+        """For when no run has a process. Sensors would otherwise wait until those time out."""
+        for run in self._instance.get_runs(_WITH_A_PROCESS):
+            self._instance.report_run_canceled(run, "`trace-platform up` stopped during this run.")
+
+    def close(self) -> None:
+        self._instance.dispose()

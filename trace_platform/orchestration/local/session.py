@@ -18,6 +18,10 @@ from trace_platform.settings import load_settings
 
 
 def run_until_stopped(ports: Ports, *, demo: bool, say: Callable[[str], None]) -> None:
+    def farewell(text: str) -> None:
+        with suppress(OSError):  # The terminal may be gone.
+            say(text)
+
     stop = threading.Event()
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda *_: stop.set())
@@ -36,10 +40,10 @@ def run_until_stopped(ports: Ports, *, demo: bool, say: Callable[[str], None]) -
         if trace:
             say(_demo_advice(stack, settings.home, unset, trace))
         say("Ready. Ctrl-C stops everything.")
+        exits.callback(farewell, "Stopping.")
         while True:
             stack.pause(1)
-    with suppress(OSError):  # The terminal may be gone.
-        say("Stopped.")
+    farewell("Stopped.")
 
 
 @contextmanager
@@ -48,7 +52,7 @@ def _fed(url: str, home: Path) -> Iterator[str]:
     done = threading.Event()
     with httpx.Client(base_url=url, timeout=30, trust_env=False) as client:
         feeder = Feeder(client, home / "fed-until")
-        trace = feeder.sample_trace()
+        trace = feeder.begin()
         thread = threading.Thread(target=feeder.run, args=[done], name="feeder", daemon=True)
         thread.start()
         try:

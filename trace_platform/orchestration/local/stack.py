@@ -20,7 +20,7 @@ from trace_platform.orchestration.local.supervisor import Supervisor
 from trace_platform.settings import Settings
 
 HOST = "127.0.0.1"
-_SERVER, _CODE, _UI, _DAEMON = "server", "dagster-code-server", "dagster-ui", "dagster._daemon"
+_SERVER, _CODE, _UI, _DAEMON = "server", "dagster-code-server", "dagster-ui", "dagster-daemon"
 _log = logging.getLogger(__name__)
 
 
@@ -71,39 +71,30 @@ class Stack:
             self._exits = exits.pop_all()
         os.environ["DAGSTER_HOME"] = str(self._dagster_home)
         os.environ["TRACE_PLATFORM_DAGSTER_URL"] = self.dagster_url
+        # Or a module in the user's folder could be imported in place of ours.
+        os.environ["PYTHONSAFEPATH"] = "1"
 
     def start_server(self) -> None:
+        """Dagster's storage is made ready while the server starts."""
         ports = [f"--port={self._ports.port}", f"--grpc-port={self._ports.grpc_port}"]
         self._start(_SERVER, "trace_platform", "serve", f"--host={HOST}", *ports)
+        from trace_platform.orchestration.local.instance import LocalInstance  # Slow to import.
+
+        self._instance = self._exits.enter_context(closing(LocalInstance(self._dagster_home)))
+        self._instance.close_abandoned_runs()
         self._supervisor.wait_until(_SERVER, lambda: _accepts((HOST, self._ports.port)))
 
     def start_dagster(self) -> None:
-        from trace_platform.orchestration.local import instance  # Dagster is slow to import.
-
-        opened = self._exits.enter_context(instance.open_instance(self._dagster_home))
-        instance.close_abandoned_runs(opened)
-
-        def stop_dagster() -> None:
-            self._supervisor.end(_DAEMON, _UI)
-            try:
-                if self._postgres_runs():
-                    instance.cancel_runs(opened)
-                    self._supervisor.end(_CODE, patience=10)
-                    instance.close_abandoned_runs(opened)
-            except Exception as error:  # The next start closes them, and the rest must still stop.
-                _log.warning("Could not cancel Dagster's runs", extra={"cause": repr(error)})
-
-        self._exits.callback(stop_dagster)
+        self._exits.callback(self._stop_dagster)
         code = self._sockets / "code"
         self._start(
             _CODE,
             *("dagster", "code-server", "start", f"--socket={code}", "--log-level=warning"),
             *("--module-name=trace_platform.definitions", "--attribute=defs"),
-            # Not the user's folder, whose modules would be imported in place of ours.
             f"--working-directory={self._dagster_home}",
         )
         self._supervisor.wait_until(_CODE, lambda: _accepts(str(code)))
-        workspace = f"--workspace={instance.write_workspace(self._dagster_home, code)}"
+        workspace = f"--workspace={self._instance.write_workspace(code)}"
         self._start(_DAEMON, "dagster._daemon", "run", workspace, "--log-level=warning")
         port = self._ports.dagster_port
         self._start(_UI, "dagster_webserver", workspace, f"--host={HOST}", f"--port={port}")
@@ -119,8 +110,20 @@ class Stack:
     def close(self) -> None:
         self._exits.close()
 
+    def _stop_dagster(self) -> None:
+        # These hold nothing that a kill would lose, and are slow to leave by themselves.
+        self._supervisor.end(_DAEMON, _UI, patience=2)
+        try:
+            if reachable := self._postgres_runs():
+                self._instance.cancel_runs()
+            self._supervisor.end(_CODE, patience=3)
+            if reachable:
+                self._instance.close_abandoned_runs()
+        except Exception as error:  # The next start closes them, and the rest must still stop.
+            _log.warning("Could not cancel Dagster's runs", extra={"cause": repr(error)})
+
     def _start(self, name: str, module: str, *arguments: str) -> None:
-        self._supervisor.start(name, [sys.executable, "-P", "-m", module, *arguments])
+        self._supervisor.start(name, [sys.executable, "-m", module, *arguments])
 
     def _postgres_runs(self) -> bool:
         """A user's Postgres counts as running: every part rides out its outages."""

@@ -1,0 +1,72 @@
+from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+from trace_platform import times
+from trace_platform.errors import UnavailableError
+from trace_platform.orchestration.history import prune_events, prune_runs
+from trace_platform.orchestration.local.instance import LocalInstance, open_instance
+from trace_platform_tests.processes import free_port
+
+TABLE = dg.AssetKey("table")
+
+
+@dg.asset(check_specs=[dg.AssetCheckSpec("sound", asset=TABLE)])
+def table():
+    return dg.MaterializeResult(check_results=[dg.AssetCheckResult(passed=True)])
+
+
+@pytest.fixture
+def instance(configure, postgres_url, tmp_path):
+    # The cluster trusts us, so any password will do. This one needs escaping.
+    configure(postgres_url=postgres_url.replace("@", ":s3cr3t%40%25@", 1))
+    with open_instance(tmp_path) as opened:
+        yield opened
+
+
+def test_the_checkout_and_the_package_have_one_configuration(instance, tmp_path):
+    checkout = Path(__file__).parents[2] / "dagster.yaml"
+    assert (tmp_path / "dagster.yaml").read_text() == checkout.read_text()
+
+
+def test_storage_is_in_postgres_and_its_url_is_shown_nowhere(instance, tmp_path):
+    assert "Postgres" in type(instance.run_storage).__name__
+    written = [path.read_text() for path in tmp_path.rglob("*") if path.is_file()]
+    shown = [instance.info_str(), dg.serialize_value(instance.get_ref()), *written]
+    assert "s3cr3t" not in "".join(shown)
+
+
+def test_an_unreachable_postgres_is_explained_without_its_password(configure, tmp_path):
+    configure(postgres_url=f"postgresql://nobody:s3cr3t@127.0.0.1:{free_port()}/none")
+    with pytest.raises(UnavailableError, match="DAGSTER_POSTGRES_URL") as raised:
+        open_instance(tmp_path)
+    assert "s3cr3t" not in str(raised.value)
+
+
+def test_pruning_takes_old_history_and_keeps_the_newest_state(instance):
+    idle = dg.AssetKey("idle")
+    for version in range(3):
+        dg.materialize([table], instance=instance)
+        instance.report_runless_asset_event(dg.AssetMaterialization(idle, str(version)))
+    unfinished = instance.create_run_for_job(dg.GraphDefinition("empty").to_job())
+
+    past, future = times.now() - timedelta(hours=1), times.now() + timedelta(hours=1)
+    assert (prune_runs(instance, past), prune_events(instance, past)) == (0, 0)
+    assert (prune_runs(instance, future), prune_events(instance, future)) == (3, 2)
+
+    assert instance.get_run_ids() == [unfinished.run_id]
+    [kept] = instance.fetch_materializations(idle, limit=10).records
+    assert kept.asset_materialization.description == "2"
+    checks = instance.event_log_storage.get_asset_check_execution_history
+    assert len(checks(dg.AssetCheckKey(TABLE, "sound"), limit=10)) == 1
+
+
+def test_a_run_whose_process_is_gone_is_closed(instance, tmp_path):
+    job = dg.GraphDefinition("empty").to_job()
+    run = instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED)
+    with closing(LocalInstance(tmp_path)) as local:
+        local.close_abandoned_runs()
+    assert instance.get_run_by_id(run.run_id).status == dg.DagsterRunStatus.CANCELED

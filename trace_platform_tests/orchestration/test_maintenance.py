@@ -1,0 +1,178 @@
+import json
+import threading
+from datetime import timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from trace_platform import times
+from trace_platform.maintenance.lease import hold
+from trace_platform.maintenance.tasks import TASKS
+from trace_platform.orchestration.reports import SKIPPED_TAG
+from trace_platform_tests.orchestration.lakes import (
+    SMALL_FILES,
+    add_dataset,
+    add_small_files,
+    values,
+)
+from trace_platform_tests.spans import ingest, span, trace_id
+
+UNKNOWN_TABLE = {"ops": {"compact_tables": {"config": {"tables": ["nothing", "trace_spans"]}}}}
+
+
+def observations(result):
+    return [
+        e.asset_observation_data.asset_observation for e in result.get_asset_observation_events()
+    ]
+
+
+def files(lake, table="trace_spans"):
+    return lake.handle(table).refresh("background").file_count
+
+
+def tables(request):
+    [op] = request.run_config["ops"].values()
+    return op["config"]["tables"]
+
+
+def test_small_files_are_compacted_and_the_servers_then_warmed_once(lake, daemon):
+    assert not daemon.sense("small_files").run_requests
+    add_small_files(lake)
+    [request] = daemon.sense("small_files").run_requests
+    assert not daemon.sense("finished_rewrites").run_requests
+
+    [observation] = observations(daemon.run("compact", request.run_config))
+    figures = values(observation)
+    assert observation.asset_key.path == ["trace_spans"]
+    assert (figures["files_before"], figures["files_after"], files(lake)) == (SMALL_FILES, 1, 1)
+    assert figures["bytes_before"] > figures["bytes_after"] == lake.snapshot("trace_spans").size
+
+    assert not daemon.sense("small_files").run_requests
+    assert len(daemon.sense("finished_rewrites").run_requests) == 1
+    daemon.run("compact")
+    assert not daemon.sense("finished_rewrites").run_requests
+
+
+def test_warmup_records_what_the_servers_did(lake, daemon, client):
+    ingest(lake, [span(trace_id(1))])
+    figures = values(observations(daemon.run("warmup"))[0])
+    assert (figures["warmup/servers"], figures["warmup/files_tried"]) == (1, 1)
+
+
+def test_a_warmup_that_is_due_waits_for_the_one_that_is_running(lake, daemon):
+    add_small_files(lake)
+    running = daemon.leave_running("warmup")
+    daemon.run("compact")
+    assert not daemon.sense("finished_rewrites").run_requests
+    daemon.instance.report_run_canceled(running)
+    assert daemon.sense("finished_rewrites").run_requests
+
+
+@pytest.mark.parametrize("per_table", [False, True])
+def test_no_second_compaction_starts_beside_the_first(lake, load, per_table):
+    daemon = load(dagster_run_per_table=per_table)
+    add_small_files(lake)
+    [request] = daemon.sense("small_files").run_requests
+    daemon.leave_running("compact", request.tags)
+    assert not daemon.sense("small_files").run_requests
+
+
+def test_a_dataset_is_compacted_before_the_definitions_know_it(lake, daemon, client):
+    daemon.sense("small_files")
+    table = add_dataset(client.platform.lake)
+    for number in range(table.maintenance.compact_min_files + 2):
+        rows = [{"order_id": str(number)}]
+        client.post("/v1/datasets/shop.sales.orders/rows", json=rows).raise_for_status()
+    [request] = daemon.sense("small_files").run_requests
+    assert tables(request) == [table.name]
+    [observation] = observations(daemon.run("compact", request.run_config))
+    assert values(observation)["files_after"] < values(observation)["files_before"]
+
+
+def test_a_held_lease_is_a_skip_that_names_its_holder(lake, daemon):
+    add_small_files(lake)
+    with hold(lake, "compact", "trace_spans"):
+        result = daemon.run("compact")
+    assert result.success
+    assert lake.reader_id in observations(result)[0].description
+    assert SKIPPED_TAG in daemon.instance.get_run_by_id(result.run_id).tags
+    assert files(lake) == SMALL_FILES
+
+
+def test_a_dry_run_changes_and_plots_nothing(lake, daemon):
+    add_small_files(lake)
+    result = daemon.run("compact", {"ops": {"compact_tables": {"config": {"dry_run": True}}}})
+    assert result.success
+    assert (observations(result), files(lake)) == ([], SMALL_FILES)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_each_task_runs_over_every_table(lake, daemon, task):
+    ingest(lake, [span(trace_id(1))])
+    assert daemon.run(task).success
+
+
+def test_a_schedule_starts_a_run_only_when_there_is_work(lake, daemon):
+    assert not daemon.schedule("cluster_schedule").run_requests
+    for number in range(2):
+        ingest(lake, [span(trace_id(number))])
+    [request] = daemon.schedule("cluster_schedule").run_requests
+    assert daemon.run("cluster", request.run_config).success
+    assert files(lake) == 1
+    assert not daemon.schedule("cluster_schedule").run_requests
+
+
+def test_a_failure_spares_other_tables_and_pauses_the_sensor(lake, daemon, monkeypatch):
+    add_small_files(lake)
+    assert not daemon.run("compact", UNKNOWN_TABLE).success
+    assert files(lake) == 1
+
+    add_small_files(lake)
+    assert "failed" in daemon.sense("small_files").skip_message
+    later = times.now() + timedelta(minutes=6)
+    monkeypatch.setattr(times, "now", lambda: later)
+    assert daemon.sense("small_files").run_requests
+
+
+@pytest.fixture
+def webhook():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.alerts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(server.status)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.alerts, server.status = [], 204
+        server.url = f"http://127.0.0.1:{server.server_port}/hooks/s3cr3t"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_failed_run_is_posted_to_the_webhook_once(lake, load, webhook):
+    daemon = load(failure_webhook_url=webhook.url, dagster_url="http://dagster.test")
+    daemon.sense("failed_runs")
+    daemon.run("compact")
+    failed = daemon.run("compact", UNKNOWN_TABLE)
+    daemon.sense("failed_runs")
+    daemon.sense("failed_runs")
+
+    [alert] = webhook.alerts
+    assert (alert["job"], alert["url"]) == ("compact", f"http://dagster.test/runs/{failed.run_id}")
+    assert "There is no table 'nothing'" in alert["text"]
+
+
+def test_a_refusing_webhook_fails_the_tick_without_giving_its_url_away(lake, load, webhook, caplog):
+    caplog.set_level("INFO")
+    webhook.status = 500
+    daemon = load(failure_webhook_url=webhook.url)
+    daemon.sense("failed_runs")
+    daemon.run("compact", UNKNOWN_TABLE)
+
+    [reaction] = daemon.sense("failed_runs").dagster_run_reactions
+    assert "status 500" in reaction.error.to_string()
+    assert "s3cr3t" not in reaction.error.to_string() + caplog.text
