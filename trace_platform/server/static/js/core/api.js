@@ -1,0 +1,31 @@
+import { parseExactly } from "./json.js";
+import { address, pageSignal } from "./location.js";
+
+export class ApiError extends Error {
+  /** A status of 0 means that no answer came. */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const get = (path, query, options) => call("GET", address(path, query), options);
+
+/** Leaving the page cancels the request. */
+export async function call(method, url, { body, parse = parseExactly } = {}) {
+  const signal = pageSignal();
+  const headers = { Accept: "application/json", ...(body && { "Content-Type": "application/json" }) };
+  let response, text;
+  try {
+    response = await fetch(url, { method, headers, signal, body: body && JSON.stringify(body) });
+    text = await response.text();
+  } catch (error) {
+    if (signal.aborted) throw error;
+    throw new ApiError(0, "The server did not answer. Check that it is running.");
+  }
+  if (response.ok) return parse(text);
+  if (response.status === 401 && url !== "/v1/session") dispatchEvent(new Event("signedout"));
+  const isProblem = response.headers.get("Content-Type")?.includes("problem+json");
+  const cause = isProblem ? JSON.parse(text).detail : `The answer was HTTP ${response.status}.`;
+  throw new ApiError(response.status, cause);
+}

@@ -1,0 +1,49 @@
+// The control that chooses the window.
+
+import { h } from "../core/dom.js";
+import * as format from "../core/format.js";
+import { changed, go, reload } from "../core/location.js";
+import { between, bounds, windowQuery } from "../core/window.js";
+import { iconButton } from "./blocks.js";
+import { icon } from "./icons.js";
+
+const PRESETS = new Map([
+  ["now-15m", "Last 15 minutes"],
+  ["now-1h", "Last hour"],
+  ["now-3h", "Last 3 hours"],
+  ["now-24h", "Last 24 hours"],
+  ["now-7d", "Last 7 days"],
+  ["now-30d", "Last 30 days"],
+]);
+
+export function rangePicker() {
+  const { start, end } = windowQuery();
+  const [from, to] = bounds();
+  const preset = ([value, label]) =>
+    h("a", { href: changed({ start: value, end: null }), "aria-current": !end && value === start && "true" }, label);
+  const menu = h("details.menu",
+    h("summary.button", { id: "range" }, icon("clock"), (!end && PRESETS.get(start)) || describe(from, to), icon("down")),
+    h("div.popup", h("nav", { "aria-label": "Recent windows" }, [...PRESETS].map(preset)), customForm(from, to)));
+  return [menu, iconButton("refresh", "Refresh", reload)];
+}
+
+function describe(from, to) {
+  if (Number.isNaN(to - from)) return "Choose a window";
+  return `${format.moment(from)} – ${format.day(from) === format.day(to) ? format.clock(to) : format.moment(to)}`;
+}
+
+function customForm(from, to) {
+  const inputs = [from, to].map((time) => {
+    const local = new Date(time - new Date(time).getTimezoneOffset() * 60_000).toJSON();
+    return h("input", { type: "datetime-local", step: 1, required: true, value: local?.slice(0, 19) });
+  });
+  function onsubmit(event) {
+    event.preventDefault();
+    go(changed(between(...inputs.map((input) => Date.parse(input.value)))));
+  }
+  return h("form", { onsubmit },
+    h("label.field", "From", inputs[0]),
+    h("label.field", "To", inputs[1]),
+    h("span.note", `Times are in ${Intl.DateTimeFormat().resolvedOptions().timeZone}.`),
+    h("button.primary", "Apply"));
+}
