@@ -1,6 +1,8 @@
 """One module a table. To add a table, declare it and list it here."""
 
+from trace_platform.tables.dataset_registry import DATASET_REGISTRY
 from trace_platform.tables.declaration import Table
+from trace_platform.tables.gen_ai_spans import GEN_AI_SPANS
 from trace_platform.tables.service_edges import SERVICE_EDGES
 from trace_platform.tables.span_metrics import SPAN_METRICS
 from trace_platform.tables.trace_spans import TRACE_SPANS
@@ -11,5 +13,7 @@ TABLES: tuple[Table, ...] = (
     TRACE_SUMMARIES,
     SPAN_METRICS,
     SERVICE_EDGES,
+    GEN_AI_SPANS,
+    DATASET_REGISTRY,
 )
 """Upstream tables come first."""

@@ -1,0 +1,135 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trace_platform.cli import session
+from trace_platform.cli.output import JsonFlag, complain, print_json
+from trace_platform.cli.selection import AllowStale, End, Start, remark
+
+if TYPE_CHECKING:
+    from trace_platform.query.gen_ai.calls import Calls
+
+app = typer.Typer()
+genai = typer.Typer(help="Model, agent and tool calls.", no_args_is_help=True)
+app.add_typer(genai, name="genai")
+
+Values = Annotated[list[str] | None, typer.Option(help="A filter; repeat it to match any.")]
+Failed = Annotated[bool | None, typer.Option("--error/--no-error", help="Whether the call failed.")]
+Cursor = Annotated[str | None, typer.Option(help="Where the page before this one ended.")]
+
+_FIGURES = ("calls", "errors", "p50_ns", "p95_ns", "input_tokens", "output_tokens", "cost_usd")
+_LISTED = (
+    *("start_time", "trace_id", "operation", "model", "agent", "tool", "duration_ns"),
+    *("input_tokens", "output_tokens", "cost_usd", "error_type"),
+)
+
+
+def _calls(context: typer.Context) -> "Calls":
+    """From the command's options that are named like the filters."""
+    from trace_platform.query.gen_ai.calls import DIMENSIONS, Calls
+
+    given = {name: tuple(context.params.get(name) or ()) for name in (*DIMENSIONS, "trace_id")}
+    return Calls(**given, error=context.params["error"])
+
+
+@genai.command()
+def stats(
+    context: typer.Context,
+    start: Start = None,
+    end: End = None,
+    step: Annotated[str | None, typer.Option(help="Like 5m; without it, one bucket.")] = None,
+    group_by: Annotated[list[str] | None, typer.Option(help="Like agent,model.")] = None,
+    operation: Values = None,
+    provider: Values = None,
+    model: Values = None,
+    agent: Values = None,
+    tool: Values = None,
+    error_type: Values = None,
+    service: Values = None,
+    entity: Values = None,
+    conversation: Values = None,
+    trace_id: Values = None,
+    error: Failed = None,
+    allow_stale: AllowStale = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Calls, errors, latency, tokens and cost."""
+    from trace_platform.query.gen_ai.stats import GenAiStats
+
+    groups = [name.strip() for text in group_by or () for name in text.split(",") if name.strip()]
+    query = GenAiStats(
+        calls=_calls(context),
+        start=start,
+        end=end,
+        step=step,
+        group_by=tuple(groups),
+        allow_stale=allow_stale,
+    )
+    columns = ["time", *groups, *_FIGURES, "unpriced_calls"]
+    answer = session.show(query, as_json=as_json, columns=columns)
+    if not as_json:
+        remark(answer.facts, len(answer.rows))
+
+
+@genai.command()
+def spans(
+    context: typer.Context,
+    start: Start = None,
+    end: End = None,
+    operation: Values = None,
+    provider: Values = None,
+    model: Values = None,
+    agent: Values = None,
+    tool: Values = None,
+    error_type: Values = None,
+    service: Values = None,
+    entity: Values = None,
+    conversation: Values = None,
+    trace_id: Values = None,
+    error: Failed = None,
+    content: Annotated[bool, typer.Option("--content", help="Put messages in the JSON.")] = False,
+    limit: int = 50,
+    cursor: Cursor = None,
+    allow_stale: AllowStale = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """List calls, newest first."""
+    from trace_platform.query.gen_ai.spans import GenAiSpans
+
+    query = GenAiSpans(
+        calls=_calls(context),
+        start=start,
+        end=end,
+        content=content and as_json,
+        limit=limit,
+        cursor=cursor,
+        allow_stale=allow_stale,
+    )
+    answer = session.show(query, "spans", as_json=as_json, columns=_LISTED)
+    if not as_json:
+        remark(answer.facts, len(answer.rows))
+        if following := answer.facts["next_cursor"]:
+            complain(f"There are more: --cursor {following}")
+
+
+@genai.command("conversation")
+def show_conversation(
+    conversation_id: Annotated[str, typer.Argument(metavar="ID")],
+    limit: int = 1000,
+    cursor: Cursor = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show one conversation, in order."""
+    from trace_platform.cli.transcript import print_transcript
+    from trace_platform.query.gen_ai.spans import Conversation
+    from trace_platform.query.render import json_rows
+
+    with session.platform() as platform:
+        query = Conversation(conversation_id=conversation_id, limit=limit, cursor=cursor)
+        answer = platform.engine.run(query)
+    if as_json:
+        print_json({"spans": json_rows(answer.rows), **answer.facts})
+        return
+    print_transcript(answer.rows)
+    if following := answer.facts["next_cursor"]:
+        complain(f"There is more: --cursor {following}")

@@ -1,0 +1,1 @@
+"""Questions about model, agent and tool calls."""

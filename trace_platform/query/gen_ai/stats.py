@@ -1,0 +1,110 @@
+"""Calls, errors, latency, tokens and cost."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trace_platform.derive.current import Current
+from trace_platform.derive.gen_ai import GEN_AI
+from trace_platform.derive.rollups import roll_up, with_columns
+from trace_platform.errors import InvalidInputError
+from trace_platform.lake.view import View
+from trace_platform.query.gen_ai.calls import DIMENSIONS, Calls
+from trace_platform.query.gen_ai.prices import PRICED_BY, costs
+from trace_platform.query.model import Answer
+from trace_platform.query.selection import Selection
+from trace_platform.query.series import SeriesQuery, require_few_rows
+from trace_platform.settings import Settings
+from trace_platform.tables.gen_ai_spans import MODEL_OPERATIONS, TOKENS
+from trace_platform.telemetry.profile import stage
+
+_GROUPS = DIMENSIONS | {name: name for name in ("request_model", "response_model")}
+_ALIASES = {column: column for column in DIMENSIONS.values()} | {"error": "error_type"}
+_SUMS = ("model_calls", *TOKENS, "cost_usd", "unpriced_calls")
+_ROWS_AT_ONCE = 200_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenAiStats(SeriesQuery):
+    """Over the calls that start within the window. Wrappers are left out: they add nothing."""
+
+    calls: Calls = field(default_factory=Calls)
+
+    def resolved(self, now: datetime, settings: Settings) -> Self:
+        if self.selection != Selection():
+            raise InvalidInputError("GenAI statistics are filtered by `calls`, not `selection`.")
+        query = super().resolved(now, settings)
+        if unknown := [name for name in query.group_by if name not in _GROUPS | _ALIASES]:
+            raise InvalidInputError(
+                f"Calls cannot be grouped by {unknown[0][:80]!r}; use {', '.join(_GROUPS)}."
+            )
+        return query
+
+    def marker(self, view: View) -> Hashable:
+        return Current(view, GEN_AI, allow_stale=self.allow_stale).marker(*self.window)
+
+    def run(self, view: View) -> Answer:
+        current, settings = Current(view, GEN_AI, allow_stale=self.allow_stale), view.settings
+        groups = {name: (_GROUPS | _ALIASES)[name] for name in self.group_by}
+        columns = {
+            *PRICED_BY,
+            *groups.values(),
+            "duration_ns",
+            "operation",
+            "error_type",
+            "wrapper",
+        }
+        batches = current.batches(*self.window, *self.calls.filters(), columns=sorted(columns))
+        sums: list[pa.Table] = []
+
+        def latencies() -> Iterator[pa.Table]:
+            for rows in _coalesced(b.filter(pc.invert(b["wrapper"])) for b in batches):
+                with stage("execute"):
+                    keys = pa.table(
+                        {"time": self.buckets(rows["start_time"])}
+                        | {name: rows[column] for name, column in groups.items()}
+                    )
+                    sums[:] = [_added([*sums, with_columns(keys, **_amounts(rows, settings))])]
+                require_few_rows(len(sums[0]), settings)
+                yield roll_up(keys, rows["duration_ns"], rows["error_type"].is_valid())
+
+        rows = self.finish(latencies(), pa.schema((n, pa.string()) for n in groups), (), settings)
+        totals = {name: sums[0][name] if sums else pa.array([], pa.int64()) for name in _SUMS}
+        rows = with_columns(rows.rename_columns({"count": "calls"}), **totals)
+        return self.answer(rows, current.facts())
+
+
+def _coalesced(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    held, count = list[pa.Table](), 0
+    for batch in batches:
+        held.append(batch)
+        if (count := count + len(batch)) >= _ROWS_AT_ONCE:
+            yield pa.concat_tables(held)
+            held, count = [], 0
+    if count:
+        yield pa.concat_tables(held)
+
+
+def _amounts(rows: pa.Table, settings: Settings) -> dict[str, pa.ChunkedArray]:
+    tokens = {name: rows[name].fill_null(0) for name in TOKENS}
+    cost = costs(rows, settings.model_prices)
+    used = pc.greater(pc.max_element_wise(*tokens.values()), 0)
+    return {
+        "model_calls": pc.is_in(rows["operation"], pa.array(MODEL_OPERATIONS)).cast(pa.int64()),
+        **tokens,
+        "cost_usd": cost,
+        "unpriced_calls": pc.and_(used, cost.is_null()).cast(pa.int64()),
+    }
+
+
+def _added(pieces: list[pa.Table]) -> pa.Table:
+    """One row for each key, in the order that `SeriesQuery.finish` gives."""
+    rows = pa.concat_tables(pieces)
+    keys = [name for name in rows.column_names if name not in _SUMS]
+    added = rows.group_by(keys, use_threads=False).aggregate([(name, "sum") for name in _SUMS])
+    added = added.rename_columns({f"{name}_sum": name for name in _SUMS})
+    return added.select(rows.column_names).sort_by([(key, "ascending") for key in keys])
