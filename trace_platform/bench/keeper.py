@@ -1,9 +1,11 @@
 """Fills and maintains a scratch lake with the product's own code. It runs in a worker."""
 
 import itertools
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime
+from functools import partial
 
 import pyarrow as pa
 
@@ -27,11 +29,17 @@ from trace_platform.tables.trace_spans import TRACE_SPANS
 
 
 class Keeper:
-    def __init__(self) -> None:
+    """It serves one lake after another, since a new process costs a second or more."""
+
+    def open(self, environment: Mapping[str, str]) -> None:
+        os.environ.update(environment)
         self._now: datetime | None = None
         self._stack = ExitStack()
         platform = open_platform(load_settings(), clock=lambda: self._now or times.now())
         self._lake = self._stack.enter_context(platform).lake
+
+    def close(self) -> None:
+        self._stack.close()
 
     def set_clock(self, now: int) -> None:
         """Maintenance treats recent data differently, so it must see the data's own time."""
@@ -56,8 +64,7 @@ class Keeper:
 
     def append(self, requests: Sequence[bytes]) -> list[Timing]:
         """Commit each by itself. Decoding is not timed."""
-        tables = (spans_of([request]) for request in requests)
-        return [timed(lambda: append_spans(self._lake, spans))[0] for spans in tables]  # noqa: B023
+        return [timed(partial(append_spans, self._lake, spans_of([each])))[0] for each in requests]
 
     def maintain(self, *tasks: str, thorough: bool = False, table: str | None = None) -> Timing:
         options = TaskOptions(thorough=thorough)
@@ -102,7 +109,7 @@ class Keeper:
     def discard(self) -> None:
         store, database = self._lake.store, self._lake.database
         store.delete([stored.key for name in self._lake.handles for stored in store.list(name)])
-        self._stack.close()
+        self.close()
         database.drop_schema()
 
     def _snapshots(self) -> dict[str, Snapshot]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -16,19 +17,22 @@ from trace_platform.bench.data.truth import Truth
 from trace_platform.bench.data.workload import Workload
 from trace_platform.bench.keeper import Keeper
 from trace_platform.bench.peers import clickhouse
-from trace_platform.bench.peers.layouts import APPENDS, SORTED, LayoutWriter
+from trace_platform.bench.peers.layouts import APPENDS, OURS, SORTED, LayoutWriter
 from trace_platform.bench.peers.mergetree import MergeTree
 from trace_platform.bench.rig import BUCKET, Rig
-from trace_platform.bench.site import Site, new_name, open_site
+from trace_platform.bench.site import Site, new_name, run_keeper
 from trace_platform.bench.usage import cpu_seconds, peak_memory
 from trace_platform.bench.worker import run_worker
 from trace_platform.errors import ConflictError
+from trace_platform.settings import Settings
 from trace_platform.tables import TABLES
+from trace_platform.tables.trace_spans import TRACE_SPANS
 
 Tell = Callable[[str], None]
 
 _MANIFEST = "prepared.json"
-_COMPACT_EVERY_MINUTES = 5
+DERIVE_EVERY: timedelta = Settings.model_fields["dagster_derive_interval"].default
+_COMPACT_EVERY: timedelta = Settings.model_fields["dagster_compact_interval"].default
 _CLOSED = 3 * times.HOUR
 
 
@@ -41,33 +45,31 @@ class Prepared:
     paths: Mapping[str, Sequence[str]]
     figures: Mapping[str, float]
     layouts: Mapping[str, str]
-    """Where each of the peers' copies is."""
+    """Where the peers find our table, and each copy of it."""
 
 
 _FORMAT = TypeAdapter(Prepared)
 
 
-@contextmanager
-def open_prepared(
-    rig: Rig, workload: Workload, settings: Mapping[str, str], *, peers: bool, tell: Tell
-) -> Iterator[tuple[Site, Prepared]]:
+def prepare(
+    rig: Rig, workload: Workload, open_site: Callable[[str], Site], *, peers: bool, tell: Tell
+) -> tuple[Site, Prepared]:
     identity, manifest = _identity(workload), rig.folder / _MANIFEST
-    found = _read(manifest, identity)
-    name = found.name if found else new_name()
-    workload = replace(workload, end=found.truth.end) if found else workload
-    with open_site(rig, name, settings) as site:
-        if found:
-            tell("reusing the prepared lake")
-            site.keeper.call(Keeper.restore, found.paths)
-        elif workload.shape.streamed:
-            # Its upkeep is measured, so nothing else may run meanwhile.
-            found = _fill(site, workload, identity, tell)
-        with _copying(site, workload, found.layouts if found else {}, peers, tell) as layouts:
-            found = found or _fill(site, workload, identity, tell)
-        prepared = replace(found, layouts=layouts)
-        (draft := manifest.with_suffix(".new")).write_bytes(_FORMAT.dump_json(prepared))
-        draft.replace(manifest)
-        yield site, prepared
+    if found := _read(manifest, identity):
+        tell("reusing the prepared lake")
+        workload, site = replace(workload, end=found.truth.end), open_site(found.name)
+        site.keeper.call(Keeper.restore, found.paths)
+    else:
+        site = open_site(new_name())
+    if workload.shape.streamed:
+        # Its upkeep is measured, so nothing else may run meanwhile.
+        found = found or _fill(site, workload, identity, tell)
+    with _copying(site, workload, found.layouts if found else {}, peers, tell) as layouts:
+        found = found or _fill(site, workload, identity, tell)
+    prepared = replace(found, layouts={**found.layouts, **layouts})
+    (draft := manifest.with_suffix(".new")).write_bytes(_FORMAT.dump_json(prepared))
+    draft.replace(manifest)
+    return site, prepared
 
 
 def _identity(workload: Workload) -> str:
@@ -108,7 +110,8 @@ def _fill(site: Site, workload: Workload, identity: str, tell: Tell) -> Prepared
         "preparation_seconds": time.monotonic() - began,
         **upkeep,
     }
-    return Prepared(identity, site.name, truth, keeper.call(Keeper.paths), figures, {})
+    url = f"s3://{BUCKET}/{site.name}/{TRACE_SPANS.name}"
+    return Prepared(identity, site.name, truth, keeper.call(Keeper.paths), figures, {OURS: url})
 
 
 def _write_settled(site: Site, workload: Workload, tell: Tell) -> dict[str, float]:
@@ -120,13 +123,15 @@ def _write_settled(site: Site, workload: Workload, tell: Tell) -> dict[str, floa
 
 
 def _stream(site: Site, workload: Workload, tell: Tell) -> dict[str, float]:
-    """Minute by minute, with maintenance between, each kind in its own process."""
+    """Minute by minute, with maintenance between as often as Dagster runs it."""
     minutes = times.micros(workload.shape.duration) // times.MINUTE
     compacting = 0.0
-    site.keeper.call(Keeper.facts)
-    with site.maintainer() as deriver, site.maintainer() as compactor:
-        for worker in (deriver, compactor):
-            worker.call(Keeper.facts)
+    with (
+        run_keeper(site.rig) as deriver,
+        run_keeper(site.rig) as compactor,
+        site.maintained_by(deriver),
+        site.maintained_by(compactor),
+    ):
         idle = cpu_seconds(deriver.pid)
         for minute in range(1, minutes + 1):
             tell(f"preparing: minute {minute} of {minutes}")
@@ -134,8 +139,9 @@ def _stream(site: Site, workload: Workload, tell: Tell) -> dict[str, float]:
             for worker in (site.keeper, deriver, compactor):
                 worker.call(Keeper.set_clock, now)
             site.keeper.call(Keeper.write, times.MINUTE // workload.period)
-            deriver.call(Keeper.maintain, "derive")
-            if minute % _COMPACT_EVERY_MINUTES == 0 or minute == minutes:
+            if not timedelta(minutes=minute) % DERIVE_EVERY or minute == minutes:
+                deriver.call(Keeper.maintain, "derive")
+            if not timedelta(minutes=minute) % _COMPACT_EVERY or minute == minutes:
                 timing = compactor.call(Keeper.maintain, "compact", "checkpoint")
                 compacting += timing.end - timing.start
         deriving = cpu_seconds(deriver.pid) - idle
@@ -155,7 +161,7 @@ def _copying(
     site: Site, workload: Workload, have: Mapping[str, str], peers: bool, tell: Tell
 ) -> Iterator[Mapping[str, str]]:
     """Writes the copies that are missing, during the block and for as long after as they take."""
-    rig, layouts, jobs = site.rig, dict(have), []
+    rig, layouts, jobs = site.rig, dict[str, str](), []
     environment = rig.environment(site.name, rig.store)
     # The workers end first, so that an interruption does not wait for them.
     with ThreadPoolExecutor(3) as pool, ExitStack() as stack:
@@ -168,8 +174,8 @@ def _copying(
         if peers and MergeTree.layout not in have and clickhouse.is_installed():
             shutil.rmtree(folder := rig.folder / "mergetree", ignore_errors=True)
             layouts[MergeTree.layout] = folder.name
-            loader = stack.enter_context(run_worker(environment, MergeTree, folder))
-            jobs.append(pool.submit(loader.call, MergeTree.load, workload))
+            loader = stack.enter_context(run_worker(environment, MergeTree))
+            jobs.append(pool.submit(loader.call, MergeTree.load, str(folder), workload))
         yield layouts
         if jobs:
             tell("preparing: the peers' copies")

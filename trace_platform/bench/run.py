@@ -39,20 +39,17 @@ def run(options: Options, tell: Tell = lambda step: None) -> Report:
     tell("making traces")
     pool_traces = options.scale.effort.pool_traces
     recording = recorded(options.replay) if options.replay else generated(options.seed, pool_traces)
-    asked_of_peers = [name for name in rivals.ON_THE_LAKE if options.peers and name in names]
+    with_copies = options.peers and any(name in names for name in rivals.ON_THE_LAKE)
     with ExitStack() as stack:
         tell("starting the store and Postgres")
         # Only writers wait for Postgres's disk.
         durable = any(name.startswith(("ingest", "history", "dashboard_live")) for name in names)
         rig = stack.enter_context(open_rig(options.keep, options.latency_ms, durable=durable))
         floor = measure_floor(rig.proxy, options.scale.effort.lookups // 3 + 10)
-        context = Context(options, rig, recording, bool(asked_of_peers), tell, stack)
+        context = Context(options, rig, recording, with_copies, tell, stack)
         rows, peers = _scenarios(context, names), list[Measurement]()
-        if asked_of_peers:
-            peers += rivals.on_the_lake(context, asked_of_peers)
-        if options.peers and "ingest" in names:
-            peers += rivals.at_ingest(context)
-        context.stop_reader()
+        if options.peers:
+            peers += rivals.measure_peers(context, names)
     setting = Setting(
         scale=options.scale,
         seed=options.seed,
@@ -102,7 +99,7 @@ def _notes(options: Options, setting: Setting) -> list[str]:
     if (named := SCALES.get(options.scale.name)) and named.shape != shape:
         notes.append(
             f"This is not the whole `{named.name}` scale: about {shape.spans:,} spans over "
-            f"{shape.duration}, in place of {named.shape.spans:,} over {named.shape.duration}."
+            f"{shape.length}, in place of {named.shape.spans:,} over {named.shape.length}."
         )
     if options.peers and not clickhouse.is_installed():
         notes.append("ClickHouse was left out: install the `bench` extra for chdb.")

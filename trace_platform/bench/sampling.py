@@ -104,11 +104,11 @@ class Meter:
         self._memory = 0
 
     def watch(self, server: Server, sample: Callable[[], Iterable[Timing]]) -> "Meter":
-        before = server.counters()
+        before = server.metrics()
         self._proxy.reset()
         self.timings += sample()
         self._requests += self._proxy.requests()
-        self._counted += server.counters() - before
+        self._counted += server.metrics() - before
         self._memory = max(self._memory, peak_memory(server.pid))
         return self
 

@@ -20,6 +20,13 @@ class Shape:
     """Whether some traces last minutes, and some spans arrive minutes late."""
 
     @property
+    def length(self) -> str:
+        """The duration, as `--duration` takes it."""
+        units = {"d": times.DAY, "h": times.HOUR, "m": times.MINUTE, "s": times.SECOND}
+        micros = times.micros(self.duration)
+        return next(f"{micros // size}{unit}" for unit, size in units.items() if not micros % size)
+
+    @property
     def step(self) -> int:
         """A dashboard's step, in microseconds."""
         return times.HOUR if self.duration >= timedelta(days=1) else times.MINUTE
@@ -42,8 +49,9 @@ class Effort:
     """The same for one peer on one layout."""
     small_files: int = 300
     ingest_spans: int = 500_000
-    writer_seconds: float = 20
-    live_seconds: float = 30
+    writer_seconds: float = 15
+    live_seconds: float = 65
+    """A whole period between two runs of derive, and the next run."""
     past_commits: int = 50
     """The shorter of two histories. The longer has ten times as many."""
 
@@ -73,16 +81,16 @@ class Scale:
 
 _QUICK = Effort(
     pool_traces=400,
-    lookups=20,
-    queries=5,
+    lookups=12,
+    queries=3,
     starts=1,
     row_seconds=1,
-    peer_seconds=0.2,
+    peer_seconds=0.1,
     small_files=12,
     ingest_spans=10_000,
-    writer_seconds=1.5,
-    live_seconds=1.5,
-    past_commits=4,
+    writer_seconds=1,
+    live_seconds=1,
+    past_commits=3,
 )
 _FORTNIGHT = timedelta(days=14)
 

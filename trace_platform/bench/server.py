@@ -20,8 +20,9 @@ from trace_platform.bench.s3 import HOST, TETHER, free_port
 from trace_platform.errors import UnavailableError
 
 _PATIENCE_SECONDS = 300
-_COUNTERS = tuple(
-    f"trace_platform_{name}_total" for name in ("cache_events", "lookups", "snapshot_refreshes")
+_METRICS = tuple(
+    f"trace_platform_{name}"
+    for name in ("cache_events_total", "lookups_total", "snapshot_refreshes_total", "table_version")
 )
 
 
@@ -81,10 +82,10 @@ class Server(Client):
         headers = {"content-type": "application/x-protobuf"}
         return self.request("POST", "/v1/traces", payload, headers)
 
-    def counters(self) -> Counter[tuple[str, ...]]:
-        """By a counter's short name and its labels' values, like `("lookups", "miss")`."""
+    def metrics(self) -> Counter[tuple[str, ...]]:
+        """By a short name and its labels' values, like `("lookups", "miss")`."""
         lines = self.get("/metrics").body.decode().splitlines(keepends=True)
-        wanted = "".join(line for line in lines if line.startswith(_COUNTERS))
+        wanted = "".join(line for line in lines if line.startswith(_METRICS))
         counted = Counter[tuple[str, ...]]()
         for family in text_string_to_metric_families(wanted):
             for sample in family.samples:

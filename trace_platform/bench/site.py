@@ -1,5 +1,6 @@
 """One scratch lake with its schema, and the processes that can be run on it."""
 
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -7,12 +8,13 @@ from dataclasses import dataclass, replace
 
 from trace_platform.bench.keeper import Keeper
 from trace_platform.bench.results import Measurement
-from trace_platform.bench.rig import BUCKET, Rig
-from trace_platform.bench.s3 import S3Server
+from trace_platform.bench.rig import Rig
 from trace_platform.bench.server import Server, run_server
 from trace_platform.bench.worker import Worker, run_worker
+from trace_platform.errors import UnavailableError
 from trace_platform.tables.trace_spans import TRACE_SPANS
 
+_FOLLOW_SECONDS = 60
 NO_RESULT_CACHE = {"result_cache_size": "0"}
 NO_DATA_CACHES = NO_RESULT_CACHE | {"range_cache_size": "0"}
 ALL_FOOTERS = {
@@ -34,17 +36,26 @@ class Site:
     keeper: Worker[Keeper]
     """It reaches the store with no latency."""
 
-    @property
-    def spans_url(self) -> str:
-        return f"s3://{BUCKET}/{self.name}/{TRACE_SPANS.name}"
-
     def server(self, **settings: str) -> AbstractContextManager[Server]:
         settings = {**self.settings, **settings}
         return run_server(self.rig.environment(self.name, self.rig.proxy.front, **settings))
 
-    def maintainer(self, via: S3Server | None = None) -> AbstractContextManager[Worker[Keeper]]:
-        """A keeper that suffers the store's latency; by default uncounted."""
-        return run_worker(self.rig.environment(self.name, via or self.rig.side_proxy.front), Keeper)
+    @contextmanager
+    def maintained_by(self, keeper: Worker[Keeper], *, counted: bool = False) -> Iterator[None]:
+        """This second keeper suffers the store's latency."""
+        proxy = self.rig.proxy if counted else self.rig.side_proxy
+        keeper.call(Keeper.open, self.rig.environment(self.name, proxy.front))
+        yield
+        keeper.call(Keeper.close)
+
+    def await_current(self, server: Server) -> None:
+        """Until the server reads the newest spans."""
+        newest = self.keeper.call(Keeper.facts)[TRACE_SPANS.name].version
+        deadline = time.monotonic() + _FOLLOW_SECONDS
+        while server.metrics()["table_version", TRACE_SPANS.name] < newest:
+            if time.monotonic() > deadline:
+                raise UnavailableError(f"A server never saw version {newest} of the spans.")
+            time.sleep(0.02)
 
     def described(self, row: Measurement, note: str = "") -> Measurement:
         return replace(row, tables=self.keeper.call(Keeper.facts), note=note)
@@ -54,7 +65,10 @@ def new_name() -> str:
     return f"lake_{uuid.uuid4().hex[:12]}"
 
 
-@contextmanager
-def open_site(rig: Rig, name: str, settings: Mapping[str, str]) -> Iterator[Site]:
-    with run_worker(rig.environment(name, rig.store), Keeper) as keeper:
-        yield Site(rig, name, settings, keeper)
+def run_keeper(rig: Rig) -> AbstractContextManager[Worker[Keeper]]:
+    return run_worker(rig.environment(new_name(), rig.store), Keeper)
+
+
+def open_site(rig: Rig, name: str, settings: Mapping[str, str], keeper: Worker[Keeper]) -> Site:
+    keeper.call(Keeper.open, rig.environment(name, rig.store))
+    return Site(rig, name, settings, keeper)

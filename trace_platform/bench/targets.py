@@ -1,4 +1,4 @@
-"""The project's targets, each judged by figures of one run. One that a run cannot judge is left out."""
+"""The project's targets, judged within one run. Those that a run cannot judge are left out."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -133,10 +133,15 @@ def _unchanged_by_history(step: str) -> _Target:
 
 def _memory_beyond_caches(run: _Run) -> float:
     given = run.only_at("large").report.setting.server_settings
-    sizes = (given.get(name, Settings.model_fields[name].default) for name in _CACHES)
-    caches: int = sum(TypeAdapter(Size).validate_python(size) for size in sizes)
-    peak = max(run[name].peak_memory_bytes or 0 for name in ("dashboard_live", "search"))
-    return (peak - caches) / _MB
+    footers, ranges = (
+        TypeAdapter[int](Size).validate_python(given.get(name, Settings.model_fields[name].default))
+        for name in _CACHES
+    )
+    # The first has answered every kind of query by then, and has no range cache.
+    reading, ingesting = (
+        run[name].peak_memory_bytes or 0 for name in ("lookup_concurrent/32", "dashboard_live")
+    )
+    return max(reading - footers, ingesting - footers - ranges) / _MB
 
 
 def _throughput_gain(run: _Run) -> float:

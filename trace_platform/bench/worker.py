@@ -1,7 +1,7 @@
 """An object in a process of its own.
 
-Whatever touches a lake runs in one: there it sees only the scratch settings, its CPU time and memory
-are its own, and it can be ended at a time limit.
+Whatever touches a lake runs in one: there it sees only the scratch settings, its CPU time and
+memory are its own, and it can be ended at a time limit.
 """
 
 import os
@@ -11,7 +11,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
@@ -25,8 +25,8 @@ T = TypeVar("T")
 class Worker(Generic[T]):
     """One thread at a time may call. Functions, arguments and results are pickled."""
 
-    def __init__(self, connection: Connection, pid: int) -> None:
-        self._connection, self.pid = connection, pid
+    def __init__(self, connection: Connection, process: subprocess.Popen[bytes]) -> None:
+        self._connection, self._process, self.pid = connection, process, process.pid
         self.patience: float | None = None
         """Seconds after which a call raises TimeoutError, and the worker is of no more use."""
 
@@ -37,7 +37,7 @@ class Worker(Generic[T]):
             outcome = self._connection.recv() if answered else None
         except (EOFError, OSError) as error:
             raise UnavailableError(
-                f"A benchmark process ended in {method.__qualname__}. It may have run out of memory."
+                f"A benchmark process ended in {method.__qualname__}. Did memory run out?"
             ) from error
         if outcome is None:
             raise TimeoutError
@@ -45,6 +45,11 @@ class Worker(Generic[T]):
         if outcome[1]:
             raise outcome[1]
         return result
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._connection.close()
 
 
 @contextmanager
@@ -62,13 +67,9 @@ def run_worker(
             pass_fds=[theirs.fileno()],
             start_new_session=True,
         )
-    try:
+    with closing(Worker[T](ours, process)) as worker:
         ours.send((make, args, kwargs))
-        yield Worker(ours, process.pid)
-    finally:
-        process.kill()
-        process.wait()
-        ours.close()
+        yield worker
 
 
 def _obey(connection: Connection) -> None:

@@ -114,7 +114,8 @@ def _codes(values: pa.Array) -> Words:
 
 def _runs(firsts: Int64s, sizes: Int64s) -> Int64s:
     """The numbers from each first, as many as its size, end to end."""
-    return np.repeat(firsts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+    shifts = np.repeat(firsts - (np.cumsum(sizes) - sizes), sizes)
+    return np.asarray(shifts + np.arange(len(shifts)))
 
 
 def _mixed(words: Words) -> Words:

@@ -64,7 +64,7 @@ def restamped(requests: Sequence[bytes], seed: int, shift_ns: int) -> list[bytes
     def fresh(old: bytes) -> bytes:
         if not any(old):
             return old
-        return (int.from_bytes(old) ^ salt % 256 ** len(old)).to_bytes(len(old))
+        return (int.from_bytes(old) ^ salt % (1 << 8 * len(old))).to_bytes(len(old))
 
     def shifted(nanos: int) -> int:
         return (nanos + shift_ns) % 2**64

@@ -2,9 +2,9 @@
 
 import importlib.util
 import os
-from pathlib import Path
 
 import pyarrow as pa
+from deltalake import DeltaTable
 
 from trace_platform.bench.data.truth import QUANTILES
 from trace_platform.bench.peers.engine import PARALLEL_REQUESTS, Engine
@@ -18,10 +18,10 @@ def is_installed() -> bool:
 
 
 class Session:
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(self, folder: str | None = None) -> None:
         from chdb import session
 
-        self._session = session.Session(str(folder)) if folder else session.Session()
+        self._session = session.Session(folder) if folder else session.Session()
         # It remembers which rows a repeated filter matched. Our result cache is off too.
         self.execute("SET use_query_condition_cache = 0, session_timezone = 'UTC'")
 
@@ -39,15 +39,20 @@ class Session:
 class ClickHouseEngine(Engine):
     name = "ClickHouse"
 
-    def __init__(self, url: str) -> None:
+    def __init__(self) -> None:
         self._session = Session()
-        place = f"{os.environ['AWS_ENDPOINT_URL']}/{url.removeprefix('s3://')}/"
-        keys = (os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"])
-        self._session.execute(
-            f"CREATE TABLE spans ENGINE = DeltaLake({', '.join(map(text, (place, *keys)))})"
-        )
         self._session.execute(
             f"SET max_threads = {PARALLEL_REQUESTS}, max_download_threads = {PARALLEL_REQUESTS}"
+        )
+
+    def open(self, place: str) -> None:
+        url = f"{os.environ['AWS_ENDPOINT_URL']}/{place.removeprefix('s3://')}/"
+        keys = (os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"])
+        # Without a version it lists the log again for each query.
+        self._session.execute(f"SET delta_lake_snapshot_version = {DeltaTable(place).version()}")
+        self._session.execute(
+            "DROP TABLE IF EXISTS spans; "
+            f"CREATE TABLE spans ENGINE = DeltaLake({', '.join(map(text, (url, *keys)))})"
         )
 
     def trace(self, trace_id: str) -> pa.Table:
@@ -72,4 +77,5 @@ def text(value: str) -> str:
 
 
 def between(column: str, start: int, end: int) -> str:
-    return f"{column} >= fromUnixTimestamp64Micro({start}) AND {column} < fromUnixTimestamp64Micro({end})"
+    first, last = (f"fromUnixTimestamp64Micro({moment})" for moment in (start, end))
+    return f"{column} >= {first} AND {column} < {last}"

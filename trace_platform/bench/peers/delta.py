@@ -13,12 +13,12 @@ from trace_platform.tables.trace_spans import STATUS_ERROR
 class QueryBuilderEngine(Engine):
     name = "deltalake QueryBuilder"
 
-    def __init__(self, url: str) -> None:
+    def open(self, place: str) -> None:
         settings = {
             "datafusion.execution.target_partitions": str(PARALLEL_REQUESTS),
             "datafusion.execution.parquet.pushdown_filters": "false",
         }
-        self._builder = QueryBuilder(settings).register("spans", DeltaTable(url))
+        self._builder = QueryBuilder(settings).register("spans", DeltaTable(place))
 
     def trace(self, trace_id: str) -> pa.Table:
         return self._run(f"SELECT * FROM spans WHERE trace_id = {_text(trace_id)}")
@@ -52,8 +52,8 @@ class PolarsEngine(Engine):
         "POLARS_ROW_GROUP_PREFETCH_SIZE": str(4 * PARALLEL_REQUESTS),
     }
 
-    def __init__(self, url: str) -> None:
-        self._spans = pl.scan_delta(DeltaTable(url), credential_provider=None)
+    def open(self, place: str) -> None:
+        self._spans = pl.scan_delta(DeltaTable(place), credential_provider=None)
 
     def trace(self, trace_id: str) -> pa.Table:
         return self._spans.filter(pl.col("trace_id") == trace_id).collect().to_arrow()

@@ -20,6 +20,10 @@ class Engine(ABC):
     """Settings that only the environment can give."""
 
     @abstractmethod
+    def open(self, place: str) -> None:
+        """Use the table at this URL or path from now on."""
+
+    @abstractmethod
     def trace(self, trace_id: str) -> pa.Table:
         """Every column of the trace's spans."""
 

@@ -1,13 +1,12 @@
 """ClickHouse MergeTree on local disk, laid out as by the OpenTelemetry Collector's exporter.
 
-Types, codecs, sort key, partitions and skipping indexes are the exporter's, so the figures are those
-that its users get. Only the names are ours.
+Types, codecs, sort key, partitions and skipping indexes are the exporter's, so the figures are
+those that its users get. Only the names are ours.
 """
 
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -65,11 +64,12 @@ class MergeTree(Engine):
     name = "ClickHouse"
     layout = "local MergeTree"
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._session = folder, Session(folder)
+    def open(self, place: str) -> None:
+        self._folder, self._session = place, Session(place)
 
-    def load(self, workload: Workload) -> None:
+    def load(self, place: str, workload: Workload) -> None:
         """Fully merged, as an idle server would leave it."""
+        self.open(place)
         self._create()
         self._session.execute(
             """
@@ -157,14 +157,15 @@ class MergeTree(Engine):
             "errors": "status = 'Error'",
         }
         condition = conditions.get(search.kind, f"attributes[{key}] = {value}")
+        window = between("started", truth.start, truth.end)
 
         def page() -> list[str]:
-            # A plain top-N is several times quicker than a GROUP BY, and nearly always enough.
+            # A plain top-N is quicker than a GROUP BY, and nearly always enough.
             limit = 50 * PAGE
             while True:
                 spans = self._session.rows(
-                    f"SELECT trace_id FROM spans WHERE {between('started', truth.start, truth.end)} "
-                    f"AND {condition} ORDER BY started DESC LIMIT {limit}"
+                    f"SELECT trace_id FROM spans WHERE {window} AND {condition} "
+                    f"ORDER BY started DESC LIMIT {limit}"
                 )
                 ids = [*dict.fromkeys(spans["trace_id"].to_pylist())] if len(spans) else []
                 if len(ids) >= PAGE or len(spans) < limit:

@@ -31,7 +31,7 @@ def preamble(report: Report) -> list[str]:
     setting = report.setting
     data = f"a replay of {setting.replay}" if setting.replay else "generated traces"
     if report.lake:
-        data += f", {report.lake['spans']:,.0f} spans over {setting.scale.shape.duration}"
+        data += f", {report.lake['spans']:,.0f} spans over {setting.scale.shape.length}"
     versions = ", ".join(f"{name} {version}" for name, version in setting.versions.items())
     settings = ", ".join(f"{name}={value}" for name, value in setting.server_settings.items())
     return [

@@ -13,11 +13,11 @@ SCENARIOS: dict[str, Callable[[Context], Iterator[Measurement]]] = {
     "lookup_fallback": lookups.lookup_fallback,
     "lookup_warm": lookups.lookup_warm,
     "lookup_miss": lookups.lookup_miss,
-    "lookup_concurrent": lookups.lookup_concurrent,
     "dashboard_service": queries.dashboard_service,
     "dashboard_all": queries.dashboard_all,
     "search": queries.search,
     "dashboard_late_span": live.dashboard_late_span,
+    "lookup_concurrent": lookups.lookup_concurrent,
     "dashboard_live": live.dashboard_live,
     "small_files": compaction.compaction,
     "lookup_under_load": compaction.compaction,
@@ -26,4 +26,4 @@ SCENARIOS: dict[str, Callable[[Context], Iterator[Measurement]]] = {
     "ingest": ingest.ingest,
     "ingest_four_writers": ingest.ingest_four_writers,
 }
-"""In the order of a run, which starts as few servers as it can."""
+"""In the order of a run, which starts few servers, and finishes with the main lake first."""

@@ -1,7 +1,6 @@
 """Lookups among a server's small files: before, during and after their compaction."""
 
 import itertools
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -15,12 +14,9 @@ from trace_platform.bench.scales import Shape
 from trace_platform.bench.scenarios import questions
 from trace_platform.bench.scenarios.context import Context
 from trace_platform.bench.site import ALL_FOOTERS, NO_DATA_CACHES
-from trace_platform.bench.usage import peak_memory
 from trace_platform.tables.trace_spans import TRACE_SPANS
 
 _SPANS_A_FILE = 1000
-_FOLLOW_SECONDS = 1
-"""Within which a server promises to see another process's commit."""
 
 
 def compaction(context: Context) -> Iterator[Measurement]:
@@ -28,11 +24,12 @@ def compaction(context: Context) -> Iterator[Measurement]:
     files, table = context.effort.small_files, TRACE_SPANS.name
     shape = Shape(spans=files * _SPANS_A_FILE, duration=timedelta(seconds=files), streamed=True)
     workload = context.workload(shape)
-    with context.empty_site() as site, site.maintainer() as compactor:
+    compactor = context.maintainer
+    with context.empty_site() as site, site.maintained_by(compactor):
         site.keeper.call(Keeper.begin, workload)
         site.keeper.call(Keeper.write, workload.pieces)
         truth = site.keeper.call(Keeper.truth)
-        compactor.call(Keeper.facts)
+        compactor.call(Keeper.facts)  # It catches up now, and not while it is timed.
         deck = itertools.cycle(map(questions.lookup, truth.probes))
         with site.server(**ALL_FOOTERS, **NO_DATA_CACHES) as server:
 
@@ -44,7 +41,7 @@ def compaction(context: Context) -> Iterator[Measurement]:
 
             with ThreadPoolExecutor(1) as pool:
                 running = pool.submit(
-                    compactor.call, Keeper.maintain, "compact", thorough=True, table=table
+                    lambda: compactor.call(Keeper.maintain, "compact", thorough=True, table=table)
                 )
 
                 def meanwhile() -> Iterator[Timing]:
@@ -54,14 +51,11 @@ def compaction(context: Context) -> Iterator[Measurement]:
 
                 meter = Meter(context.rig.proxy).watch(server, meanwhile)
             took = running.result()
-            figures = {
-                "compacted_spans_per_second": truth.spans / (took.end - took.start),
-                "compaction_peak_memory_bytes": peak_memory(compactor.pid),
-            }
+            figures = {"compacted_spans_per_second": truth.spans / (took.end - took.start)}
             row = meter.row("lookup_under_load", alone=False)
             yield site.described(replace(row, figures=figures))
 
-            time.sleep(_FOLLOW_SECONDS)
+            site.await_current(server)
             after = idle("compacted")
             if after.tables[table].files >= before.tables[table].files:
                 raise WrongAnswerError("Compaction merged no files.")

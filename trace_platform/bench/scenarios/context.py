@@ -11,13 +11,22 @@ from trace_platform.bench.data.truth import Probe, Truth
 from trace_platform.bench.data.workload import Workload
 from trace_platform.bench.keeper import Keeper
 from trace_platform.bench.options import Options
-from trace_platform.bench.prepare import Prepared, Tell, open_prepared
+from trace_platform.bench.prepare import Prepared, Tell, prepare
 from trace_platform.bench.results import Measurement
 from trace_platform.bench.rig import Rig
 from trace_platform.bench.sampling import Meter, Question, ask, within
 from trace_platform.bench.scales import Effort, Shape
 from trace_platform.bench.server import Server
-from trace_platform.bench.site import ALL_FOOTERS, NO_DATA_CACHES, Site, new_name, open_site
+from trace_platform.bench.site import (
+    ALL_FOOTERS,
+    NO_DATA_CACHES,
+    NO_RESULT_CACHE,
+    Site,
+    new_name,
+    open_site,
+    run_keeper,
+)
+from trace_platform.bench.worker import Worker
 
 
 @dataclass
@@ -33,8 +42,14 @@ class Context:
     def __post_init__(self) -> None:
         self.midnight = times.micros(times.now()) // times.DAY * times.DAY
         self.prepared: Prepared | None = None
-        self._readers = self.stack.enter_context(ExitStack())
-        self._reader: Server | None = None
+        self._servers: dict[bool, tuple[Server, ExitStack]] = {}
+        self._keeper = self.stack.enter_context(run_keeper(self.rig))
+        self._site: Site | None = None
+        self.stack.callback(self.stop_readers)
+
+    @cached_property
+    def maintainer(self) -> Worker[Keeper]:
+        return self.stack.enter_context(run_keeper(self.rig))
 
     @property
     def effort(self) -> Effort:
@@ -58,17 +73,25 @@ class Context:
         """Traces that no row has asked for yet, for as long as the sample lasts."""
         return list(itertools.islice(self._deck, count))
 
-    def reader(self) -> Server:
-        """A server on the main lake with its footers cached, and no other cache."""
-        if self._reader is None:
-            server = self.site.server(**ALL_FOOTERS, **NO_DATA_CACHES)
-            self._reader = self._readers.enter_context(server)
-        return self._reader
+    def reader(self, *, range_cache: bool = False) -> Server:
+        """A server on the main lake, with its footers cached and no result cache."""
+        if range_cache not in self._servers:
+            caches = NO_RESULT_CACHE if range_cache else NO_DATA_CACHES
+            stack = ExitStack()
+            server = stack.enter_context(self.site.server(**ALL_FOOTERS, **caches))
+            self._servers[range_cache] = server, stack
+        return self._servers[range_cache][0]
 
-    def stop_reader(self) -> None:
-        """It would follow new commits, and its requests would count among another server's."""
-        self._readers.close()
-        self._reader = None
+    def await_readers(self) -> None:
+        for server, _ in self._servers.values():
+            self.site.await_current(server)
+
+    def stop_readers(self, *, spare: Server | None = None) -> None:
+        """They would follow new commits, and their requests would count among another's."""
+        for key, (server, stack) in list(self._servers.items()):
+            if server is not spare:
+                del self._servers[key]
+                stack.close()
 
     def sample(self, server: Server, questions: Iterable[Question], *, untimed: int = 2) -> Meter:
         """The first few questions are not timed: they open connections and load code."""
@@ -86,23 +109,27 @@ class Context:
     def borrowed(self) -> Iterator[None]:
         """Spans added to the main lake in the block are taken out again."""
         yield
-        self.stop_reader()
         self.site.keeper.call(Keeper.restore, self._main[1].paths)
+        self.await_readers()
 
     @contextmanager
     def empty_site(self) -> Iterator[Site]:
-        self.stop_reader()
-        with open_site(self.rig, new_name(), self.options.settings) as site:
-            site.keeper.call(Keeper.facts)
-            yield site
-            if self.options.keep:
-                site.keeper.call(Keeper.discard)
+        """It takes the main lake's keeper, so the scenarios on that lake must have run."""
+        self.stop_readers()
+        yield (site := self._open(new_name()))
+        if self.options.keep:
+            site.keeper.call(Keeper.discard)
+
+    def _open(self, name: str) -> Site:
+        if self._site:
+            self._keeper.call(Keeper.close)
+        self._site = open_site(self.rig, name, self.options.settings, self._keeper)
+        return self._site
 
     @cached_property
     def _main(self) -> tuple[Site, Prepared]:
-        workload, settings = self.workload(self.options.scale.shape), self.options.settings
-        opened = open_prepared(self.rig, workload, settings, peers=self.with_copies, tell=self.tell)
-        site, self.prepared = self.stack.enter_context(opened)
+        workload, peers = self.workload(self.options.scale.shape), self.with_copies
+        site, self.prepared = prepare(self.rig, workload, self._open, peers=peers, tell=self.tell)
         return site, self.prepared
 
     @cached_property

@@ -23,7 +23,8 @@ def history(context: Context) -> Iterator[Measurement]:
         made += count
         return [restamped(batch, n, n * 10**9)[0] for n in range(made - count, made)]
 
-    with context.empty_site() as site, site.maintainer(proxy.front) as measured:
+    measured = context.maintainer
+    with context.empty_site() as site, site.maintained_by(measured, counted=True):
         for length, commits in (("short", effort.past_commits), ("long", 10 * effort.past_commits)):
             site.keeper.call(Keeper.append, batches(commits - made))
             site.keeper.call(Keeper.maintain, "derive", "compact", "checkpoint", thorough=True)

@@ -11,16 +11,15 @@ from trace_platform import times
 from trace_platform.bench.data.recording import generated, span_count
 from trace_platform.bench.data.truth import Bucket, Dashboard, WrongAnswerError
 from trace_platform.bench.keeper import Keeper
+from trace_platform.bench.prepare import DERIVE_EVERY
 from trace_platform.bench.results import Measurement
 from trace_platform.bench.sampling import Meter, Timing, timed
 from trace_platform.bench.scenarios import questions
 from trace_platform.bench.scenarios.context import Context
 from trace_platform.bench.server import Reply, Server
-from trace_platform.bench.site import ALL_FOOTERS, NO_RESULT_CACHE
 from trace_platform.bench.worker import Worker
 
 SPANS_PER_SECOND = 1000
-DERIVE_SECONDS = 30
 _AHEAD = 5 * times.MINUTE
 _PAUSE_SECONDS = 0.25
 
@@ -41,6 +40,7 @@ def dashboard_late_span(context: Context) -> Iterator[Measurement]:
     )
     with context.borrowed():
         context.reader().send(request.SerializeToString()).expect(200)
+        context.await_readers()
         yield context.repeat("dashboard_late_span", questions.dashboard(truth, true))
 
 
@@ -49,20 +49,15 @@ def dashboard_live(context: Context) -> Iterator[Measurement]:
     site, end = context.site, context.truth.end
     traces = round(context.effort.live_seconds * 100)
     payloads = generated(context.options.seed + 1, traces, start_ns=end * 1000)
-    context.stop_reader()
-    with (
-        context.borrowed(),
-        site.maintainer() as deriver,
-        site.server(**ALL_FOOTERS, **NO_RESULT_CACHE) as server,
-    ):
-        deriver.call(Keeper.facts)
+    deriver, server = context.maintainer, context.reader(range_cache=True)
+    context.stop_readers(spare=server)
+    with context.borrowed(), site.maintained_by(deriver):
         feed = _Feed(server, payloads, context.truth.last_hour, end)
         feed.ask()
         meter = Meter(context.rig.proxy).watch(server, lambda: feed.run(deriver))
         feed.ask()
-        note = "requests include those of the server's own ingest"
         row = replace(meter.row("dashboard_live", alone=False), figures=feed.figures)
-        yield site.described(row, note)
+        yield site.described(row)
 
 
 class _Feed:
@@ -85,13 +80,14 @@ class _Feed:
             sending = pool.submit(self._schedule, pool)
             derives: list[Future[Timing]] = []
             while not sending.done():
-                # Half a period in, so that a short run sees every age of the derived tables.
-                if time.monotonic() - began > (len(derives) + 0.5) * DERIVE_SECONDS:
+                if time.monotonic() - began > (len(derives) + 1) * DERIVE_EVERY.total_seconds():
                     derives.append(maintenance.submit(deriver.call, Keeper.maintain, "derive"))
                 time.sleep(_PAUSE_SECONDS)
                 timings.append(self.ask())
-            for done in [*sending.result(), *derives]:
-                done.result()
+            for sent in sending.result():
+                sent.result()
+            for derived in derives:
+                derived.result()
         return timings
 
     def ask(self) -> Timing:

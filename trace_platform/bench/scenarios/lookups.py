@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from trace_platform import times
 from trace_platform.bench.data.truth import Probe, WrongAnswerError
@@ -18,7 +19,9 @@ _RECENT = 12 * times.HOUR
 
 def lookup_cold(context: Context) -> Iterator[Measurement]:
     probes = context.new_probes(context.effort.starts)
-    yield from _first_lookups(context, "lookup_cold", probes, warmup_window="0")
+    yield from _first_lookups(
+        context, "lookup_cold", probes, warmup_window="0", warmup_derived_window="0"
+    )
 
 
 def warmup(context: Context) -> Iterator[Measurement]:
@@ -46,7 +49,7 @@ def lookup_concurrent(context: Context) -> Iterator[Measurement]:
         asked = [questions.lookup(probe) for probe in probes]
         ask_together(server, asked[:clients], clients)
         meter = Meter(context.rig.proxy)
-        meter.watch(server, lambda: ask_together(server, asked[clients:], clients))  # noqa: B023
+        meter.watch(server, partial(ask_together, server, asked[clients:], clients))
         seconds = max(t.end for t in meter.timings) - min(t.start for t in meter.timings)
         row = meter.row(f"lookup_concurrent/{clients}", alone=clients == 1)
         figures = {"lookups_per_second": len(meter.timings) / seconds}
@@ -54,15 +57,16 @@ def lookup_concurrent(context: Context) -> Iterator[Measurement]:
 
 
 def lookup_repeated(context: Context) -> Iterator[Measurement]:
-    asked = [questions.lookup(probe) for probe in context.new_probes(context.effort.lookups // 10)]
-    with context.site.server(ready_after_warmup="true") as server:
-        meter = context.sample(server, asked * 11, untimed=len(asked))
+    asked = [
+        questions.lookup(probe) for probe in context.new_probes(context.effort.lookups // 10 + 1)
+    ]
+    meter = context.sample(context.reader(range_cache=True), asked * 11, untimed=len(asked))
     yield context.site.described(meter.row("lookup_repeated"))
 
 
 def lookup_fallback(context: Context) -> Iterator[Measurement]:
     """The server has a schema of its own, as after the loss of Postgres's data."""
-    asked = map(questions.lookup, context.new_probes(context.effort.lookups // 3))
+    asked = map(questions.lookup, context.new_probes(context.effort.lookups // 3 + 2))
     schema = f"{context.site.name}_unbounded"
     with context.site.server(**ALL_FOOTERS, **NO_DATA_CACHES, postgres_schema=schema) as server:
         row = context.sample(server, asked).row("lookup_fallback")

@@ -2,10 +2,9 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from trace_platform.bench.data.recording import spans_of
@@ -36,38 +35,65 @@ class _Row:
     """The first is not timed."""
 
 
-def on_the_lake(context: Context, names: Collection[str]) -> Iterator[Measurement]:
-    context.stop_reader()
-    copies = {OURS: context.site.spans_url, **context.copies()}
-    engines: list[type[Engine]] = [QueryBuilderEngine, PolarsEngine]
-    engines += [ClickHouseEngine] if clickhouse.is_installed() else []
+@dataclass(frozen=True)
+class _Turn:
+    layout: str
+    place: str
+    row: _Row
+
+
+def measure_peers(context: Context, names: Collection[str]) -> Iterator[Measurement]:
+    context.stop_readers()
+    turns = _turns(context, names) if context.with_copies else {}
+    with ExitStack() as stack:
+        # They load their libraries together, and then all but one are idle.
+        workers = {engine: stack.enter_context(_start(context, engine)) for engine in turns}
+        if "ingest" in names and clickhouse.is_installed():
+            inserter = stack.enter_context(_start(context, MergeTree))
+            _await(workers.values())
+            yield _ingest(context, inserter)
+        _await(workers.values())
+        for engine, worker in workers.items():
+            yield from _measure(context, engine, worker, turns[engine])
+
+
+def _await(workers: Iterable[Worker[Any]]) -> None:
+    for worker in workers:
+        worker.call(repr)
+
+
+def _turns(context: Context, names: Collection[str]) -> dict[type[Engine], list[_Turn]]:
+    copies = context.copies()
     rows = [row for row in _rows(context) if row.name.partition("/")[0] in names]
-    for engine in engines:
-        for layout in (OURS, APPENDS, SORTED):
-            kinds = ("lookup", "dashboard") if layout == OURS else ("lookup",)
-            suited = [row for row in rows if row.name.startswith(kinds)]
-            yield from _measure(context, engine, layout, copies[layout], suited)
+    on_the_store = [
+        _Turn(layout, copies[layout], row)
+        for layout in (OURS, APPENDS, SORTED)
+        for row in rows
+        if row.name == "lookup_warm" or (layout == OURS and row.name.startswith("dashboard"))
+    ]
+    turns: dict[type[Engine], list[_Turn]] = {
+        QueryBuilderEngine: on_the_store,
+        PolarsEngine: on_the_store,
+    }
     if clickhouse.is_installed():
-        folder = context.rig.folder / copies[MergeTree.layout]
-        yield from _measure(context, MergeTree, MergeTree.layout, folder, rows)
+        folder = str(context.rig.folder / copies[MergeTree.layout])
+        turns[ClickHouseEngine] = on_the_store
+        turns[MergeTree] = [_Turn(MergeTree.layout, folder, row) for row in rows]
+    return {engine: some for engine, some in turns.items() if some}
 
 
-def at_ingest(context: Context) -> Iterator[Measurement]:
-    if not clickhouse.is_installed():
-        return
+def _ingest(context: Context, worker: Worker[MergeTree]) -> Measurement:
     context.tell(f"{MergeTree.name}, {MergeTree.layout}: ingest")
     requests, _ = copies_to_ingest(context)
     recorded = len(spans_of(context.recording))
-    with (
-        tempfile.TemporaryDirectory(dir=context.rig.folder) as folder,
-        _start(context, MergeTree, Path(folder)) as worker,
-    ):
+    with tempfile.TemporaryDirectory(dir=context.rig.folder) as folder, closing(worker):
+        worker.call(MergeTree.open, folder)
         size = worker.call(MergeTree.bytes_for, context.recording)
         timing, seconds, rows = worker.call(MergeTree.time_insert, requests)
         memory = peak_memory(worker.pid)
     if rows != (sent := recorded * len(requests) // len(context.recording)):
         raise WrongAnswerError(f"ClickHouse stored {rows:,} spans of {sent:,}.")
-    yield replace(
+    return replace(
         summarize("ingest", [timing], [], alone=False),
         subject=MergeTree.name,
         layout=MergeTree.layout,
@@ -99,30 +125,32 @@ def _rows(context: Context) -> Iterator[_Row]:
         )
 
 
-def _start(context: Context, engine: Any, place: str | Path) -> AbstractContextManager[Worker[Any]]:
-    environment = context.rig.environment("peer", context.rig.proxy.front) | engine.variables
-    return run_worker(environment, engine, place)
+def _start(context: Context, engine: type[Engine]) -> AbstractContextManager[Worker[Any]]:
+    environment = context.rig.environment("peer", context.rig.proxy.front)
+    return run_worker({**environment, **engine.variables}, engine)
 
 
 def _measure(
-    context: Context, engine: type[Engine], layout: str, place: str | Path, rows: Sequence[_Row]
+    context: Context, engine: type[Engine], worker: Worker[Any], turns: Sequence[_Turn]
 ) -> Iterator[Measurement]:
     with ExitStack() as stack:
-        worker = None
-        for row in rows:
-            context.tell(f"{engine.name}, {layout}: {row.name}")
-            worker = worker or stack.enter_context(_start(context, engine, place))
-            measured = _sample(context, worker, row)
-            memory = peak_memory(worker.pid)
-            yield replace(measured, subject=engine.name, layout=layout, peak_memory_bytes=memory)
-            if measured.cut_off:
-                stack.close()
-                worker = None
+        opened = None
+        for turn in turns:
+            context.tell(f"{engine.name}, {turn.layout}: {turn.row.name}")
+            if opened != turn.place:
+                worker.call(engine.open, opened := turn.place)
+            row = replace(
+                _sample(context, worker, turn.row), subject=engine.name, layout=turn.layout
+            )
+            yield replace(row, peak_memory_bytes=peak_memory(worker.pid))
+            if row.cut_off:
+                worker.close()
+                worker, opened = stack.enter_context(_start(context, engine)), None
+        worker.close()
 
 
 def _sample(context: Context, worker: Worker[Any], row: _Row) -> Measurement:
     proxy, seconds = context.rig.proxy, context.effort.peer_seconds
-    worker.call(repr)  # Opening the table is no part of any query's time.
     worker.patience = _LONGEST_QUERY_SECONDS
     proxy.reset()
     began = time.monotonic()
