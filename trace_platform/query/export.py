@@ -1,9 +1,13 @@
 """Whole traces as a stream of OTLP requests, a few traces in memory at a time."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
+from operator import itemgetter
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from trace_platform.ingest.formats import otlp_json
 from trace_platform.query.engine import Engine
@@ -57,11 +61,12 @@ def requests(
     for ids in steps:
         traces = find_traces(engine, ids)
         report.missing += sorted({*ids} - {trace.trace_id for trace in traces})
-        for trace in traces:
-            for spans in _pieces(trace.spans):
-                yield {"resourceSpans": resource_spans(spans)}
-            report.traces += 1
-            report.spans += len(trace.spans)
+        if traces:
+            spans = pa.concat_tables(trace.spans for trace in traces)
+            for piece in _pieces(spans.combine_chunks()):
+                yield from _by_trace(piece)
+            report.traces += len(traces)
+            report.spans += len(spans)
 
 
 def as_line(request: Json) -> bytes:
@@ -78,6 +83,21 @@ def _pieces(spans: pa.Table) -> Iterator[pa.Table]:
     """Small enough for any receiver, and for `ingest`'s limit on a record."""
     if len(spans) == 1 or spans.nbytes <= _REQUEST_BYTES:
         yield spans
-    else:
-        yield from _pieces(spans.slice(0, len(spans) // 2))
-        yield from _pieces(spans.slice(len(spans) // 2))
+        return
+    ends = pc.run_end_encode(spans["trace_id"].combine_chunks()).run_ends
+    cut = ends[len(ends) // 2 - 1].as_py() if len(ends) > 1 else len(spans) // 2
+    yield from _pieces(spans.slice(0, cut))
+    yield from _pieces(spans.slice(cut))
+
+
+def _by_trace(spans: pa.Table) -> Iterator[Json]:
+    """Converting many traces together and then parting them is far quicker than one by one."""
+    requests: dict[str, list[Json]] = {id_: [] for id_ in spans["trace_id"].unique().to_pylist()}
+    for resource in resource_spans(spans):
+        scopes = defaultdict[str, list[Json]](list)
+        for scope in resource["scopeSpans"]:
+            for trace_id, its_spans in groupby(scope["spans"], itemgetter("traceId")):
+                scopes[trace_id].append(scope | {"spans": [*its_spans]})
+        for trace_id, its_scopes in scopes.items():
+            requests[trace_id].append(resource | {"scopeSpans": its_scopes})
+    return ({"resourceSpans": resources} for resources in requests.values())

@@ -36,7 +36,7 @@ class Receiver:
         self._service, settings = service, service.platform.settings
         self._reading = asyncio.Semaphore(_READ_AT_ONCE)
         # To senders the call is unary. Taking it as a stream lets us choose when to read the body.
-        export = grpc.stream_unary_rpc_method_handler(self._export)
+        export: Any = grpc.stream_unary_rpc_method_handler(self._export)
         self._server = grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler(_SERVICE, {"Export": export})],
             options=[

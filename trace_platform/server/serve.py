@@ -39,7 +39,7 @@ def serve(settings: Settings, host: str, port: int, grpc_port: int | None = None
         open_platform(settings, "server", writes=True) as platform,
         open_service(platform) as service,
     ):
-        _Server(service, *listener.getsockname()[:2], grpc_port).run([listener])
+        _Server(service, address, listener.getsockname()[1], grpc_port).run([listener])
 
 
 def listening_address(settings: Settings, host: str) -> str:
