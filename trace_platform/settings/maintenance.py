@@ -11,7 +11,7 @@ class MaintenanceSettings(Group):
     lease_lifetime: Interval = timedelta(seconds=30)
     """How long a task's lease outlives its last heartbeat."""
     rewrite_memory: Size = Field(default=384 * MIB, ge=64 * 1024)
-    """Decoded rows that a rewrite holds at once. Its process peaks at about four times this."""
+    """Decoded rows that a rewrite holds at once. Its process peaks at about three times this."""
     checkpoint_commits: int = Field(default=50, ge=1)
     """Commits since a table's last checkpoint that call for the next."""
     log_retention: Interval = timedelta(days=2)

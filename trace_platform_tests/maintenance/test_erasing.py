@@ -1,6 +1,7 @@
 """Retention, `delete` and `rebuild`."""
 
 import json
+import time
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -218,9 +219,9 @@ def test_rebuild_rewinds_state_that_is_ahead_of_the_lake_and_restores_dropped_bo
 
 
 def test_all_leaves_nothing_for_the_next_run(connect):
-    lake = connect(clock=three_days_on, retention="2d", **NO_GRACE).lake
-    for days in (0, 1, 3):
-        fill(lake, 3, NOON + days * DAY)
+    lake = connect(retention="3d", **NO_GRACE).lake
+    for days in (5, 2, 0):
+        fill(lake, 3, time.time_ns() - days * DAY)
         list(run_tasks(lake, "derive"))
     worked = {report.task for report in everything(lake) if report.status == "done"}
     assert worked >= {"retention", "compact", "checkpoint", "vacuum"}
