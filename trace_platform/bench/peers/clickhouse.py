@@ -46,17 +46,20 @@ class ClickHouseEngine(Engine):
         )
 
     def open(self, place: str) -> None:
-        url = f"{os.environ['AWS_ENDPOINT_URL']}/{place.removeprefix('s3://')}/"
+        """As the table's live Parquet files: its Delta engine replays the log for each query."""
+        files = f"{os.environ['AWS_ENDPOINT_URL']}/{place.removeprefix('s3://')}/*=*/*.parquet"
         keys = (os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"])
-        # Without a version it lists the log again for each query.
-        self._session.execute(f"SET delta_lake_snapshot_version = {DeltaTable(place).version()}")
         self._session.execute(
             "DROP TABLE IF EXISTS spans; "
-            f"CREATE TABLE spans ENGINE = DeltaLake({', '.join(map(text, (url, *keys)))})"
+            f"CREATE TABLE spans ENGINE = S3({', '.join(map(text, (files, *keys)))}, Parquet)"
         )
+        names = (text(uri.rpartition("/")[2]) for uri in DeltaTable(place).file_uris())
+        self._live = f"_file IN ({', '.join(names)})"
 
     def trace(self, trace_id: str) -> pa.Table:
-        return self._session.rows(f"SELECT * FROM spans WHERE trace_id = {text(trace_id)}")
+        return self._session.rows(
+            f"SELECT * FROM spans WHERE {self._live} AND trace_id = {text(trace_id)}"
+        )
 
     def buckets(self, start: int, end: int, step: int, service: str | None) -> pa.Table:
         return self._session.rows(
@@ -65,7 +68,7 @@ class ClickHouseEngine(Engine):
                    count() AS spans, countIf(status_code = {STATUS_ERROR}) AS errors,
                    avg(duration_ns) AS mean, quantiles({LEVELS})(duration_ns) AS percentiles
             FROM spans
-            WHERE {between("start_time", start, end)}
+            WHERE {self._live} AND {between("start_time", start, end)}
                   {"" if service is None else f"AND service_name = {text(service)}"}
             GROUP BY bucket
             """

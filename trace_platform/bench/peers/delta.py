@@ -14,10 +14,7 @@ class QueryBuilderEngine(Engine):
     name = "deltalake QueryBuilder"
 
     def open(self, place: str) -> None:
-        settings = {
-            "datafusion.execution.target_partitions": str(PARALLEL_REQUESTS),
-            "datafusion.execution.parquet.pushdown_filters": "false",
-        }
+        settings = {"datafusion.execution.target_partitions": str(PARALLEL_REQUESTS)}
         self._builder = QueryBuilder(settings).register("spans", DeltaTable(place))
 
     def trace(self, trace_id: str) -> pa.Table:
@@ -49,6 +46,8 @@ class PolarsEngine(Engine):
     variables = {  # noqa: RUF012 (declared in the base)
         "POLARS_CONCURRENCY_BUDGET": str(PARALLEL_REQUESTS),
         "POLARS_MAX_CONCURRENT_SCANS": str(PARALLEL_REQUESTS),
+        "POLARS_NUM_READERS_PRE_INIT": str(PARALLEL_REQUESTS),
+        "POLARS_DISABLE_HTTP_RATE_LIMIT": "1",
         "POLARS_ROW_GROUP_PREFETCH_SIZE": str(4 * PARALLEL_REQUESTS),
     }
 
