@@ -2,9 +2,11 @@
 
 from trace_platform.tables.dataset_registry import DATASET_REGISTRY
 from trace_platform.tables.declaration import Table
+from trace_platform.tables.eval_scenarios import EVAL_SCENARIOS
 from trace_platform.tables.gen_ai_spans import GEN_AI_SPANS
 from trace_platform.tables.service_edges import SERVICE_EDGES
 from trace_platform.tables.span_metrics import SPAN_METRICS
+from trace_platform.tables.trace_dispatch import DISPATCH_ACKS, TRACE_DISPATCH
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.tables.trace_summaries import TRACE_SUMMARIES
 
@@ -14,6 +16,9 @@ TABLES: tuple[Table, ...] = (
     SPAN_METRICS,
     SERVICE_EDGES,
     GEN_AI_SPANS,
+    TRACE_DISPATCH,
+    DISPATCH_ACKS,
+    EVAL_SCENARIOS,
     DATASET_REGISTRY,
 )
 """Upstream tables come first."""

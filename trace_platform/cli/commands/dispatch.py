@@ -1,0 +1,78 @@
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from trace_platform.cli import session
+from trace_platform.cli.inputs import read_input
+from trace_platform.cli.output import JsonFlag, complain, print_json, say
+from trace_platform.cli.selection import Start
+
+app = typer.Typer()
+dispatch = typer.Typer(help="Traces that await evaluation.", no_args_is_help=True)
+app.add_typer(dispatch, name="dispatch")
+
+
+@dispatch.command()
+def pending(
+    entity: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    start: Start = None,
+    limit: int = 100,
+    cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the quiet traces that have not been acknowledged, oldest first."""
+    from trace_platform.query.dispatch.pending import Pending
+
+    query = Pending(entities=tuple(entity or ()), start=start, limit=limit, cursor=cursor)
+    columns = ("entity_id", "trace_id", "span_count", "start_time", "end_time")
+    answer = session.show(query, "pairs", as_json=as_json, columns=columns)
+    if not as_json and (following := answer.facts["next_cursor"]):
+        complain(f"There are more: --cursor {following}")
+
+
+@dispatch.command()
+def ack(
+    trace_ids: Annotated[list[str] | None, typer.Argument(metavar="[TRACE_ID]...")] = None,
+    entity: Annotated[str | None, typer.Option(help="The entity of those traces.")] = None,
+    file: Annotated[
+        str | None, typer.Option(help="Instead, what `pending --json` printed; - for stdin.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Acknowledge traces. Exits 1 if one is unknown, or does not belong to the entity."""
+    from trace_platform.query.dispatch.acknowledge import Pair, acknowledge, read_pairs
+
+    if file and not (entity or trace_ids):
+        pairs = read_pairs(read_input(file, session.settings().max_request_size))
+    elif entity and trace_ids and not file:
+        pairs = [Pair(entity_id=entity, trace_id=trace_id) for trace_id in trace_ids]
+    else:
+        raise typer.BadParameter("Give either trace ids with --entity, or --file.")
+    with session.platform(writes=True) as platform:
+        receipt = acknowledge(platform.engine, pairs)
+    if as_json:
+        print_json(asdict(receipt))
+    else:
+        say(
+            f"Acknowledged {receipt.acknowledged:,}; {receipt.already_acknowledged:,} already were."
+        )
+        for pair in receipt.grown:
+            complain(f"{pair['trace_id']} has grown, and will be delivered again.")
+        for pair in receipt.unknown:
+            complain(f"{pair['trace_id']} is not a trace of {pair['entity_id']}.")
+    raise typer.Exit(1 if receipt.unknown else 0)
+
+
+@dispatch.command()
+def entities(
+    trace_id: Annotated[str, typer.Argument(metavar="TRACE_ID")],
+    entity: Annotated[str | None, typer.Option(help="Exit 1 unless it belongs to this.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show the entities that a trace belongs to, and where it stands with each."""
+    from trace_platform.query.dispatch.states import TraceEntities
+
+    query = TraceEntities(trace_id=trace_id, entity=entity)
+    answer = session.show(query, "entities", as_json=as_json)
+    raise typer.Exit(0 if answer.facts.get("belongs", True) else 1)

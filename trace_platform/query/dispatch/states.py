@@ -1,0 +1,115 @@
+"""Where some traces stand with each of their entities."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trace_platform import times
+from trace_platform.derive.trace_dispatch import DISPATCH
+from trace_platform.errors import NotFoundError
+from trace_platform.lake.filters import Between, OneOf
+from trace_platform.lake.spans import plan_traces, read_distinct
+from trace_platform.lake.view import View
+from trace_platform.query.lookup import parse_trace_id
+from trace_platform.query.model import Answer, Query
+from trace_platform.settings import Settings
+from trace_platform.tables.trace_dispatch import DISPATCH_ACKS
+from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.telemetry.profile import stage
+
+_PAIR = ["entity_id", "trace_id"]
+
+
+def quiet_since(now: datetime, settings: Settings) -> int:
+    """Traces that ended by this time are quiet. In whole seconds, so that polls share an answer."""
+    moment = times.micros(now) - times.micros(settings.dispatch_quiet_period)
+    return moment // times.SECOND * times.SECOND
+
+
+def is_quiet(candidates: pa.Table, since: int) -> pa.ChunkedArray:
+    return pc.less_equal(candidates["end_time"].cast(pa.int64()), since)
+
+
+def with_acknowledged(view: View, candidates: pa.Table) -> pa.Table:
+    """Adds `acknowledged`: whether the pair was, when its trace had at least as many spans."""
+    if not len(candidates):
+        return candidates.append_column("acknowledged", pa.array([], pa.bool_()))
+    first, last = pc.min_max(candidates["last_start_time"].cast(pa.int64())).as_py().values()
+    acks = view.reader.scan(
+        view[DISPATCH_ACKS],
+        Between("last_start_time", first, last + 1),
+        OneOf("entity_id", candidates["entity_id"].unique().to_pylist()),
+        OneOf("trace_id", candidates["trace_id"].unique().to_pylist()),
+        columns=[*_PAIR, "last_start_time", "span_count"],
+    )
+    with stage("execute"):
+        key = [*_PAIR, "last_start_time"]
+        most = acks.group_by(key, use_threads=False).aggregate([("span_count", "max")])
+        rows = candidates.join(most, key, use_threads=False)
+        done = pc.greater_equal(rows["span_count_max"], rows["span_count"]).fill_null(False)
+        return rows.select(candidates.column_names).append_column("acknowledged", done)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing(Query):
+    """The candidates of some traces, with `acknowledged`. From the spans, like a lookup."""
+
+    workload = "search"
+
+    trace_ids: tuple[str, ...]
+
+    def marker(self, view: View) -> Hashable:
+        return view[TRACE_SPANS].version, view[DISPATCH_ACKS].version
+
+    def run(self, view: View) -> Answer:
+        return Answer(_standing(view, _spans(view, self.trace_ids)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceEntities(Query):
+    """The entities that a trace belongs to, each `waiting`, `pending` or `acknowledged`."""
+
+    workload = "search"
+
+    trace_id: str
+    entity: str | None = None
+    """Ask about this one alone."""
+    quiet_since: int = 0
+    """Filled in from the clock, so that it is part of the cache's key."""
+
+    def resolved(self, now: datetime, settings: Settings) -> Self:
+        trace_id = parse_trace_id(self.trace_id)
+        return replace(self, trace_id=trace_id, quiet_since=quiet_since(now, settings))
+
+    def marker(self, view: View) -> Hashable:
+        return Standing(trace_ids=(self.trace_id,)).marker(view)
+
+    def run(self, view: View) -> Answer:
+        if not len(spans := _spans(view, [self.trace_id])):
+            raise NotFoundError(f"There is no trace {self.trace_id}.")
+        rows = _standing(view, spans).sort_by("entity_id")
+        facts: dict[str, Any] = {"trace_id": self.trace_id}
+        if self.entity is not None:
+            rows = rows.filter(pc.equal(rows["entity_id"], self.entity))
+            facts["belongs"] = len(rows) > 0
+        open_state = pc.if_else(is_quiet(rows, self.quiet_since), "pending", "waiting")
+        state = pc.if_else(rows["acknowledged"], "acknowledged", open_state)
+        rows = rows.select(["entity_id", "span_count", "end_time"])
+        return Answer(rows.append_column("state", state), facts)
+
+
+def _spans(view: View, ids: Sequence[str]) -> pa.Table:
+    with stage("plan"):
+        location = view.lake.locator.locate(view[TRACE_SPANS], ids, deep=True)
+    plan = plan_traces(view.reader, view[TRACE_SPANS], ids, location)
+    return read_distinct(view.reader, plan, DISPATCH.columns)
+
+
+def _standing(view: View, spans: pa.Table) -> pa.Table:
+    with stage("execute"):
+        candidates = DISPATCH.rows(spans, view.settings)
+    return with_acknowledged(view, candidates)

@@ -1,0 +1,91 @@
+"""Collections of evaluation scenarios."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from trace_platform.ingest import scenarios
+from trace_platform.ingest.scenario_records import read_scenarios
+from trace_platform.ingest.tabular.options import DateOrder, EpochUnit, ReadOptions
+from trace_platform.query.scenarios import Collections, Scenarios
+from trace_platform.server.bodies import read_body
+from trace_platform.server.selection import Start
+from trace_platform.server.service import json_response, service_of
+from trace_platform.telemetry.profile import Profile
+
+router = APIRouter(prefix="/v1/eval-scenarios", tags=["Evaluation"])
+
+End = Annotated[str | None, Query(description="Exclusive.")]
+_FORMATS = ("application/json", "application/x-ndjson", "text/csv")
+
+
+@router.get("", summary="Every collection")
+async def list_collections(
+    request: Request, start: Start = None, end: End = None, explain: bool = False
+) -> Response:
+    query = Collections(start=start, end=end)
+    return await service_of(request).answer(query, "collections", explain=explain)
+
+
+@router.put(
+    "/{collection}",
+    summary="Save scenarios, each in place of any that has its id",
+    openapi_extra={"requestBody": {"required": True, "content": {name: {} for name in _FORMATS}}},
+)
+async def save_scenarios(
+    request: Request,
+    collection: str,
+    id_field: Annotated[str | None, Query(description="The field that holds each id.")] = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    date_order: DateOrder | None = None,
+    epoch_unit: EpochUnit | None = None,
+    timezone: str = "UTC",
+) -> Response:
+    service = service_of(request)
+    lake = service.platform.lake
+    options = ReadOptions(
+        delimiter=delimiter,
+        encoding=encoding,
+        date_order=date_order,
+        epoch_unit=epoch_unit,
+        timezone=timezone,
+        truncate_nanoseconds=True,
+        max_bytes=lake.settings.max_request_size,
+    )
+    with service.batcher.reservation() as room:
+        body = await read_body(request, lake.settings.max_request_size, room.grow)
+
+        def work(_: Profile) -> Response:
+            saved = scenarios.save(lake, collection, read_scenarios(body, options, id_field))
+            return json_response(asdict(saved))
+
+        return await service.respond("records", work)
+
+
+@router.get("/{collection}", summary="A collection's scenarios")
+async def load_scenarios(
+    request: Request,
+    collection: str,
+    start: Start = None,
+    end: End = None,
+    limit: int | None = None,
+    cursor: str | None = None,
+    explain: bool = False,
+) -> Response:
+    query = Scenarios(collection=collection, start=start, end=end, limit=limit, cursor=cursor)
+    return await service_of(request).answer(query, "scenarios", explain=explain)
+
+
+@router.delete("/{collection}", summary="Delete a collection, or some of its scenarios")
+async def delete_scenarios(
+    request: Request, collection: str, scenario_id: Annotated[list[str] | None, Query()] = None
+) -> Response:
+    service = service_of(request)
+
+    def work(_: Profile) -> Response:
+        deleted = scenarios.delete(service.platform.lake, collection, scenario_id or ())
+        return json_response({"deleted": deleted})
+
+    return await service.respond("records", work)

@@ -1,0 +1,16 @@
+import pytest
+from typer.testing import CliRunner
+
+from trace_platform.cli import build
+
+
+@pytest.fixture
+def command(configure):
+    """Runs a command in this process, and gives what it printed."""
+
+    def run(*arguments, stdin=None, expect=0):
+        result = CliRunner().invoke(build(), list(map(str, arguments)), input=stdin)
+        assert result.exit_code == expect, (result.output, result.exception)
+        return result.stdout
+
+    return run
