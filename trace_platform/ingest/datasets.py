@@ -132,7 +132,7 @@ def _check_partitions(table: DatasetTable, rows: pa.Table, most: int) -> None:
         }
         for cause, mask in faults.items():
             if (index := pc.index(mask, True).as_py()) >= 0:
-                raise InvalidInputError(f'Row {index + 1}, column "{name}": {cause}.')
+                raise InvalidInputError(f"Row {index + 1}, column {name!r}: {cause}.")
     if names and (count := len(rows.select(names).group_by(names).aggregate([]))) > most:
         raise TooLargeError(
             f"The rows fall in {count:,} partitions, and one insert may touch {most:,}. Send them "

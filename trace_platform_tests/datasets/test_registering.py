@@ -9,6 +9,7 @@ from deltalake import DeltaTable
 
 from trace_platform.errors import ConflictError, TooLargeError, UnavailableError
 from trace_platform.lake import catalog
+from trace_platform.maintenance.tasks import TaskOptions, run_tasks
 from trace_platform_tests.datasets.orders import (
     COLUMNS,
     JSON_SCHEMA,
@@ -54,6 +55,23 @@ def test_datasets_survive_the_loss_of_postgres(connect):
     fresh = connect(postgres_schema=f"empty_{uuid.uuid4().hex}").lake
     assert catalog.datasets(fresh) == [table]
     assert stored(fresh) == ROWS
+
+
+def test_maintenance_that_started_earlier_keeps_a_new_column_and_every_registration(connect):
+    make(lake := connect().lake)
+    add(lake, ROWS[:1])
+    earlier = connect().lake
+    table = make(lake, GROWN).table
+    add(lake, [{"order_id": "z", "coupon_id": "half"}])
+    for task in ("compact", "checkpoint"):
+        reports = run_tasks(earlier, task, options=TaskOptions(thorough=True))
+        assert {TABLE, "dataset_registry"} <= {r.table for r in reports if r.status == "done"}
+    fresh = connect().lake
+    assert catalog.datasets(fresh) == [table]
+    assert stored(fresh, ["coupon_id"]) == [{"coupon_id": "half"}, {"coupon_id": None}]
+    make(fresh, GROWN.append(pa.field("note", pa.string())))
+    frame = pl.read_delta(f"{lake.store.url}/{TABLE}").sort("order_id")
+    assert frame["coupon_id", "note"].rows() == [(None, None), ("half", None)]
 
 
 def test_of_rival_registrations_exactly_one_wins(connect):

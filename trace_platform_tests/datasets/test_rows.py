@@ -11,8 +11,7 @@ import pytest
 from trace_platform import times
 from trace_platform.errors import ConflictError, InvalidInputError, TooLargeError
 from trace_platform.ingest.datasets import insert
-from trace_platform.lake import writer
-from trace_platform.lake.handle import Change
+from trace_platform.maintenance.tasks import TaskOptions, run_task
 from trace_platform.query.datasets import DatasetPreview, DatasetStatistics
 from trace_platform_tests.datasets.orders import (
     COLUMNS,
@@ -39,9 +38,7 @@ def arrow(rows):
 
 
 def compact(lake):
-    old = lake.snapshot(TABLE)
-    files = writer.write(lake.store, old.table, lake.reader.scan(old), rewrites=1)
-    lake.handle(TABLE).commit(Change(operation="OPTIMIZE", add=files, remove=list(old.files())))
+    return run_task(lake, "compact", TABLE, TaskOptions(thorough=True))
 
 
 def test_every_format_goes_in_over_http(client):
@@ -123,8 +120,13 @@ def _inferred(row):
 
 def test_a_free_form_column_holds_json_text(lake):
     make(lake, {"properties": {"extra": {"type": "object"}}})
-    add(lake, [{"extra": {"a": [1, None]}}])
-    assert stored(lake, ["extra"]) == [{"extra": '{"a":[1,null]}'}]
+    add(lake, [{"extra": {"a": [1, None]}}, {"extra": "1"}, {"extra": None}])
+    insert(lake, NAME, b'extra\n"[0.10, 100000000000000000000]"\nplain\n')
+    expected = ['"1"', '"plain"', "[0.10,100000000000000000000]", '{"a":[1,null]}', None]
+    assert [row["extra"] for row in stored(lake, ["extra"])] == expected
+    for bad in (b"NaN", b"[" * 65 + b"]" * 65):
+        with pytest.raises(InvalidInputError, match="column 'extra'"):
+            insert(lake, NAME, b'{"extra": %s}' % bad)
 
 
 @pytest.mark.parametrize("place", ["disk", "s3"])
@@ -149,7 +151,7 @@ def test_awkward_partition_values_come_back_and_stay_inside_the_table(place, req
 @pytest.mark.parametrize("value", ["", "__HIVE_DEFAULT_PARTITION__", "x" * 257])
 def test_a_partition_value_that_delta_cannot_keep_is_refused(lake, value):
     make(lake, partition_by=["region"])
-    with pytest.raises(InvalidInputError, match='Row 2, column "region"'):
+    with pytest.raises(InvalidInputError, match="Row 2, column 'region'"):
         add(lake, [ROWS[0], ROWS[1] | {"region": value}])
     assert stored(lake) == []
 
@@ -178,7 +180,7 @@ def test_a_key_holds_across_compaction_a_new_column_and_a_restart(connect):
     make(lake, partition_by=["region"])
     first = add(lake, key="k")
     add(lake, key="other")
-    compact(lake)
+    assert compact(lake).files_after == 2
     make(lake, COLUMNS.append(pa.field("note", pa.string())), ["region"])
     later = connect().lake
     again = add(later, key="k")
@@ -188,7 +190,6 @@ def test_a_key_holds_across_compaction_a_new_column_and_a_restart(connect):
         with pytest.raises(ConflictError, match="other rows"):
             add(later, other, key="k")
     assert len(stored(later)) == 6
-    assert not later.snapshot(TABLE).transactions
 
 
 def test_racing_writers_with_one_key_insert_once(connect):

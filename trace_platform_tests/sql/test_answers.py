@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
@@ -120,6 +121,13 @@ def test_a_repeat_comes_from_the_cache_until_a_table_that_it_reads_changes(clien
     assert counted("db") == (3, False)
     ingest(lake, [span(trace_id("d"), service="db")])
     assert counted("db") == (4, True)
+
+
+def test_twins_sent_at_once_are_computed_once(client):
+    with ThreadPoolExecutor(6) as pool:
+        answers = list(pool.map(ask, [client] * 6, ["SELECT sum(value) AS n FROM range(5)"] * 6))
+    assert [answer.json()["rows"] for answer in answers] == [[{"n": 10}]] * 6
+    assert sum("execute" in answer.headers["Server-Timing"] for answer in answers) == 1
 
 
 def test_a_statement_that_can_change_by_itself_is_never_cached(platform):

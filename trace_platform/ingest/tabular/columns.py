@@ -14,8 +14,9 @@ from pyarrow import types
 
 from trace_platform.errors import InvalidInputError
 from trace_platform.ingest.formats.fields import describe
-from trace_platform.ingest.tabular import json_rows, scalars
+from trace_platform.ingest.tabular import free_form, json_rows, scalars
 from trace_platform.ingest.tabular.scalars import CellError, Dialect
+from trace_platform.tables.dataset_columns import JSON_MARK
 
 Values: TypeAlias = list[Any] | pa.Array
 
@@ -56,7 +57,8 @@ def _decode(values: pa.Array) -> pa.Array:
 
 def _field(values: Values, field: pa.Field, present: Any, dialect: Dialect) -> pa.Array:
     """`present` says where the enclosing value is not null."""
-    result = _coerce(values, field.type, dialect)
+    any_value = JSON_MARK in (field.metadata or {})
+    result = free_form.json_texts(values) if any_value else _coerce(values, field.type, dialect)
     if not field.nullable and result.null_count:
         missing = np.flatnonzero(_nulls(result) & present)
         if len(missing):

@@ -15,7 +15,7 @@ from trace_platform.lake.view import View
 from trace_platform.query.model import Answer, Query
 from trace_platform.query.sql.messages import Failed, Finished, Job, Pull, Source, to_stream
 from trace_platform.query.sql.scans import pieces
-from trace_platform.query.sql.statement import CHANGING_WORDS, Statement
+from trace_platform.query.sql.statement import Statement
 from trace_platform.query.sql.workers import Worker, Workers
 from trace_platform.tables.datasets import sql_name
 from trace_platform.telemetry.profile import Workload, note, stage
@@ -50,13 +50,12 @@ class SqlQuery(Query):
     text: str
     parameters: str
     max_rows: int
+    cacheable: bool
     statement: Statement = field(repr=False, compare=False)
     workers: Workers = field(repr=False, compare=False)
-    alone: bool = field(default=False, repr=False, compare=False)
-    """Neither take another run's answer, nor wait for it."""
 
     def marker(self, view: View) -> Hashable:
-        if self.alone or self.statement.explain or self.statement.words & CHANGING_WORDS:
+        if not self.cacheable:
             return object()
         return tuple(
             (snapshot.table_id, snapshot.version, len(snapshot.table.schema))

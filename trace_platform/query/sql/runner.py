@@ -4,14 +4,14 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from trace_platform.errors import ConflictError, NotFoundError, OverloadedError
 from trace_platform.query.engine import Engine
 from trace_platform.query.model import Answer
 from trace_platform.query.sql.query import SqlQuery
-from trace_platform.query.sql.statement import Statement
+from trace_platform.query.sql.statement import CHANGING_WORDS, Statement
 from trace_platform.query.sql.workers import WORKERS, Workers
 
 _TICK_SECONDS = 0.02
@@ -26,24 +26,25 @@ class Admitted:
 class SqlRunner:
     def __init__(self, engine: Engine, workers: Workers = WORKERS) -> None:
         self._engine, self._workers, self._settings = engine, workers, engine.lake.settings
-        self._turns = threading.Semaphore(self._settings.max_concurrent_statements)
         self._admitted: dict[str, Admitted] = {}
-        self._lock = threading.Lock()
+        self._running: list[SqlQuery] = []
+        self._changed = threading.Condition()
 
     def run(self, statement: Statement) -> Answer:
         query = SqlQuery(
             text=statement.text,
             parameters=repr(statement.named_values),
             max_rows=statement.row_limit(self._settings),
+            cacheable=not (statement.explain or statement.words & CHANGING_WORDS),
             statement=statement,
             workers=self._workers,
         )
-        with self._admission(query) as admitted, self._turn(statement):
-            return self._engine.run(admitted)
+        with self._admission(query), self._turn(query):
+            return self._engine.run(query)
 
     def admitted(self) -> list[Admitted]:
         """Those running, and those waiting their turn."""
-        with self._lock:
+        with self._changed:
             return list(self._admitted.values())
 
     def cancel(self, statement_id: str) -> None:
@@ -52,31 +53,39 @@ class SqlRunner:
         found.query.statement.cancelled.set()
 
     @contextmanager
-    def _admission(self, query: SqlQuery) -> Iterator[SqlQuery]:
+    def _admission(self, query: SqlQuery) -> Iterator[None]:
         settings, key = self._settings, query.statement.id
-        with self._lock:
+        with self._changed:
             if key in self._admitted:
                 raise ConflictError(f"A statement with the id {key} is running already.")
             room = settings.max_concurrent_statements + settings.max_waiting_statements
             if len(self._admitted) >= room:
                 raise OverloadedError("Too many statements are running and waiting on this server.")
-            # Twins that shared one run would share its cancel and its time limit too.
-            alone = any(other.query == query for other in self._admitted.values())
             self._admitted[key] = Admitted(query, self._engine.lake.clock())
-        try:
-            yield replace(query, alone=alone)
-        finally:
-            with self._lock:
-                del self._admitted[key]
-
-    @contextmanager
-    def _turn(self, statement: Statement) -> Iterator[None]:
-        deadline = time.monotonic() + statement.seconds(self._settings)
-        while not self._turns.acquire(timeout=_TICK_SECONDS):
-            statement.check_cancelled()
-            if time.monotonic() > deadline:
-                raise OverloadedError("The statement waited too long for others to finish.")
         try:
             yield
         finally:
-            self._turns.release()
+            with self._changed:
+                del self._admitted[key]
+
+    @contextmanager
+    def _turn(self, query: SqlQuery) -> Iterator[None]:
+        def free() -> bool:
+            # A twin waits here for the cached answer. To join its run would be to share its
+            # cancel and its time limit.
+            twin = query.cacheable and query in self._running
+            return not twin and len(self._running) < self._settings.max_concurrent_statements
+
+        deadline = time.monotonic() + query.statement.seconds(self._settings)
+        with self._changed:
+            while not self._changed.wait_for(free, _TICK_SECONDS):
+                query.statement.check_cancelled()
+                if time.monotonic() > deadline:
+                    raise OverloadedError("The statement waited too long for others to finish.")
+            self._running.append(query)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._running.remove(query)
+                self._changed.notify_all()
