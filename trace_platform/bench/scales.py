@@ -39,20 +39,20 @@ class Effort:
     pool_traces: int = 6000
     """Generated traces, which are then multiplied."""
     lookups: int = 300
-    queries: int = 30
+    queries: int = 20
     """Samples of a dashboard or search."""
-    starts: int = 5
+    starts: int = 3
     """Samples that each need a new process."""
     row_seconds: float = 12
     """A row stops early at this age, and reports the samples that it has."""
-    peer_seconds: float = 4
+    peer_seconds: float = 3
     """The same for one peer on one layout."""
     small_files: int = 300
     ingest_spans: int = 500_000
     writer_seconds: float = 15
     live_seconds: float = 65
     """A whole period between two runs of derive, and the next run."""
-    past_commits: int = 50
+    past_commits: int = 30
     """The shorter of two histories. The longer has ten times as many."""
 
 

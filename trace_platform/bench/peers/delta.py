@@ -14,7 +14,11 @@ class QueryBuilderEngine(Engine):
     name = "deltalake QueryBuilder"
 
     def open(self, place: str) -> None:
-        settings = {"datafusion.execution.target_partitions": str(PARALLEL_REQUESTS)}
+        settings = {
+            "datafusion.execution.target_partitions": str(PARALLEL_REQUESTS),
+            # Row groups are too small for it to help, and it costs each file a round trip.
+            "datafusion.execution.parquet.enable_page_index": "false",
+        }
         self._builder = QueryBuilder(settings).register("spans", DeltaTable(place))
 
     def trace(self, trace_id: str) -> pa.Table:
