@@ -2,7 +2,8 @@
 
 import { get } from "./core/api.js";
 import { fill, h } from "./core/dom.js";
-import { go, leavePage } from "./core/location.js";
+import { go, leavePage, pageSignal } from "./core/location.js";
+import { chooseDefaultWindow } from "./core/window.js";
 import { conversationPage } from "./pages/conversation.js";
 import { datasetPage } from "./pages/dataset.js";
 import { genaiPage } from "./pages/genai.js";
@@ -30,6 +31,7 @@ const PAGES = new Map([
   ["dataset", [datasetPage, "tables"]],
   ["sql", [sqlPage, "sql"]],
 ]);
+const WINDOWED = new Set([searchPage, servicesPage, servicePage, graphPage, genaiPage]);
 
 const main = document.getElementById("page");
 let session = null;
@@ -39,20 +41,23 @@ const missingPage = () => message("There is no such page", h("a.button", { href:
 
 async function show() {
   leavePage();
-  try {
-    session ??= await get("/v1/session");
-  } catch (error) {
-    if (error.name !== "AbortError") fill(main, failure(error));
-    return;
-  }
+  const signal = pageSignal();
   const [name, rest] = location.pathname.split("/").slice(2);
   const [page, section] = PAGES.get(name || "search") ?? [missingPage];
+  try {
+    session ??= await get("/v1/session");
+    if (session.signed_in && WINDOWED.has(page)) await chooseDefaultWindow();
+  } catch (error) {
+    if (!signal.aborted) fill(main, failure(error));
+    return;
+  }
   const isSamePage = shownPath === location.pathname;
   const focused = isSamePage && document.activeElement?.id;
   shownPath = location.pathname;
   drawBar(section, session);
   fill(main, session.signed_in ? page(rest) : signInPage(changeSession));
   const target = main.querySelector("[autofocus]") ?? document.getElementById(focused) ?? main;
+  if (!isSamePage) scrollTo(0, 0);
   target.focus({ preventScroll: true });
 }
 

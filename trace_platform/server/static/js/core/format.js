@@ -21,7 +21,7 @@ const NANOS = [[1, " ns"], [1e3, " µs"], [1e6, " ms"], [1e9, " s"], [6e10, " mi
 export const compact = orNone((number) => scaled(number, COUNTS));
 export const bytes = orNone((number) => scaled(number, SIZES));
 export const duration = orNone((nanos) => (nanos ? scaled(nanos, NANOS) : "0"));
-export const percent = orNone((share) => `${short(100 * share)}%`);
+export const percent = orNone((share) => `${share < 0.1 ? Number((100 * share).toPrecision(2)) : short(100 * share)}%`);
 export const dollars = orNone((amount) =>
   amount && amount < 1
     ? `$${amount.toLocaleString("en-US", { maximumSignificantDigits: 3 })}`

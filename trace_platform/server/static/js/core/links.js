@@ -6,7 +6,7 @@ import { address, params } from "./location.js";
 export const windowed = (path, query) => address(path, { ...params("start", "end"), ...query });
 
 export const toSearch = (query) => windowed("/ui/search", query);
-export const toService = (service) => windowed("/ui/service", { service });
+export const toService = (service, window) => windowed("/ui/service", { service, ...window });
 export const toTrace = (id, span) => windowed(`/ui/trace/${encodeURIComponent(id)}`, { span });
 export const toConversation = (id) => windowed("/ui/conversation", { id });
 export const toSql = (query) => address("/ui/sql", { query });

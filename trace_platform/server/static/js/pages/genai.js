@@ -15,6 +15,7 @@ import { loaded, nothingFound, notice, staleNotice } from "../parts/states.js";
 import { figure, table } from "../parts/table.js";
 
 const FILTERS = ["model", "agent", "tool", "provider", "service", "entity"];
+const MODEL_OPERATIONS = ["chat", "generate_content", "text_completion", "embeddings", "rerank"];
 const MOST_MODELS_DRAWN = 6;
 const RECENT_CALLS = 200;
 const LISTED = 10;
@@ -34,7 +35,6 @@ function drawUsage([whole, byModel, series]) {
     return nothingFound("No GenAI calls in this window", "Calls show here when spans follow the conventions of OpenTelemetry GenAI, OpenInference, OpenLLMetry or the Vercel AI SDK.");
   }
   const tokens = (label, name, color) => ({ label, color, value: (rows) => sum(rows, name) });
-  const grouped = (title, name, more) => loaded(stats({ group_by: name }), ({ rows }) => breakdown(title, name, rows, more));
   return [
     staleNotice(whole, series),
     tiles(
@@ -48,9 +48,9 @@ function drawUsage([whole, byModel, series]) {
     h("div.columns",
       seriesCard("Cost", series, costSeries(byModel.rows), { show: format.dollars, whole: false }),
       seriesCard("Tokens", series, [tokens("Input", "input_tokens", "var(--chart)"), tokens("Output", "output_tokens", "#14a99a")])),
-    breakdown("Models", "model", byModel.rows, USAGE),
-    grouped("Agents", "agent", USAGE),
-    grouped("Tools", "tool", []),
+    breakdown("Models", "model", MODEL_OPERATIONS, byModel),
+    breakdown("Agents", "agent", "invoke_agent", stats({ group_by: "agent" })),
+    breakdown("Tools", "tool", "execute_tool"),
     loaded(ask("/v1/genai/spans", { limit: RECENT_CALLS }), ({ spans }) => [conversations(spans), latestCalls(spans)]),
   ];
 }
@@ -64,11 +64,18 @@ function costSeries(models) {
   return priced.length > drawn.length ? [...series, others] : series;
 }
 
-function breakdown(title, name, groups, more) {
-  const rows = groups.filter((row) => row[name]);
-  const first = { label: "Name", wide: true, cell: (row) => named(row[name], changed({ [name]: row[name] })), value: (row) => row[name] };
-  const columns = [first, ...figureColumns(rows, "Calls", "calls", ["p50", "p95"]), ...more];
-  return rows.length > 0 && card(title, table(columns, rows, { name: `${name}_sort`, order: "-Calls" }));
+/** Calls and latency are of the operations named. Usage is of all that was done under each name. */
+function breakdown(title, name, operation, usage) {
+  return loaded(Promise.all([stats({ group_by: name, operation }), usage]), ([own, all]) => {
+    const figures = new Map(own.rows.map((row) => [row[name], row]));
+    const rows = (all ?? own).rows.filter((row) => row[name]).map((row) => {
+      const { calls = 0, errors = 0, p50_ns, p95_ns } = figures.get(row[name]) ?? {};
+      return { ...row, calls, errors, p50_ns, p95_ns };
+    });
+    const first = { label: "Name", wide: true, cell: (row) => named(row[name], changed({ [name]: row[name] })), value: (row) => row[name] };
+    const columns = [first, ...figureColumns(rows, "Calls", "calls", ["p50", "p95"]), ...(all ? USAGE : [])];
+    return rows.length > 0 && card(title, table(columns, rows, { name: `${name}_sort`, order: "-Calls" }));
+  });
 }
 
 function conversations(calls) {

@@ -20,13 +20,13 @@ export function tracePage(id = "") {
 
 function drawTrace(document) {
   const view = new TraceView(readTrace(document));
-  const { spans, start, length } = view.trace;
+  const { spans, start, length, around } = view.trace;
   const id = spans[0].raw.traceId;
   const services = new Set(spans.map((span) => span.service)).size;
   return [
     heading(spans[0].name,
       h("div.facts",
-        serviceLink(spans[0].service),
+        serviceLink(spans[0].service, around),
         start > 0n && h("span", { title: format.exactMoment(start) }, format.moment(Number(start / 1_000_000n))),
         h("b", format.duration(length)),
         h("span", format.plural(spans.length, "span")),

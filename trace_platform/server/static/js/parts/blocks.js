@@ -28,7 +28,7 @@ export const serviceName = (name) => name || "(no service)";
 export const named = (name, href) =>
   h(href ? "a.named" : "span.named", { href, title: name }, dot(colorOf(name)), h("span", serviceName(name)));
 
-export const serviceLink = (name) => named(name, name && toService(name));
+export const serviceLink = (name, window) => named(name, name && toService(name, window));
 
 export const errorBadge = (errors) =>
   errors > 0 && h("span.badge.bad", format.plural(errors, "error"));

@@ -11,7 +11,7 @@ export function figureColumns(rows, label, field = "count", percentiles = ["p50"
   const most = greatest(rows.map((row) => row[field]));
   return [
     figure(label, field, (count) => meter(format.count(count), count / most)),
-    { label: "Errors", numeric: true, cell: (row) => errorShare(row.errors, row[field]), value: (row) => row.errors / row[field] },
+    { label: "Errors", numeric: true, cell: (row) => errorShare(row.errors, row[field]), value: (row) => row.errors / (row[field] || 1) },
     ...percentiles.map((name) => figure(name, `${name}_ns`, format.duration)),
   ];
 }

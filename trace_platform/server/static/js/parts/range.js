@@ -11,6 +11,7 @@ const PRESETS = new Map([
   ["now-15m", "Last 15 minutes"],
   ["now-1h", "Last hour"],
   ["now-3h", "Last 3 hours"],
+  ["now-6h", "Last 6 hours"],
   ["now-24h", "Last 24 hours"],
   ["now-7d", "Last 7 days"],
   ["now-30d", "Last 30 days"],

@@ -29,7 +29,7 @@ function header(call) {
   const figures = [tokens, call.cost_usd && format.dollars(call.cost_usd), format.duration(call.duration_ns)];
   return h("header.actions",
     h("span.badge", call.operation ?? "call"),
-    h("a", { href: toTrace(call.trace_id, call.span_id) }, call.tool ?? call.model ?? call.agent ?? call.span_name),
+    h("a", { href: toTrace(call.trace_id, call.span_id) }, call.tool ?? (call.operation === "invoke_agent" ? call.agent : call.model) ?? call.span_name),
     call.error_type && h("span.badge.bad", call.error_type),
     h("span.note", figures.filter(Boolean).join(" · ")));
 }
@@ -48,10 +48,9 @@ function content(call, toolsAnswer, isRepeated) {
     call.output && bubble("output", code(call.output)),
   ].filter(Boolean);
   const folded = (label, body) => body.length > 0 && h("details", h("summary", label), body);
-  return [
-    folded(format.plural(earlier.length, "earlier message"), earlier.map(message)),
-    isRepeated ? folded("Its own input and output", said) : said,
-  ];
+  return isRepeated
+    ? folded("Its own input and output", [...earlier.map(message), ...said])
+    : [folded(format.plural(earlier.length, "earlier message"), earlier.map(message)), said];
 }
 
 /** Senders' messages are passed on as they came, so any shape must show. */

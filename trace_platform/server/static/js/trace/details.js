@@ -4,7 +4,6 @@ import { fill, h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { indented } from "../core/json.js";
 import { toConversation, toSearch, toTrace } from "../core/links.js";
-import { between } from "../core/window.js";
 import { button, copyButton, iconButton, longText, serviceLink } from "../parts/blocks.js";
 import { icon } from "../parts/icons.js";
 import { valueText, valueType } from "./otlp.js";
@@ -12,7 +11,6 @@ import { valueText, valueType } from "./otlp.js";
 const KINDS = ["unspecified", "internal", "server", "client", "producer", "consumer"];
 const STATUSES = ["unset", "ok", "error"];
 const LONGEST_SEARCHED = 300;
-const SEARCHED_AROUND = 30 * 60_000;
 
 export function details(view) {
   const panel = h("aside.details", { "aria-label": "The selected span" });
@@ -28,14 +26,13 @@ export function details(view) {
 function describe(view, span) {
   const { raw, resource, scope } = span;
   const { attributes = [], events = [], links = [], status = {} } = raw;
-  const time = span.start ? Number(span.start / 1_000_000n) : Date.now();
-  const around = between(time - SEARCHED_AROUND, time + SEARCHED_AROUND, 60_000);
+  const { around } = view.trace;
   const pairs = (owner, where) => attributeList(owner, where, around);
   const conversation = attributes.find(({ key }) => key === "gen_ai.conversation.id");
   const since = (nanos) => (nanos && span.start ? `at ${format.duration(BigInt(nanos) - span.start)}` : "no time");
   return [
     h("header",
-      h("div", h("h2", span.name), h("div.actions", serviceLink(span.service), h("span.badge", KINDS[span.kind] ?? `kind ${span.kind}`))),
+      h("div", h("h2", span.name), h("div.actions", serviceLink(span.service, around), h("span.badge", KINDS[span.kind] ?? `kind ${span.kind}`))),
       iconButton("close", "Close", () => view.select(null))),
     span.failed && h("div.error", icon("alert"), longText(status.message || "This span failed, and gave no message.")),
     h("div.actions",

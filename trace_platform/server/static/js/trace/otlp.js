@@ -1,5 +1,6 @@
 // OTLP/JSON as the waterfall needs it. Times are BigInts, and integers stay text.
 
+import { around } from "../core/window.js";
 import { arrange } from "./tree.js";
 
 const STATUS_ERROR = 2;
@@ -30,7 +31,7 @@ export function readTrace(document) {
     span.parent.size += span.size;
     span.parent.hidesError ||= span.failed || span.hidesError;
   }
-  return { spans, start, length };
+  return { spans, start, length, around: start ? around(Number(start / 1_000_000n)) : {} };
 }
 
 function readSpan(raw, service, resource, scope) {
