@@ -1,0 +1,157 @@
+"""Traces, search, statistics and SQL, and the way to everything else."""
+
+import os
+import ssl
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, Self, Unpack
+
+import polars as pl
+import pyarrow as pa
+
+from trace_platform.client.arguments import Duration, Filters, Values, Window, json_body, segment
+from trace_platform.client.connection import Connection, Json, warn_incomplete
+from trace_platform.client.datasets import Datasets
+from trace_platform.client.dispatch import Dispatch
+from trace_platform.client.frames import (
+    FLAG,
+    INTEGER,
+    PERCENTILES,
+    TEXT,
+    TIME,
+    Series,
+    figures,
+    frame,
+)
+from trace_platform.client.gen_ai import GenAi
+from trace_platform.client.scenarios import Scenarios
+from trace_platform.client.spans import span_frame
+
+Match = Literal["trace", "span"]
+
+_TRACES = {
+    **dict.fromkeys(("trace_id", "root_service", "root_name"), TEXT),
+    "start_time": TIME,
+    **dict.fromkeys(("duration_ns", "span_count", "error_count"), INTEGER),
+    "has_root": FLAG,
+    **dict.fromkeys(("services", "entity_ids"), pl.List(TEXT)),
+}
+_SPAN_NAMES = {"operation", "span_name", "root_name"}
+
+
+class Client:
+    """A connection to a server, which threads may share.
+
+    `url` and `token` default to TRACE_PLATFORM_URL and TRACE_PLATFORM_TOKEN. `timeout` is in
+    seconds. A request that meets a busy or absent server is tried `retries` more times.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        timeout: float = 120,
+        retries: int = 3,
+        verify: ssl.SSLContext | bool = True,
+    ) -> None:
+        url = url or os.environ.get("TRACE_PLATFORM_URL") or "http://127.0.0.1:4318"
+        token = os.environ.get("TRACE_PLATFORM_TOKEN", "") if token is None else token
+        self._server = Connection(url, token.strip(), timeout, retries, verify)
+        self.genai = GenAi(self._server)
+        self.datasets = Datasets(self._server)
+        self.scenarios = Scenarios(self._server)
+        self.dispatch = Dispatch(self._server)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._server.close()
+
+    def trace(self, trace_id: str, *, deep: bool = False) -> pl.DataFrame:
+        """A trace's spans, earliest first. Attributes, events and links are JSON text."""
+        return span_frame(self.trace_otlp(trace_id, deep=deep))
+
+    def trace_otlp(self, trace_id: str, *, deep: bool = False) -> Json:
+        """A trace as OTLP/JSON, with every field that was sent."""
+        document = self._server.get(f"/v1/traces/{segment(trace_id)}", {"deep": deep})
+        if document.get("partial"):
+            warn_incomplete(f"Trace {trace_id} passes the server's limit, so spans are missing.")
+        if since := document.get("searchedFrom"):
+            warn_incomplete(f"Spans before {since} were not looked for; pass deep=True.")
+        return document
+
+    def search(
+        self,
+        *,
+        limit: int | None = 50,
+        match: Match = "trace",
+        trace_id: Values = None,
+        **filters: Unpack[Filters],
+    ) -> pl.DataFrame:
+        """The newest `limit` traces that match, or with None all of them."""
+        query = {**filters, "match": match, "trace_id": trace_id}
+        return frame(self._server.rows("/v1/traces", "traces", query, limit), _TRACES)
+
+    def search_pages(
+        self, *, size: int = 1000, match: Match = "trace", **filters: Unpack[Filters]
+    ) -> Iterator[pl.DataFrame]:
+        """Every trace that matches, newest first. Each page is fetched when it is asked for."""
+        pages = self._server.pages("/v1/traces", "traces", {**filters, "match": match}, size)
+        return (frame(rows, _TRACES) for rows in pages if rows)
+
+    def span_stats(
+        self,
+        *,
+        step: Duration = None,
+        group_by: Values = None,
+        percentiles: Sequence[float] = PERCENTILES,
+        **filters: Unpack[Filters],
+    ) -> pl.DataFrame:
+        """Count, errors and latency of spans. Without `step`, the window is one bucket."""
+        return self._stats("spans", Series(step, group_by, percentiles), filters)
+
+    def trace_stats(
+        self,
+        *,
+        step: Duration = None,
+        group_by: Values = None,
+        percentiles: Sequence[float] = PERCENTILES,
+        match: Match = "trace",
+        **filters: Unpack[Filters],
+    ) -> pl.DataFrame:
+        """As `span_stats`, over whole traces. Groups are by the root span."""
+        series = Series(step, group_by, percentiles)
+        return self._stats("traces", series, {**filters, "match": match})
+
+    def service_graph(self, **window: Unpack[Window]) -> pl.DataFrame:
+        """A row for each service that calls another."""
+        edges = self._server.get("/v1/service-graph", window)["edges"]
+        return frame(edges, {"source": TEXT, "target": TEXT, **figures("calls")})
+
+    def sql(
+        self,
+        query: str,
+        parameters: Mapping[str, object] | Sequence[object] = (),
+        *,
+        max_rows: int | None = None,
+    ) -> pl.DataFrame:
+        """One read-only statement. `parameters` fill `$name`, or `$1` and onward."""
+        response = self._server.send(
+            "POST",
+            "/v1/sql",
+            body=json_body({"query": query, "parameters": parameters, "max_rows": max_rows}),
+            headers={"Accept": "application/vnd.apache.arrow.stream"},
+        )
+        rows = pl.DataFrame(pa.ipc.open_stream(response.content).read_all())
+        if response.headers["Sql-Truncated"] == "true":
+            warn_incomplete(f"The answer was cut short at {len(rows):,} rows.")
+        return rows
+
+    def _stats(self, of: str, series: Series, filters: Mapping[str, object]) -> pl.DataFrame:
+        rows = self._server.get(f"/v1/stats/{of}", {**filters, **series.query})["rows"]
+        by_name = not _SPAN_NAMES.isdisjoint(series.groups)
+        return frame(rows, series.columns("count", overflow=by_name))

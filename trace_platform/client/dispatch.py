@@ -1,0 +1,52 @@
+"""`client.dispatch`: the traces that await evaluation."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import polars as pl
+from pydantic import BaseModel
+
+from trace_platform.client.arguments import Time, Values, json_body, segment
+from trace_platform.client.connection import Connection
+from trace_platform.client.frames import INTEGER, TEXT, TIME, frame
+from trace_platform.tables.trace_dispatch import TRACE_DISPATCH
+
+_STORED = pl.DataFrame(TRACE_DISPATCH.file_schema.empty_table()).schema
+_ENTITIES = {"entity_id": TEXT, "span_count": INTEGER, "end_time": TIME, "state": TEXT}
+
+
+class Pair(BaseModel, frozen=True):
+    entity_id: str
+    trace_id: str
+
+
+class Receipt(BaseModel, frozen=True):
+    acknowledged: int
+    already_acknowledged: int
+    grown: tuple[Pair, ...]
+    """Their trace has gained spans since it was delivered, so they will be delivered again."""
+    unknown: tuple[Pair, ...]
+    """Their trace does not exist, or does not name that entity."""
+
+
+class Dispatch:
+    def __init__(self, server: Connection) -> None:
+        self._server = server
+
+    def pending(
+        self, entity: Values = None, *, start: Time = None, limit: int | None = 100
+    ) -> pl.DataFrame:
+        """Pairs of an entity and a quiet trace that are not yet acknowledged, oldest first."""
+        query = {"entity": entity, "start": start}
+        return frame(self._server.rows("/v1/dispatch/pending", "pairs", query, limit), _STORED)
+
+    def acknowledge(self, pairs: pl.DataFrame | Iterable[Mapping[str, Any]]) -> Receipt:
+        """Rows of `pending`, as they came. Doing so again changes nothing."""
+        rows = pairs.rows(named=True) if isinstance(pairs, pl.DataFrame) else list(pairs)
+        response = self._server.send("POST", "/v1/dispatch/ack", body=json_body({"pairs": rows}))
+        return Receipt.model_validate_json(response.content)
+
+    def entities(self, trace_id: str) -> pl.DataFrame:
+        """The entities that a trace belongs to, each `waiting`, `pending` or `acknowledged`."""
+        answer = self._server.get(f"/v1/dispatch/traces/{segment(trace_id)}")
+        return frame(answer["entities"], _ENTITIES)

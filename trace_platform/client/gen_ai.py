@@ -1,0 +1,51 @@
+"""`client.genai`: model, agent and tool calls."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+import polars as pl
+
+from trace_platform.client.arguments import CallFilters, Duration, Values, segment
+from trace_platform.client.connection import Connection
+from trace_platform.client.frames import FLOAT, INTEGER, PERCENTILES, Series, frame
+from trace_platform.tables.gen_ai_spans import CONTENT, GEN_AI_SPANS, TOKENS
+
+_STORED = pl.DataFrame(GEN_AI_SPANS.file_schema.empty_table()).schema
+_WITH_CONTENT = {**_STORED, "cost_usd": FLOAT}
+_CALLS = {name: kind for name, kind in _WITH_CONTENT.items() if name not in CONTENT}
+_USAGE = {
+    **dict.fromkeys(("model_calls", *TOKENS), INTEGER),
+    "cost_usd": FLOAT,
+    "unpriced_calls": INTEGER,
+}
+
+
+class GenAi:
+    def __init__(self, server: Connection) -> None:
+        self._server = server
+
+    def stats(
+        self,
+        *,
+        step: Duration = None,
+        group_by: Values = None,
+        percentiles: Sequence[float] = PERCENTILES,
+        **filters: Unpack[CallFilters],
+    ) -> pl.DataFrame:
+        """Calls, errors, latency, tokens and cost."""
+        series = Series(step, group_by, percentiles)
+        rows = self._server.get("/v1/stats/genai", {**filters, **series.query})["rows"]
+        return frame(rows, series.columns("calls") | _USAGE)
+
+    def spans(
+        self, *, limit: int | None = 50, content: bool = False, **filters: Unpack[CallFilters]
+    ) -> pl.DataFrame:
+        """The newest calls. `content` adds messages as JSON text, and inputs and outputs."""
+        rows = self._server.rows("/v1/genai/spans", "spans", {**filters, "content": content}, limit)
+        return frame(rows, _WITH_CONTENT if content else _CALLS)
+
+    def conversation(self, conversation_id: str) -> pl.DataFrame:
+        """Every call of a conversation, oldest first, with content."""
+        path = f"/v1/genai/conversations/{segment(conversation_id)}"
+        pages = self._server.pages(path, "spans", {}, size=1000)
+        return frame([row for page in pages for row in page], _WITH_CONTENT)
