@@ -61,6 +61,7 @@ def open_platform(
             lake.store.require_conditional_put()
         lake.open(TABLES, create=migrate)
         open_registered(lake)
-        refresher = Refresher(lake, follow=role == "server", prefetch=role == "server")
+        answers = role == "server" and settings.server_role != "ingest"
+        refresher = Refresher(lake, follow=role == "server", prefetch=answers)
         stack.callback(refresher.close)
         yield Platform(settings, lake, Engine(lake), refresher)

@@ -22,7 +22,7 @@ NOON = times.micros(datetime(2025, 3, 10, 12, tzinfo=UTC)) * 1000
 """In nanoseconds, like every time here."""
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 
-_span_ids = itertools.count(1)
+_span_ids = itertools.count(2**40)  # Clear of the ids that tests choose.
 
 
 def moment(nanos):

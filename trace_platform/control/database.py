@@ -8,6 +8,7 @@ from typing import Any
 
 import psycopg
 from psycopg import errors, sql
+from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from trace_platform.control import migrations
@@ -32,6 +33,7 @@ class Database:
     """Connects, and migrates unless told not to, on first use and again after an outage."""
 
     def __init__(self, url: str, schema: str, *, size: int = 10, migrate: bool = True) -> None:
+        _require_valid(url)
         self.schema = schema
         self._url, self._size, self._migrate = url, size, migrate
         self._pool: ConnectionPool[Connection] | None = None
@@ -131,6 +133,19 @@ class Database:
         if self._pool is pool:
             self._pool = None
             pool.close(timeout=0.05)
+
+
+def _require_valid(url: str) -> None:
+    """libpq's own complaint would quote the URL, and with it the password."""
+    try:
+        parts = conninfo_to_dict(url)
+    except psycopg.ProgrammingError:
+        parts = {"port": "unreadable"}
+    # A stray @ or / spills the password into the host or the port.
+    if "@" in str(parts.get("host"))[1:] or str(parts.get("port", "")).strip("0123456789,"):
+        raise InvalidInputError(
+            "The Postgres URL is malformed. Percent-encode any space, %, @ or / in its password."
+        )
 
 
 def _explain(error: psycopg.Error) -> str:

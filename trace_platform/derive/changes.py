@@ -15,7 +15,13 @@ from trace_platform.lake.lake import Lake
 from trace_platform.lake.locator import Location
 from trace_platform.lake.plan import Part, Plan
 from trace_platform.lake.snapshot import Snapshot
-from trace_platform.lake.spans import KEY, plan_traces, read_distinct, without_repeats
+from trace_platform.lake.spans import (
+    KEY,
+    plan_traces,
+    read_distinct,
+    without_canaries,
+    without_repeats,
+)
 from trace_platform.tables.declaration import VERSION_COLUMN
 from trace_platform.telemetry.profile import stage
 from trace_platform.times import DAY, END_OF_TIME
@@ -41,7 +47,8 @@ class Changes:
         among = self.among
         if among is None:
             among = newer_files(self.spans, self.versions.after, self.start, self.end)
-        return self.lake.reader.plan(self.spans, window, self.versions, *self.filters, among=among)
+        filters = window, self.versions, *self.filters, *without_canaries(among)
+        return self.lake.reader.plan(self.spans, *filters, among=among)
 
     def new_spans(self, columns: Iterable[str]) -> Iterator[pa.Table]:
         """Each once, and none that repeats a span from before these versions."""
@@ -54,17 +61,20 @@ class Changes:
     def touched_traces(self, columns: Iterable[str]) -> Iterator[pa.Table]:
         """Each trace with one of these spans, once and whole as of the last of the versions."""
         wanted = [*{*columns, *KEY, VERSION_COLUMN}]
-        pieces = list(slices(self.plan(), self.start, self.end))
-        for piece in pieces:
+        straddling: set[str] = set()  # Given already, though a later slice may hold them too.
+        for piece in slices(self.plan(), self.start, self.end):
             seeds = self.lake.reader.read(piece.plan, ["trace_id", "start_time"])
-            if not len(seeds):
+            ids = [
+                each for each in seeds["trace_id"].unique().to_pylist() if each not in straddling
+            ]
+            if not ids:
                 continue
-            ids = seeds["trace_id"].unique().to_pylist()
             location = self._locate(ids, *_time_range(seeds))
             plan = plan_traces(self.lake.reader, self.spans, ids, location, self._so_far)
             spans = read_distinct(self.lake.reader, plan, wanted)
-            if len(spans := self._owned(spans, piece) if len(pieces) > 1 else spans):
-                yield spans
+            outside = spans["trace_id"].filter(pc.invert(piece.times.mask(spans)))
+            straddling.update(outside.unique().to_pylist())
+            yield spans
 
     def rows(self, derivation: Derivation) -> Iterator[pa.Table]:
         """The derived rows within the window, worked out from these spans and their traces."""
@@ -90,15 +100,6 @@ class Changes:
         files = (file for partition in nearby.values() for file in partition.files.values())
         extra = dict.fromkeys(files, ids) if location.searched_from else {}
         return replace(location, candidates=location.candidates | extra)
-
-    def _owned(self, spans: pa.Table, piece: Slice) -> pa.Table:
-        """A trace that several slices touch belongs to the one with its earliest new span."""
-        window = Between("start_time", self.start, self.end)
-        new = filtered(spans, [window, self.versions], ["trace_id", "start_time"])
-        firsts = new.group_by("trace_id", use_threads=False).aggregate([("start_time", "min")])
-        firsts = firsts.rename_columns({"start_time_min": "start_time"})
-        mine = filtered(firsts, [piece.times], ["trace_id"])["trace_id"].combine_chunks()
-        return spans.filter(pc.is_in(spans["trace_id"], mine))
 
     def _first_copies(self, piece: Slice, rows: pa.Table) -> pa.Table:
         reader, plan, columns = self.lake.reader, piece.plan, rows.column_names

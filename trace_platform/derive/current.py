@@ -111,7 +111,7 @@ class Current:
         return merged((max(start, day * DAY), min(end, (day + 1) * DAY)) for day in days)
 
     def pending(self, start: int, end: int) -> Changes | None:
-        """The spans not yet derived that may change this window's rows, unless it is to be stale."""
+        """The underived spans that may change this window's rows, unless it is to be stale."""
         lake, versions = self.view.lake, Committed(self.covered)
         if self.derivation.by_span:
             changes = Changes(lake, self.spans, versions, start, end)

@@ -18,7 +18,7 @@ _known = WeakKeyDictionary[DataFile, tuple[int, frozenset[int]]]()
 def reaching(
     lake: Lake, spans: Snapshot, files: Sequence[DataFile], after: int, days: Collection[int]
 ) -> list[DataFile]:
-    """The files whose rows, committed after a version, may share a trace with spans of these days."""
+    """The files whose rows newer than a version may share a trace with spans of these days."""
     if not days:
         return []
     unknown = [file for file in files if file not in _known or _known[file][0] > after]

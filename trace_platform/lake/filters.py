@@ -142,6 +142,24 @@ class OneOf(Filter):
 
 
 @dataclass(frozen=True)
+class Other(Filter):
+    """A text column has any value but this one."""
+
+    column: str
+    value: str
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return (self.column,)
+
+    def keep_groups(self, file: DataFile, footer: Footer, groups: list[int]) -> list[int]:
+        return groups
+
+    def mask(self, rows: pa.Table) -> pa.ChunkedArray:
+        return pc.not_equal(rows[self.column], self.value).fill_null(True)
+
+
+@dataclass(frozen=True)
 class MayContain(Filter):
     """One of these leaves holds one of these texts. It only prunes: the caller tests the rows."""
 

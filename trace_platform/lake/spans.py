@@ -7,15 +7,21 @@ import pyarrow.compute as pc
 
 from trace_platform.lake import repeats
 from trace_platform.lake.files import DataFile
-from trace_platform.lake.filters import Filter, OneOf
+from trace_platform.lake.filters import Filter, OneOf, Other
 from trace_platform.lake.locator import Location
 from trace_platform.lake.plan import Plan, prune_groups
 from trace_platform.lake.reader import Reader
 from trace_platform.lake.snapshot import Snapshot
-from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.tables.trace_spans import CANARY_DAY, CANARY_SERVICE, TRACE_SPANS
 from trace_platform.telemetry.profile import stage
 
 KEY = TRACE_SPANS.maintenance.key
+
+
+def without_canaries(files: Sequence[DataFile]) -> list[Filter]:
+    """Filters for a scan of these files that users will see the results of."""
+    needed = any(file.day == CANARY_DAY for file in files)
+    return [Other("service_name", CANARY_SERVICE)] if needed else []
 
 
 def plan_traces(

@@ -10,6 +10,7 @@ from trace_platform import times
 from trace_platform.lake.filters import OneOf
 from trace_platform.lake.plan import Part, prune_files
 from trace_platform.lake.snapshot import Snapshot
+from trace_platform.lake.spans import without_canaries
 from trace_platform.lake.view import View
 from trace_platform.query.conditions import KINDS, SCOPES
 from trace_platform.query.matching import SCOPE_COLUMNS, attribute_lists
@@ -17,7 +18,7 @@ from trace_platform.query.model import Answer, WindowQuery
 from trace_platform.query.selection import Selection
 from trace_platform.query.series import require_few_rows
 from trace_platform.query.span_stats import SpanStats
-from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.tables.trace_spans import CANARY_DAY, TRACE_SPANS
 
 _SAMPLED_FILES = 64
 _SAMPLED_ROWS = 150_000
@@ -76,7 +77,9 @@ class AttributeKeys(WindowQuery):
         files = prune_files(snapshot, [window])
         chosen = files[:: -(-len(files) // _SAMPLED_FILES) or 1]
         service = [] if self.service is None else [OneOf("service_name", [self.service])]
-        plan = whole = view.reader.plan(snapshot, window, *service, among=chosen)
+        plan = whole = view.reader.plan(
+            snapshot, window, *service, *without_canaries(chosen), among=chosen
+        )
         if whole.rows > _SAMPLED_ROWS:
             plan = replace(
                 whole, parts=[_share(part, _SAMPLED_ROWS / whole.rows) for part in whole.parts]
@@ -101,8 +104,9 @@ def _share(part: Part, fraction: float) -> Part:
 
 def extent(spans: Snapshot) -> dict[str, object]:
     """The times that the stored spans cover, to the millisecond, and their rows with repeats."""
-    ranges = [file.time_span(TRACE_SPANS) for file in spans.files()]
+    files = [file for file in spans.files() if file.day != CANARY_DAY]
+    ranges = [file.time_span(TRACE_SPANS) for file in files]
     dated = [each for each in ranges if each[1] >= times.DAY] or ranges
     first = times.from_micros(max(min(low for low, _ in dated), 0)) if dated else None
     last = times.from_micros(max(high for _, high in dated) + 1) if dated else None
-    return {"first": first, "last": last, "spans": spans.row_count}
+    return {"first": first, "last": last, "spans": sum(file.rows or 0 for file in files)}

@@ -12,7 +12,8 @@ from trace_platform.derive.ranges import Range, merged, without
 from trace_platform.derive.rollups import MEASURES, roll_up, with_columns
 from trace_platform.derive.span_metrics import METRICS
 from trace_platform.errors import InvalidInputError
-from trace_platform.lake.filters import Filter
+from trace_platform.lake.filters import AnyOf, Between
+from trace_platform.lake.reader import gather
 from trace_platform.lake.view import View
 from trace_platform.query.conditions import FIELDS, leaves, required
 from trace_platform.query.grains import Cover
@@ -22,7 +23,7 @@ from trace_platform.query.series import SeriesQuery
 from trace_platform.tables.span_metrics import LEVELS, RESOLUTIONS
 from trace_platform.tables.trace_spans import STATUS_ERROR, TRACE_SPANS
 from trace_platform.telemetry.profile import stage
-from trace_platform.times import MINUTE
+from trace_platform.times import MINUTE, micros
 
 _ATTRIBUTE = "attribute:"
 _GROUPS = {name: column for name, column in FIELDS.items() if name != "duration"}
@@ -63,55 +64,49 @@ class _Run:
             return
         erased = current.erased(start, end)
         cover = Cover.of(without([(start, end)], erased), query.width)
+        columns = [*{"time", *self._columns, *MEASURES.names}]
         overflowing: list[Range] = []
-        yield from self._from_rollups(cover, level, overflowing)
+        if "span_name" in self._columns:
+            # A name may hide in an overflow row, so buckets that have one are counted from spans.
+            columns = [*{*columns, "grain", "service_name", "overflow"}]
+            schema = pa.schema(METRICS.table.file_schema.field(name) for name in columns)
+            rows = gather(current.stored(*cover.filters(f"/{level}"), columns=columns), schema)
+            overflowing = merged(self._overflowing(rows))
+            if overflowing:
+                holes = AnyOf([[Between("time", *hole)] for hole in overflowing])
+                rows = rows.filter(pc.invert(holes.mask(rows)))
+            yield self._regrouped(rows)
+        else:
+            yield from map(
+                self._regrouped, current.stored(*cover.filters(f"/{level}"), columns=columns)
+            )
         for low, high in without(cover.rolled_up, overflowing):
             if pending := current.pending(low, high):
                 yield from self._count(pending, "not_derived")
-        yield from self._from_spans(merged(overflowing), "overflow")
+        yield from self._from_spans(overflowing, "overflow")
         yield from self._from_spans(erased, "erased")
         yield from self._from_spans(cover.ragged, "ragged_edge")
 
-    def _from_rollups(
-        self, cover: Cover, level: str, overflowing: list[Range]
-    ) -> Iterator[pa.Table]:
-        """Where span names matter, buckets in which some were folded go to `overflowing`."""
-        filters, by_name = cover.filters(f"/{level}"), "span_name" in self._columns
-        if by_name:
-            overflowing += self._overflowing(filters)
-        for rows in self.current.stored(
-            *filters, columns=["time", *self._columns, *MEASURES.names]
-        ):
-            with stage("execute"):
-                if self._condition.operands:
-                    rows = rows.filter(matches(rows, self._condition, self._keys))
-                for low, high in merged(overflowing):
-                    moments = rows["time"].cast(pa.int64())
-                    rows = rows.filter(
-                        pc.or_(pc.less(moments, low), pc.greater_equal(moments, high))
-                    )
-                keyed = with_columns(rows.select(MEASURES.names), **self._groups(rows, "time"))
-            yield keyed
+    def _regrouped(self, rollups: pa.Table) -> pa.Table:
+        with stage("execute"):
+            if self._condition.operands:
+                rollups = rollups.filter(matches(rollups, self._condition, self._keys))
+            return with_columns(rollups.select(MEASURES.names), **self._groups(rollups, "time"))
 
-    def _overflowing(self, filters: Sequence[Filter]) -> Iterator[Range]:
+    def _overflowing(self, rollups: pa.Table) -> Iterator[Range]:
         services = self._query.selection.service
-        # The same columns as the scan that follows, which then finds them in the cache.
-        columns = [*{"grain", "time", "service_name", "overflow", *self._columns, *MEASURES.names}]
-        for rows in self.current.stored(*filters, columns=columns):
-            rows = rows.select(["grain", "time", "service_name"]).filter(rows["overflow"])
-            moments = rows["time"].cast(pa.int64()).to_pylist()
-            for grain, moment, service in zip(
-                rows[0].to_pylist(), moments, rows[2].to_pylist(), strict=True
-            ):
-                if not services or service in services:
-                    yield moment, moment + RESOLUTIONS[grain.partition("/")[0]]
+        folded = rollups.select(["grain", "time", "service_name"]).filter(rollups["overflow"])
+        for row in folded.to_pylist():
+            if not services or row["service_name"] in services:
+                start = micros(row["time"])
+                yield start, start + RESOLUTIONS[row["grain"].partition("/")[0]]
 
     def _from_spans(self, ranges: Sequence[Range], reason: Reason) -> Iterator[pa.Table]:
         for start, end in ranges:
             yield from self._count(self.current.everything(start, end, reason), reason)
 
     def _count(self, changes: Changes, reason: Reason) -> Iterator[pa.Table]:
-        # Copies of a span match alike, so blooms may leave out row groups before repeats are sought.
+        # Copies of a span match alike, so blooms may prune before repeats are sought.
         probes = [probe for leaf in required(self._condition) if (probe := bloom_probe([leaf]))]
         for spans in replace(changes, filters=probes).new_spans(
             [*self._columns, "duration_ns", "status_code"]

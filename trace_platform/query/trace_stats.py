@@ -33,7 +33,7 @@ class TraceStats(SeriesQuery):
     def run(self, view: View) -> Answer:
         if unknown := [name for name in self.group_by if name not in _GROUPS]:
             raise InvalidInputError(
-                f"Traces cannot be grouped by {unknown[0]!r}; use service or operation, of the root."
+                f"Traces cannot be grouped by {unknown[0]!r}; use service or operation."
             )
         current = Current(view, SUMMARIES, allow_stale=self.allow_stale)
         groups = pa.schema((name, pa.string()) for name in self.group_by)

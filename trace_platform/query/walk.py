@@ -15,7 +15,7 @@ _SPANS_A_TRACE = 8
 
 
 def steps(current: Current, start: int, end: int, first: int, *, backward: bool) -> Iterator[Range]:
-    """Ranges that tile the window, the first of about `first` traces. Nothing is read to cut them."""
+    """Ranges that tile the window, the first of about `first` traces, cut from statistics."""
     derived, spans = current.derived, current.spans
     sources = [
         (*file.time_span(derived.table), file.rows or 1)

@@ -43,6 +43,9 @@ ATTRIBUTE_VALUE_PATHS = (
 )
 STATUS_ERROR = 2
 UNKNOWN_SERVICE = "unknown_service"
+CANARY_SERVICE = "trace-platform-canary"
+CANARY_DAY = 1
+"""In days since 1970. The gate's canary spans start on it, and only a lookup or SQL shows them."""
 
 # A read covers the first to the last column that it needs, so the small, much-used ones lead.
 _SCHEMA = pa.schema(

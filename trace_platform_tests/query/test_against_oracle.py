@@ -1,0 +1,240 @@
+"""Whatever has happened to the lake, every query equals the oracle, with the cache on and off."""
+
+import random
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from trace_platform.derive import slices, update
+from trace_platform.derive.registry import DERIVATIONS
+from trace_platform.maintenance.delete import Selection as Doomed
+from trace_platform.maintenance.delete import delete_traces
+from trace_platform.maintenance.tasks import TaskOptions, run_task
+from trace_platform.query import walk
+from trace_platform.query.engine import Engine
+from trace_platform.query.graph import ServiceGraph
+from trace_platform.query.search import Search
+from trace_platform.query.selection import Selection
+from trace_platform.query.span_stats import SpanStats
+from trace_platform.query.trace_stats import TraceStats
+from trace_platform_tests.query import oracle
+from trace_platform_tests.spans import DAY, HOUR, MINUTE, MS, NOON, SECOND, ingest, moment, trace_id
+
+MIDNIGHT = NOON + 12 * HOUR
+WINDOWS = [
+    (MIDNIGHT - 3 * DAY, MIDNIGHT + 3 * DAY),
+    (MIDNIGHT - DAY, MIDNIGHT),
+    (MIDNIGHT, MIDNIGHT + DAY),
+    (MIDNIGHT - 61 * MINUTE - 20 * SECOND, MIDNIGHT + MINUTE + 30 * SECOND),
+]
+
+
+def is_one(value):
+    return type(value) in (int, float) and value == 1
+
+
+def anywhere(test):
+    return lambda spans: any(map(test, spans))
+
+
+SPAN_TESTS = [
+    (Selection(), lambda s: True),
+    (Selection(service=("a",)), lambda s: s.service == "a"),
+    (
+        Selection(service=("a", "c"), operation=("get",)),
+        lambda s: s.service in "ac" and s.name == "get",
+    ),
+    (Selection(errors=False, service=("b",)), lambda s: not s.error and s.service == "b"),
+    (Selection(where=("k = 1",)), lambda s: s.has("k", is_one)),
+    (
+        Selection(where=("k > 1 OR NOT k",)),
+        lambda s: s.has("k", lambda v: v in (10, 1.5)) or not s.has("k"),
+    ),
+    (
+        Selection(entity=("e",), min_duration="1ms"),
+        lambda s: s.has("entity.id") and s.duration >= MS,
+    ),
+]
+TRACE_TESTS = [
+    (Selection(), lambda spans: True),
+    (Selection(errors=False), lambda spans: not any(s.error for s in spans)),
+    (Selection(entity=("e",)), anywhere(lambda s: s.has("entity.id"))),
+    (Selection(min_duration="1m"), lambda spans: oracle.summary(spans)["duration_ns"] >= MINUTE),
+    (Selection(where=('k = "1"',)), anywhere(lambda s: s.has("k", lambda v: v == "1"))),
+    (
+        Selection(service=("a",), where=("k = 1 AND NOT @operation = put",)),
+        lambda spans: (
+            any(s.service == "a" for s in spans)
+            and any(s.has("k", is_one) for s in spans)
+            and not any(s.name == "put" for s in spans)
+        ),
+    ),
+]
+
+
+class World:
+    def __init__(self, lake, seed):
+        self.lake, self.random, self.facts, self.batches = lake, random.Random(seed), set(), []
+        self.ids = iter(range(1, 10**6))
+
+    def fact(self, trace, near):
+        pick = self.random.choice
+        kin = sorted(fact.id for fact in self.facts if fact.trace == trace)
+        number = next(self.ids)
+        attributes = [("k", pick([1, 10, "1", 1.5]))] * pick([0, 1]) + [("entity.id", "e")] * pick(
+            [0, 0, 1]
+        )
+        return oracle.Fact(
+            trace=trace,
+            id=pick([number] * 9 + kin[:1]),
+            parent=pick([None, number - 1, number + 1, *kin]),
+            service=pick("abc"),
+            name=pick(["get", "put"]),
+            start=near + pick([0, 1, 1500, -40 * SECOND, 40 * SECOND, 2 * MINUTE]),
+            duration=pick([0, -5, 700, 3 * MS, self.random.randrange(10**10)]),
+            error=pick([True, False, False]),
+            attributes=tuple(attributes),
+        )
+
+    def send(self, facts):
+        ingest(self.lake, [fact.sent() for fact in facts])
+        self.facts.update(facts)
+        self.batches.append(facts)
+
+    def new_traces(self):
+        nears = [MIDNIGHT, MIDNIGHT - HOUR, MIDNIGHT - 5 * HOUR, MIDNIGHT + 2 * HOUR]
+        starts = {trace_id(next(self.ids)): self.random.choice(nears) for _ in range(4)}
+        self.send([self.fact(trace, near) for trace, near in starts.items() for _ in range(3)])
+
+    def late_spans(self):
+        shifts = [0, 0, HOUR, -DAY, DAY]
+        self.send(
+            [self.fact(old.trace, old.start + self.random.choice(shifts)) for old in self.some(3)]
+        )
+
+    def resend(self):
+        self.send([*self.random.choice(self.batches), replace(self.some(1)[0], name="put")])
+
+    def derive(self):
+        for name in ("trace_summaries", "span_metrics", "service_edges"):
+            if self.random.random() < 0.85:
+                update.derive(self.lake, name)
+
+    def compact(self):
+        for name in ("trace_spans", "trace_summaries", "span_metrics", "service_edges"):
+            run_task(self.lake, self.random.choice(["compact", "cluster"]), name)
+
+    def delete(self):
+        doomed = self.some(1)[0].trace
+        with pytest.MonkeyPatch.context() as patch:
+            if self.random.random() < 0.7:  # As if it died before the derived tables followed.
+                patch.setattr(update._Run, "commit", self._die)
+            with suppress(InterruptedError):
+                delete_traces(self.lake, Doomed(trace_ids=(doomed,)), TaskOptions())
+        self.facts = {fact for fact in self.facts if fact.trace != doomed}
+
+    @staticmethod
+    def _die(_):
+        raise InterruptedError
+
+    def some(self, count):
+        return self.random.sample(sorted(self.facts, key=repr), count)
+
+
+def pages(engine, query):
+    """Every page forward, having checked that the way back gives the same ones."""
+    answers = [engine.run(query)]
+    while cursor := answers[-1].facts["next_cursor"]:
+        answers.append(engine.run(replace(query, cursor=cursor)))
+    if len(answers) > 1:
+        back = engine.run(replace(query, cursor=answers[-1].facts["previous_cursor"]))
+        assert back.rows.to_pylist() == answers[-2].rows.to_pylist()
+        assert bool(back.facts["previous_cursor"]) == (len(answers) > 2)
+    return [row for answer in answers for row in answer.rows.to_pylist()]
+
+
+def check(engine, facts, pick):
+    start, end = pick(WINDOWS)
+    window = {"start": moment(start), "end": moment(end)}
+    step = pick([None, MINUTE, HOUR, 90 * SECOND])
+    series = {**window, "step": step and timedelta(microseconds=step // 1000)}
+
+    selection, test = pick(SPAN_TESTS)
+    groups = pick([(), ("service",), ("service", "operation")])
+    answer = engine.run(SpanStats(selection=selection, group_by=groups, **series))
+    assert oracle.keyed(answer.rows, "time", *groups) == oracle.figures(
+        (
+            (oracle.bucket(s.start, start, step), s.service, s.name)[: 1 + len(groups)],
+            s.duration,
+            s.error,
+        )
+        for s in facts
+        if start <= s.start < end and test(s)
+    )
+
+    query = Search(
+        selection=selection, match="span", by_span_time=pick([True, False]), limit=9, **window
+    )
+    in_time = anywhere(lambda s: test(s) and (start <= s.start < end or not query.by_span_time))
+    assert pages(engine, query) == oracle.search(
+        facts, start, end, in_time, by_span_time=query.by_span_time
+    )
+
+    selection, test = pick(TRACE_TESTS)
+    expected = oracle.search(facts, start, end, test)
+    assert pages(engine, Search(selection=selection, limit=pick([3, 50]), **window)) == expected
+    answer = engine.run(TraceStats(selection=selection, group_by=("service",), **series))
+    assert oracle.keyed(answer.rows, "time", "service") == oracle.figures(
+        (
+            (
+                oracle.bucket(oracle.times.micros(row["start_time"]) * 1000, start, step),
+                row["root_service"],
+            ),
+            row["duration_ns"],
+            row["error_count"] > 0,
+        )
+        for row in expected
+    )
+
+    edges = engine.run(ServiceGraph(**window)).rows.rename_columns({"calls": "count"})
+    assert oracle.keyed(edges, "source", "target") == oracle.figures(
+        ((source, s.service), s.duration, s.error)
+        for source, s in oracle.calls(facts)
+        if start <= s.start < end
+    )
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_every_query_equals_the_oracle_after_every_step(connect, monkeypatch, seed):
+    if seed % 2:  # Small steps, so that a few spans take the paths of many.
+        monkeypatch.setattr(slices, "SLICE_ROWS", 8)
+        monkeypatch.setattr(update, "_SPANS_A_COMMIT", 15)
+        monkeypatch.setattr(update, "_BUFFERED_BYTES", 2000)
+        monkeypatch.setattr(
+            "trace_platform.query.search.steps", lambda c, s, e, _, **k: walk.steps(c, s, e, 1, **k)
+        )
+    lake = connect(result_cache_size=0).lake
+    uncached = Engine(lake)
+    lake.settings = lake.settings.model_copy(update={"result_cache_size": 2**26})
+    cached = Engine(lake)
+    world = World(lake, seed)
+    world.new_traces()
+    actions = [world.new_traces, world.late_spans, world.late_spans, world.resend]
+    actions += [world.derive, world.derive, world.compact, world.delete]
+    for action in [each for _ in range(2) for each in world.random.sample(actions, len(actions))]:
+        action()
+        check(uncached, world.facts, world.random.choice)
+        for questions in range(
+            2
+        ):  # The same ones each time, so that a stale entry would be served.
+            check(cached, world.facts, random.Random(seed * 2 + questions).choice)
+
+    for name in DERIVATIONS:
+        update.derive(lake, name)
+    stored = lake.reader.scan(lake.snapshot("trace_summaries")).drop_columns("last_start_time")
+    expected = map(oracle.summary, oracle.traces_of(world.facts).values())
+    assert sorted(stored.to_pylist(), key=lambda r: r["trace_id"]) == sorted(
+        expected, key=lambda r: r["trace_id"]
+    )

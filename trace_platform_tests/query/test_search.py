@@ -1,0 +1,203 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trace_platform.derive.update import derive
+from trace_platform.errors import InvalidInputError
+from trace_platform.query.expression import parse
+from trace_platform.query.search import Search
+from trace_platform.query.selection import Selection
+from trace_platform.telemetry.profile import profiled
+from trace_platform_tests.spans import (
+    DAY,
+    HOUR,
+    MS,
+    NOON,
+    SECOND,
+    ingest,
+    key_values,
+    moment,
+    span,
+    trace_id,
+)
+
+WINDOW = {"start": moment(NOON - 30 * DAY), "end": moment(NOON + DAY)}
+
+
+def found(platform, *where, match="trace", **filters):
+    query = Search(selection=Selection(where=where, **filters), match=match, **WINDOW)
+    return set(platform.engine.run(query).rows["root_name"].to_pylist())
+
+
+def test_attributes_match_by_whole_typed_value(platform):
+    values = {"1": 1, "10": 10, "1.0": 1.0, "text": "1", "true": True, "word": "true love"}
+    values |= {"big": 2**53 + 1, "nan": float("nan"), "-0": -0.0, "list": ["love"]}
+    ingest(
+        platform.lake, [span(trace_id(n), name=n, attributes={"k": v}) for n, v in values.items()]
+    )
+    ingest(platform.lake, [span(trace_id("none"), name="none")])
+    for where, expected in {
+        "k=1": {"1", "1.0"},
+        "k = 1.0": {"1", "1.0"},
+        'k = "1"': {"text"},
+        "k = 0": {"-0"},
+        "k = true": {"true"},
+        "k = 9007199254740992": set(),
+        "k = 9007199254740993": {"big"},
+        "k > 1.5 and k < 11": {"10"},
+        "k ~ love": {"word", "list"},
+        'k >= "t"': {"word"},
+        "NOT k": {"none"},
+        "k != 1": set(values) - {"1", "1.0"},
+        "k = 10 OR k = true AND k = 1": {"10"},
+        "not (k = 10 or k != 1) and k": {"1", "1.0"},
+    }.items():
+        assert found(platform, where) == expected, where
+
+
+def test_an_attribute_is_sought_in_every_scope_unless_one_is_named(platform):
+    pair = {"a b": "x' OR 1=1 --"}
+    places = {
+        "span": {"attributes": pair},
+        "resource": {"resource": pair},
+        "event": {"events": [{}, {"attributes": key_values(pair)}]},
+        "link": {"links": [{"attributes": key_values(pair)}]},
+    }
+    ingest(
+        platform.lake, [span(trace_id(name), name=name, **where) for name, where in places.items()]
+    )
+    assert found(platform, '"a b" = "x\' OR 1=1 --"') == set(places)
+    for name in places:
+        assert found(platform, f'{name}:"a b" ~ "OR 1"') == {name}
+
+
+def test_conditions_hold_on_one_span_or_anywhere_as_the_caller_chooses(platform):
+    apart, together = trace_id("apart"), trace_id("together")
+    spans = [span(apart, name="apart", service="a"), span(apart, parent=9, service="b", error=True)]
+    ingest(platform.lake, [*spans, span(together, name="together", service="a", error=True)])
+    assert found(platform, service=("a",), errors=True) == {"apart", "together"}
+    assert found(platform, service=("a",), errors=True, match="span") == {"together"}
+
+
+def test_each_filter_narrows(platform):
+    resource = {"service.namespace": "n", "service.version": "v", "service.instance.id": "i"}
+    resource |= {"deployment.environment": "prod", "gen_ai.agent.id": "bot"}
+    special = span(
+        trace_id(1), name="it", service="s", kind=2, error=True, duration=SECOND, resource=resource
+    )
+    ingest(platform.lake, [special, span(trace_id(2))])
+    filters = {
+        "service": "s",
+        "namespace": "n",
+        "version": "v",
+        "instance": "i",
+        "environment": "prod",
+    }
+    filters |= {"operation": "it", "kind": "server", "status": "error", "entity": "bot"}
+    for name, value in filters.items():
+        assert found(platform, **{name: (value,)}) == {"it"}, name
+    assert found(platform, min_duration="1s") == found(platform, "@duration > 5ms") == {"it"}
+    assert found(platform, max_duration="999ms") == {"work"}
+    by_id = platform.engine.run(Search(trace_ids=(trace_id(1).upper(), trace_id(3))))
+    assert by_id.rows["root_name"].to_pylist() == ["it"]
+
+
+@pytest.mark.parametrize("derived", [False, True])
+def test_150_traces_with_one_start_time_each_appear_once(platform, derived):
+    ids = [trace_id(n) for n in range(150)]
+    ingest(platform.lake, [span(each) for each in ids])
+    if derived:
+        derive(platform.lake, "trace_summaries")
+    query, seen = Search(limit=50, **WINDOW), []
+    for _ in range(3):
+        answer = platform.engine.run(query)
+        seen += answer.rows["trace_id"].to_pylist()
+        query = replace(query, cursor=answer.facts["next_cursor"])
+    assert seen == sorted(ids, reverse=True)
+    assert query.cursor is None
+
+
+def test_a_span_without_a_time_neither_moves_its_trace_nor_escapes_the_search(platform):
+    ingest(
+        platform.lake,
+        [span(trace_id(1), name="it"), span(trace_id(1), start=0, attributes={"k": 1})],
+    )
+    derive(platform.lake, "trace_summaries")
+    assert found(platform, "k = 1", max_duration="5ms") == {"it"}
+
+
+class TestPlans:
+    @pytest.fixture
+    def month(self, platform):
+        for day in range(10):
+            ingest(
+                platform.lake,
+                [
+                    span(
+                        trace_id((day, n)),
+                        name=f"{day}/{n}",
+                        start=NOON - day * DAY + n * MS,
+                        attributes={"order": f"{day}/{n}"},
+                    )
+                    for n in range(3000)
+                ],
+            )
+        derive(platform.lake, "trace_summaries")
+
+        def files_read(query):
+            with profiled("search") as profile:
+                answer = platform.engine.run(query)
+            files = {"trace_spans": set(), "trace_summaries": set()}
+            for scan in profile.scans:
+                files[scan.table].update(scan.files)
+            return (
+                answer.rows["root_name"].to_pylist(),
+                len(files["trace_summaries"]),
+                len(files["trace_spans"]),
+            )
+
+        return files_read
+
+    def test_reading_stops_once_the_page_is_full_and_windows_and_blooms_prune(self, month):
+        assert month(Search(limit=2, **WINDOW)) == (["0/2999", "0/2998"], 1, 0)
+        common = Selection(where=('order ~ "99"',))
+        assert month(Search(selection=common, limit=2, **WINDOW)) == (["0/2999", "0/2998"], 1, 1)
+        rare = Selection(where=("order = 8/17",))
+        assert month(Search(selection=rare, **WINDOW)) == (["8/17"], 1, 1)
+        old = {"start": moment(NOON - 5 * DAY), "end": moment(NOON - 5 * DAY + HOUR)}
+        assert month(Search(selection=Selection(where=("nothing",)), **old)) == ([], 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("k =", "expected a value, found the end"),
+        ("a b", "expected AND, OR or the end, found 'b' at character 3"),
+        ("(a", "closing bracket"),
+        ('k = "open', "close each quote"),
+        ('k = "\\ud800"', "bad escape"),
+        ("@colour = red", "not a field"),
+        ("@duration > soon", "not a duration"),
+        ("@kind = waiter", "not a kind"),
+        ("(" * 100 + "a" + ")" * 100, "nest 32 deep"),
+        (" or ".join("a" * 400), "500 words"),
+    ],
+)
+def test_a_bad_condition_names_its_fault(text, message):
+    with pytest.raises(InvalidInputError, match=message):
+        parse(text)
+
+
+@given(
+    st.lists(st.sampled_from([*'()=<>~!"\\@: a1.-', " and ", " not ", "@status", "span:"])).map(
+        "".join
+    )
+)
+def test_any_text_is_a_condition_or_a_clear_refusal(text):
+    try:
+        condition = parse(text)
+    except InvalidInputError:
+        return
+    assert repr(parse(f"({text})")) == repr(condition)
