@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test lint format bench constraints
+.PHONY: help install run test lint format docs bench constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -27,6 +27,9 @@ lint: install ## Check style, formatting, types and the layers of imports
 format: install ## Format the code, and fix what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: install ## Write the reference pages that come from the declarations
+	$(BIN)/python scripts/reference.py
 
 bench: ## Run the benchmark beside its peers; for instance ARGS="--scale standard"
 	@$(PYTHON) scripts/install.py bench $(EXTRAS)
