@@ -13,6 +13,9 @@ class Offence:
     subject: str
     fault: str
 
+    def __str__(self) -> str:
+        return f"{self.subject} {self.fault}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
@@ -22,6 +25,12 @@ class Verdict:
     figures: Mapping[str, int | float] = field(default_factory=dict)
     """Dagster plots these over time."""
     offences: Sequence[Offence] = ()
+    only_warns: bool = False
+    """This failure blocks nothing, though others of the same check would."""
+
+
+def nothing_to_judge(reason: str) -> Verdict:
+    return Verdict(passed=True, detail=f"There was nothing to judge: {reason}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,3 +42,13 @@ class Check:
     description: str
     """What holds when it passes, in one sentence."""
     run: Callable[[Platform], Verdict]
+    reads: tuple[str, ...] = ()
+    """The live tables that it needs open."""
+    needs_control: bool = False
+    """Whether it needs the live Postgres schema, at this release's version."""
+    waivable: bool = True
+    """False where the fault lies in the release or its settings, so that shipping mends nothing."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.asset}:{self.name}"

@@ -1,0 +1,132 @@
+"""Whether a derived table holds what its function gives for the spans that it claims to cover."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trace_platform import times
+from trace_platform.checks.model import Offence, Verdict, nothing_to_judge
+from trace_platform.derive.changes import Changes
+from trace_platform.derive.derivation import Derivation
+from trace_platform.derive.marks import covered_version, erased_days
+from trace_platform.derive.rollups import add_by, with_columns
+from trace_platform.lake.files import NO_DAY
+from trace_platform.lake.filters import Between, Committed
+from trace_platform.lake.lake import Lake
+from trace_platform.runtime import Platform
+from trace_platform.tables.declaration import VERSION_COLUMN
+from trace_platform.tables.trace_spans import CANARY_DAY, TRACE_SPANS
+from trace_platform.times import DAY, HOUR, MINUTE
+
+_MOST_SLICES = 16
+_OVERDRAFT = 10
+"""A rollup's hour cannot be divided by trace, so the first may be this many times the sample."""
+
+
+def check_derived(platform: Platform, derivation: Derivation) -> Verdict:
+    lake, name = platform.lake, derivation.table.name
+    if not (days := _comparable_days(lake, derivation)):
+        return nothing_to_judge("no spans have been derived")
+    offences, slices, rows = [], 0, 0
+    for piece in _sample(lake, derivation, days):
+        stored, expected = _both_sides(lake, derivation, piece)
+        slices, rows = slices + 1, rows + len(expected)
+        if fault := _difference(stored, expected):
+            start, end = (times.rfc3339(times.from_micros(t)) for t in (piece.start, piece.end))
+            offences.append(Offence(f"{start} to {end}", fault))
+    figures = {"slices": slices, "rows_compared": rows, "offending_slices": len(offences)}
+    if not slices:
+        detail = (
+            "Nothing was compared, since each sampled hour has too many spans. "
+            "Raise TRACE_PLATFORM_GATE_SAMPLE_SPANS."
+        )
+        return Verdict(passed=False, detail=detail, figures=figures, only_warns=True)
+    if not offences:
+        detail = f"{rows:,} rows in {slices} slices are what the spans give."
+        return Verdict(passed=True, detail=detail, figures=figures)
+    detail = (
+        f"{name} disagrees with the spans in {len(offences)} of {slices} slices: {offences[0]}. "
+        "Run Dagster's job `rebuild_derived` on those dates, or `trace-platform rebuild`."
+    )
+    return Verdict(passed=False, detail=detail, figures=figures, offences=offences)
+
+
+def _comparable_days(lake: Lake, derivation: Derivation) -> list[int]:
+    """Newest first. Dates that have lost spans are left out: queries do not trust those either."""
+    spans, derived = lake.snapshot(TRACE_SPANS), lake.snapshot(derivation.table)
+    covered = covered_version(derived)
+    days = {*(spans.partitions if covered >= 0 else ()), *derived.partitions}
+    return sorted(days - erased_days(spans, covered) - {NO_DAY, CANARY_DAY}, reverse=True)
+
+
+def _sample(lake: Lake, derivation: Derivation, days: list[int]) -> Iterator[Changes]:
+    """Whole dates while they are small, else an hour of each: the newest, then random ones."""
+    spans, most = lake.snapshot(TRACE_SPANS), lake.settings.gate_sample_spans
+    covered = Committed(-1, covered_version(lake.snapshot(derivation.table)))
+    others = random.sample(days[1:], min(len(days), _MOST_SLICES) - 1)
+    room = most
+    for day in (days[0], *others):
+        piece = Changes(lake, spans, covered, day * DAY, (day + 1) * DAY)
+        files = list(spans.partitions[day].files.values()) if day in spans.partitions else []
+        if (size := sum(file.rows or 0 for file in files)) > room:
+            file = random.choice([each for each in files if covered.keeps_file(each)] or files)
+            hour = random.randint(*file.time_span(TRACE_SPANS)) // HOUR * HOUR
+            piece = replace(piece, start=hour, end=hour + HOUR)
+            piece, size = _narrowed(piece, derivation, room)
+        if size <= (_OVERDRAFT * most if room == most else room):
+            yield piece
+            if (room := room - size) <= 0:
+                return
+
+
+def _narrowed(hour: Changes, derivation: Derivation, room: int) -> tuple[Changes, int]:
+    """A part of the hour that fits, if there is one, and about how many spans it reads."""
+    if (size := hour.plan().rows) <= room:
+        return hour, size
+    if derivation.additive:
+        # Only files that are not yet compacted can be pruned by minute.
+        start = hour.start + random.randrange(60) * MINUTE
+        minute = replace(hour, start=start, end=start + MINUTE)
+        smaller = minute.plan().rows
+        return (minute, smaller) if 0 < 2 * smaller < size else (hour, size)
+    width = max(1, 16**32 * room // size)
+    low = random.randrange(16**32 - width)
+    return replace(hour, filters=[Between("trace_id", f"{low:032x}", f"{low + width:032x}")]), room
+
+
+def _both_sides(lake: Lake, derivation: Derivation, piece: Changes) -> tuple[pa.Table, pa.Table]:
+    table = derivation.table
+    columns = [name for name in table.file_schema.names if name != VERSION_COLUMN]
+    window = Between(table.time_column, piece.start, piece.end)
+    stored = lake.reader.scan(lake.snapshot(table), window, *piece.filters, columns=columns)
+    computed = (rows.select(columns).cast(stored.schema) for rows in piece.rows(derivation))
+    sides = [stored, pa.concat_tables([stored.slice(0, 0), *computed])]
+    if derivation.additive:
+        if piece.end - piece.start < HOUR:
+            sides = [rows.filter(pc.starts_with(rows["grain"], "minute")) for rows in sides]
+        if "overflow" in columns and any(pc.any(rows["overflow"]).as_py() for rows in sides):
+            # Which names share the overflow row depends on the order in which they came.
+            sides = [_without_names(rows) for rows in sides]
+        sides = [add_by(rows, table.maintenance.key) for rows in sides]
+    return sides[0], sides[1]
+
+
+def _without_names(rows: pa.Table) -> pa.Table:
+    names, flags = pa.nulls(len(rows), pa.string()), pa.repeat(False, len(rows))
+    return with_columns(rows, span_name=names, overflow=flags)
+
+
+def _difference(stored: pa.Table, expected: pa.Table) -> str | None:
+    order = [(f.name, "ascending") for f in stored.schema if not pa.types.is_nested(f.type)]
+    if stored.sort_by(order).equals(expected.sort_by(order)):
+        return None
+    # Slower, but it takes NaN as equal to itself, and does not depend on how ties were sorted.
+    ours, true = (Counter(map(repr, rows.to_pylist())) for rows in (stored, expected))
+    if ours == true:
+        return None
+    wrong, lacking = (ours - true).total(), (true - ours).total()
+    return f"has {wrong:,} rows that the spans do not give, and lacks {lacking:,} that they do"

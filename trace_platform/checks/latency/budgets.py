@@ -1,0 +1,89 @@
+"""Holding scenarios to their budgets and to the accepted baseline."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from trace_platform.bench.data.truth import WrongAnswerError
+from trace_platform.checks.latency.meter import Meter, Readings, Scenario
+from trace_platform.checks.model import Offence, Verdict
+from trace_platform.settings.gate import ReadBudget
+
+_ROUNDS, _MOST_ROUNDS = 3, 25
+_SECONDS, _MOST_SECONDS = 2, 10
+"""For one scenario. The second of each pair applies while it looks too slow."""
+
+
+def judge(
+    meter: Meter, scenarios: Sequence[Scenario], baseline: Mapping[str, float], advice: str
+) -> Verdict:
+    settings = meter.platform.settings
+    offences, summaries, figures = [], [], dict[str, float]()
+    for scenario in scenarios:
+        name, budget = scenario.name, settings.gate_budgets[scenario.name]
+        try:
+            readings = _measure(meter, scenario, budget)
+        except WrongAnswerError as error:
+            offences.append(Offence(name, f"got a wrong answer ({str(error)[:500]})"))
+            continue
+        faults = [*_count_faults(readings, budget), *_time_faults(readings, budget)]
+        if name in baseline and _has_grown(
+            readings.requests, baseline[name], settings.gate_baseline_tolerance
+        ):
+            faults.append(
+                f"makes {readings.requests:.3g} requests; the baseline is {baseline[name]:.3g}"
+            )
+        offences += [Offence(name, fault) for fault in faults]
+        figures |= {f"{name}/{what}": round(n, 3) for what, n in _figures(readings).items()}
+        summaries.append(f"{name} {readings.requests:.3g} in {readings.ms:.0f} ms")
+    if offences:
+        detail = f"{'; '.join(map(str, offences[:4]))}. {advice}"
+        return Verdict(passed=False, detail=detail, figures=figures, offences=offences)
+    held_to = "budget and baseline" if baseline.keys() & {s.name for s in scenarios} else "budget"
+    detail = f"Within {held_to}. Requests: {', '.join(summaries)}."
+    return Verdict(passed=True, detail=detail, figures=figures)
+
+
+def _measure(meter: Meter, scenario: Scenario, budget: ReadBudget) -> Readings:
+    """More samples clear a scenario that met noise, and cannot clear one that is slow."""
+    readings, began = meter.begin(scenario), time.monotonic()
+    for taken in range(1, _MOST_ROUNDS + 1):
+        meter.take_round(scenario, readings)
+        doubtful = any(_time_faults(readings, budget)) and not any(_count_faults(readings, budget))
+        rounds, seconds = (_MOST_ROUNDS, _MOST_SECONDS) if doubtful else (_ROUNDS, _SECONDS)
+        if taken >= rounds or time.monotonic() - began > seconds * readings.slowdown:
+            break
+    return readings
+
+
+def _count_faults(readings: Readings, budget: ReadBudget) -> Iterator[str]:
+    if readings.refreshes:
+        yield "refreshes a Delta snapshot on the request path"
+    if readings.requests > budget.requests:
+        yield f"makes {readings.requests:.4g} requests; the budget is {budget.requests:g}"
+    if readings.bytes > budget.bytes:
+        yield f"reads {readings.bytes:,.0f} bytes; the budget is {budget.bytes:,}"
+
+
+def _time_faults(readings: Readings, budget: ReadBudget) -> Iterator[str]:
+    if readings.round_trips > budget.round_trips:
+        yield f"takes {readings.round_trips} round trips; the budget is {budget.round_trips}"
+    if readings.ms > budget.floors * readings.floor_ms * readings.slowdown:
+        yield (
+            f"takes {readings.ms:.0f} ms, {readings.ms / readings.floor_ms:.1f} times the floor; "
+            f"the budget is {budget.floors:g} times"
+        )
+
+
+def _has_grown(requests: float, accepted: float, tolerance: float) -> bool:
+    return requests > accepted and round(requests - accepted * (1 + tolerance), 6) >= 0
+
+
+def _figures(readings: Readings) -> dict[str, float]:
+    return {
+        "latency_ms": readings.ms,
+        "floor_ms": readings.floor_ms,
+        "machine_slowdown": readings.slowdown,
+        "requests": float(readings.requests),
+        "bytes": float(readings.bytes),
+        "round_trips": readings.round_trips,
+    }

@@ -1,0 +1,152 @@
+"""Asking a server questions, and recording what each costs the object store."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, cast
+
+from trace_platform.bench.proxy.records import Kind, Request, serial_round_trips
+from trace_platform.bench.sampling import FLOOR_BYTES, Question
+from trace_platform.bench.server import Reply
+from trace_platform.checks.site import open_site
+from trace_platform.lake.store import Store
+from trace_platform.runtime import Platform
+from trace_platform.settings import Settings
+from trace_platform.tables.trace_spans import TRACE_SPANS
+
+Get = Callable[[str], Reply]
+Serve = Callable[[Platform], AbstractContextManager[Get]]
+"""Gives a way to ask the HTTP API of a platform, in this process."""
+
+LEAST_REQUEST_SECONDS = 0.03
+_SPIN_SECONDS = 0.01
+_UNDISTURBED = {
+    **dict.fromkeys(("ingest_tokens", "read_tokens", "admin_tokens"), ()),
+    **dict.fromkeys(("result_cache_size", "range_cache_size"), 0),
+    **dict.fromkeys(("warmup_window", "warmup_derived_window"), timedelta(0)),
+    "server_role": "all",
+}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    questions: Sequence[Question]
+    cold: bool = False
+    """No footer is cached, so each file that a question considers costs a request."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    ms: float
+    requests: Sequence[Request]
+
+
+@dataclass
+class Readings:
+    """Noise only ever adds time, so each question is judged by the best of its samples."""
+
+    samples: list[list[Sample]]
+    """Of each question."""
+    floors_ms: list[float] = field(default_factory=list)
+    slowdowns: list[float] = field(default_factory=list)
+    refreshes: int = 0
+    """Requests to a Delta log."""
+
+    @property
+    def requests(self) -> float:
+        return statistics.mean(len(some[-1].requests) for some in self.samples)
+
+    @property
+    def bytes(self) -> float:
+        return statistics.mean(sum(r.bytes for r in some[-1].requests) for some in self.samples)
+
+    @property
+    def round_trips(self) -> int:
+        return max(min(serial_round_trips(s.requests) for s in some) for some in self.samples)
+
+    @property
+    def ms(self) -> float:
+        return statistics.median(min(sample.ms for sample in some) for some in self.samples)
+
+    @property
+    def floor_ms(self) -> float:
+        return min(self.floors_ms)
+
+    @property
+    def slowdown(self) -> float:
+        """How many times longer than its CPU time some plain computing took."""
+        return max(1.0, statistics.mean(self.slowdowns))
+
+
+class _MeteredStore(Store):
+    """A fast store is slowed to a bucket's pace, so that requests sent together overlap."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings.lake, settings.store_timeout)
+        self.requests: list[Request] = []
+        self.least_seconds = 0.0
+
+    @contextmanager
+    def _request(self, operation: str, key: str) -> Iterator[Any]:
+        start, sizes = time.monotonic(), list[int]()
+        try:
+            with super()._request(operation, key) as sizes:
+                yield sizes
+        finally:
+            time.sleep(max(0, start + self.least_seconds - time.monotonic()))
+            kind, end = cast(Kind, operation), time.monotonic()
+            self.requests.append(Request(kind, key, start, end, bytes=sum(sizes)))
+
+
+class Meter:
+    def __init__(self, platform: Platform, store: _MeteredStore, get: Get) -> None:
+        self.platform, self._store, self._get = platform, store, get
+
+    def begin(self, scenario: Scenario) -> Readings:
+        """Ask each question once, untimed: that loads code and footers."""
+        readings = Readings([[] for _ in scenario.questions])
+        self._store.least_seconds = 0
+        for question in scenario.questions:
+            self._ask(scenario, question, readings)
+        return readings
+
+    def take_round(self, scenario: Scenario, readings: Readings) -> None:
+        """One more sample of each question, and of the floor and the machine beside them."""
+        self._store.least_seconds = LEAST_REQUEST_SECONDS
+        file, began = next(self.platform.lake.snapshot(TRACE_SPANS).files()), time.monotonic()
+        self._store.get_range(file.key, 0, min(file.size, FLOOR_BYTES))
+        readings.floors_ms.append((time.monotonic() - began) * 1000)
+        for question, samples in zip(scenario.questions, readings.samples, strict=True):
+            readings.slowdowns.append(_slowdown())
+            samples.append(self._ask(scenario, question, readings))
+
+    def _ask(self, scenario: Scenario, question: Question, readings: Readings) -> Sample:
+        if scenario.cold:
+            self.platform.lake.reader.footer_cache.clear()
+        self._store.requests = requests = []
+        began = time.monotonic()
+        reply = self._get(question.target)
+        sample = Sample((time.monotonic() - began) * 1000, tuple(requests))
+        question.check(reply)
+        readings.refreshes += sum("/_delta_log" in request.key for request in sample.requests)
+        return sample
+
+
+@contextmanager
+def open_meter(settings: Settings, serve: Serve) -> Iterator[Meter]:
+    """Its server has no cache of answers or data, and does nothing in the background."""
+    settings = settings.model_copy(update=_UNDISTURBED)
+    store = _MeteredStore(settings)
+    with open_site(settings, store=store, datasets=False) as site, serve(site.platform) as get:
+        yield Meter(site.platform, store, get)
+
+
+def _slowdown() -> float:
+    began, computed = time.monotonic(), time.thread_time()
+    while (used := time.thread_time() - computed) < _SPIN_SECONDS:
+        pass
+    return (time.monotonic() - began) / used

@@ -1,0 +1,96 @@
+"""A small lake that is the same in every run, so that only the code can change its costs."""
+
+import random
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from pydantic import SecretStr
+
+from trace_platform import times
+from trace_platform.bench.data.recording import generated
+from trace_platform.bench.data.truth import Truth
+from trace_platform.bench.data.witness import Witness
+from trace_platform.bench.data.workload import Workload
+from trace_platform.bench.scales import Shape
+from trace_platform.bench.scenarios import questions
+from trace_platform.checks.latency.meter import Meter, Scenario, Serve, open_meter
+from trace_platform.control import gate
+from trace_platform.control.database import Database
+from trace_platform.errors import InvalidInputError
+from trace_platform.ingest.append import append_spans
+from trace_platform.maintenance.tasks import TaskOptions, run_tasks
+from trace_platform.runtime import open_platform, postgres_url
+from trace_platform.settings import Settings
+
+_SHAPE = Shape(spans=30_000, duration=timedelta(hours=26))
+_END = datetime(2025, 6, 16, tzinfo=UTC)
+_POOL_TRACES, _LOOKUPS = 300, 10
+
+
+@dataclass(frozen=True)
+class Scratch:
+    meter: Meter
+    truth: Truth
+
+    def scenarios(self, kind: str) -> list[Scenario]:
+        """The benchmark's, each with the check of its answer."""
+        truth, rng = self.truth, random.Random(0)
+        lookups = [questions.lookup(probe) for probe in truth.probes[:_LOOKUPS]]
+        misses = [questions.miss(rng.randbytes(16).hex()) for _ in range(3)]
+        every = [
+            Scenario("lookup_warm", lookups),
+            Scenario("lookup_cold", lookups, cold=True),
+            Scenario("lookup_miss", misses, cold=True),
+            *(Scenario(true.row_name, [questions.search(truth, true)]) for true in truth.searches),
+            Scenario("dashboard_all", [questions.dashboard(truth, truth.everything)]),
+            Scenario("dashboard_service", [questions.dashboard(truth, truth.one_service)]),
+        ]
+        return [scenario for scenario in every if scenario.name.startswith(kind)]
+
+
+@contextmanager
+def open_scratch(live: Settings, serve: Serve) -> Iterator[Scratch]:
+    """In a temporary folder and schema. The other settings are the deployment's own."""
+    url = live.gate_postgres_url or SecretStr(postgres_url(live))
+    schema = gate.scratch_schema(times.now())
+    with (
+        tempfile.TemporaryDirectory(prefix="trace-platform-gate-") as folder,
+        closing(Database(url.get_secret_value(), schema)) as database,
+    ):
+        _create(database)
+        try:
+            placement = {"lake_url": folder, "postgres_url": url, "postgres_schema": schema}
+            forever = {"retention": None, "table_retention": {}, "bounds_retention": None}
+            settings = live.model_copy(update=placement | forever)
+            truth = _fill(settings)
+            with open_meter(settings, serve) as meter:
+                yield Scratch(meter, truth)
+        finally:
+            database.drop_schema()
+
+
+def _create(database: Database) -> None:
+    try:
+        gate.drop_abandoned_schemas(database, times.now())
+        with database.connection():
+            pass
+    except InvalidInputError as error:
+        raise InvalidInputError(
+            f"The scratch schema cannot be made ({error}). Grant CREATE on the database, or set "
+            "TRACE_PLATFORM_GATE_POSTGRES_URL."
+        ) from None
+
+
+def _fill(settings: Settings) -> Truth:
+    """By this release's own ingest and maintenance, so that their layout is judged too."""
+    workload = Workload(generated(0, _POOL_TRACES), _SHAPE, 0, times.micros(_END))
+    witness = Witness(workload)
+    with open_platform(settings, clock=lambda: _END + timedelta(days=1)) as platform:
+        for spans in workload.arrivals(witness.see):
+            append_spans(platform.lake, spans)
+        for task in ("derive", "cluster"):
+            list(run_tasks(platform.lake, task, options=TaskOptions(thorough=True)))
+    return witness.truth()

@@ -1,0 +1,71 @@
+"""Whether bounds lead a lookup to every span of its trace."""
+
+import heapq
+from collections import Counter
+
+import pyarrow as pa
+
+from trace_platform import times
+from trace_platform.checks.model import Offence, Verdict, nothing_to_judge
+from trace_platform.checks.sampling import SampledTrace, sample_traces
+from trace_platform.errors import NotFoundError
+from trace_platform.lake.filters import Between, OneOf, filtered
+from trace_platform.lake.lake import Lake
+from trace_platform.lake.spans import read_distinct
+from trace_platform.query.lookup import find_trace
+from trace_platform.runtime import Platform
+from trace_platform.tables.trace_spans import TRACE_SPANS
+
+_COLUMNS = ("span_id", "start_time", "start_time_nanos", "duration_ns", "service_name", "span_name")
+
+
+def check_fast_path(platform: Platform) -> Verdict:
+    if not (traces := sample_traces(platform.lake)):
+        return nothing_to_judge("the lake has no spans")
+    offences = [Offence(t.trace_id, fault) for t in traces if (fault := _fault(platform.lake, t))]
+    figures = {"traces": len(traces), "offending_traces": len(offences)}
+    if not offences:
+        detail = f"{len(traces)} sampled traces are the same by fast path and by fallback."
+        return Verdict(passed=True, detail=detail, figures=figures)
+    detail = (
+        f"{len(offences)} of {len(traces)} sampled traces come back wrong: {offences[0]}. "
+        "Run `trace-platform rebuild` to record the bounds again."
+    )
+    return Verdict(passed=False, detail=detail, figures=figures, offences=offences)
+
+
+def _fault(lake: Lake, sampled: SampledTrace) -> str | None:
+    try:
+        fast = find_trace(lake, sampled.trace_id)
+    except NotFoundError:
+        return "is stored, but a lookup does not find it"
+    if fast.partial:
+        return None
+    found = _counted(fast.spans)
+    if lake.snapshot(TRACE_SPANS).file_count <= lake.settings.gate_sample_files:
+        scanned, whole = find_trace(lake, sampled.trace_id, use_bounds=False).spans, True
+    else:
+        scanned, whole = _scan_nearby(lake, sampled), False
+    if fast.searched_from:
+        searched = Between("start_time", times.micros(fast.searched_from), times.END_OF_TIME)
+        scanned, whole = filtered(scanned, [searched], _COLUMNS), False
+    expected = _counted(scanned)
+    if expected - found or (whole and found - expected):
+        return f"has {found.total():,} spans by fast path and {expected.total():,} by fallback"
+    return None
+
+
+def _scan_nearby(lake: Lake, sampled: SampledTrace) -> pa.Table:
+    """The fallback, over only the files nearest in time: it would read every footer."""
+    snapshot, at = lake.snapshot(TRACE_SPANS), sampled.seen_at
+    probe = OneOf("trace_id", [sampled.trace_id])
+    nearest = heapq.nsmallest(
+        lake.settings.gate_sample_files,
+        filter(probe.keeps_file, snapshot.files()),
+        key=lambda file: max((span := file.time_span(TRACE_SPANS))[0] - at, at - span[1]),
+    )
+    return read_distinct(lake.reader, lake.reader.plan(snapshot, probe, among=nearest), _COLUMNS)
+
+
+def _counted(spans: pa.Table) -> Counter[tuple[object, ...]]:
+    return Counter(zip(*(spans[name].to_pylist() for name in _COLUMNS), strict=True))
