@@ -1,4 +1,6 @@
-"""Runs every task over and over, and prints those that did something to the spans."""
+"""Maintains the spans over and over, and prints each task that did something."""
+
+import time
 
 from trace_platform.maintenance.tasks import TaskOptions, run_tasks
 from trace_platform.runtime import open_platform
@@ -7,6 +9,9 @@ from trace_platform.settings import load_settings
 if __name__ == "__main__":
     with open_platform(load_settings(), writes=True) as platform:
         while True:
-            for report in run_tasks(platform.lake, "all", None, TaskOptions(thorough=True)):
-                if report.status == "done" and report.table == "trace_spans":
+            for report in run_tasks(
+                platform.lake, "all", "trace_spans", TaskOptions(thorough=True)
+            ):
+                if report.status == "done":
                     print(report.task, flush=True)
+            time.sleep(0.2)

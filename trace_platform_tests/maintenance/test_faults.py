@@ -134,7 +134,7 @@ def test_writers_readers_and_maintainers_run_at_once(on_s3, configure, connect, 
     acknowledged, done, stop = [], [], threading.Event()
 
     def write(server):
-        while not stop.wait(0.1):
+        while not stop.wait(0.3):
             trace = trace_id(random.random())
             spans = [span(trace, start=NOON + n * HOUR) for n in (0, 0, 1)]
             for _ in range(random.choice([1, 2])):
@@ -143,7 +143,7 @@ def test_writers_readers_and_maintainers_run_at_once(on_s3, configure, connect, 
 
     def read(server):
         seen = []
-        while not stop.wait(0.05):
+        while not stop.wait(0.2):
             for trace, spans in acknowledged[-1:]:
                 eventually(lambda t=trace: server.get(f"/v1/traces/{t}").status_code != 404)
                 seen.append((trace, spans))
@@ -152,7 +152,8 @@ def test_writers_readers_and_maintainers_run_at_once(on_s3, configure, connect, 
         assert seen
 
     def enough():
-        return done.count("compact\n") >= 3 and "vacuum\n" in done
+        merges = done.count("compact\n") + done.count("cluster\n")
+        return merges >= 4 and done.count("vacuum\n") >= 2
 
     with ThreadPoolExecutor(6) as pool:
         work = [pool.submit(write, server) for server in servers[:2]]
