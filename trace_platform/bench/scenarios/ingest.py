@@ -12,7 +12,7 @@ from trace_platform.bench.data.pool import microseconds
 from trace_platform.bench.data.recording import generated, restamped, span_count, spans_of
 from trace_platform.bench.data.truth import WrongAnswerError
 from trace_platform.bench.results import Measurement
-from trace_platform.bench.sampling import Meter, Timing, timed
+from trace_platform.bench.sampling import Meter, Timing
 from trace_platform.bench.scenarios import questions, sdk
 from trace_platform.bench.scenarios.context import Context
 from trace_platform.bench.server import Server
@@ -22,8 +22,11 @@ from trace_platform.lake import repeats, writer
 from trace_platform.lake.spans import KEY
 from trace_platform.tables.trace_spans import TRACE_SPANS
 
-SENDERS, WRITERS = 16, 4
+WRITERS = 4
+_MOST_SENDERS, _BYTES_IN_FLIGHT = 128, 16 * 2**20
+"""A busy site has many senders. With few small requests, a commit's fixed cost is all there is."""
 _SMALL_TRACES = 10
+_RETRY_SECONDS = 1
 _PACE_SECONDS = 0.05
 """A sender has one request in hand for each such time, which is more than it can get through."""
 
@@ -45,13 +48,14 @@ def ingest(context: Context) -> Iterator[Measurement]:
     requests, distinct = copies_to_ingest(context)
     recorded = spans_of(context.recording)
     size = sum(file.staged.size for file in writer.encode(TRACE_SPANS, recorded))
+    senders = min(_MOST_SENDERS, 1 + _BYTES_IN_FLIGHT * len(requests) // sum(map(len, requests)))
     with context.empty_site() as site, site.server() as server:
         # The first commit loads code and makes a table of bounds.
         [first] = generated(context.options.seed + 1, 1, per_request=1)
         _send(server, first)
         pids = (server.pid, context.rig.postgres_pid)
         before = [cpu_seconds(pid) for pid in pids]
-        with ThreadPoolExecutor(SENDERS) as pool:
+        with ThreadPoolExecutor(senders) as pool:
             meter = Meter(context.rig.proxy)
             meter.watch(server, lambda: list(pool.map(lambda each: _send(server, each), requests)))
         in_server, in_postgres = (cpu_seconds(p) - b for p, b in zip(pids, before, strict=True))
@@ -60,6 +64,7 @@ def ingest(context: Context) -> Iterator[Measurement]:
         seconds = max(t.end for t in meter.timings) - min(t.start for t in meter.timings)
         figures = {
             "spans": spans,
+            "senders": senders,
             "spans_per_second": spans / seconds,
             "spans_per_cpu_second": spans / (in_server + in_postgres),
             "server_cpu_seconds": in_server,
@@ -103,9 +108,12 @@ def ingest_four_writers(context: Context) -> Iterator[Measurement]:
 
 
 def _send(server: Server, payload: bytes) -> Timing:
-    timing, reply = timed(lambda: server.send(payload))
+    """A full queue is tried again, as OTLP asks, and the time includes that."""
+    start = time.monotonic()
+    while (reply := server.send(payload)).status == 429:
+        time.sleep(_RETRY_SECONDS)
     reply.expect(200)
-    return timing
+    return Timing(start, time.monotonic())
 
 
 def _send_for(seconds: float, server: Server, payloads: Sequence[bytes]) -> list[Timing]:
