@@ -1,6 +1,6 @@
 """Pages of rows in the order of a time and a text that breaks ties."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -11,10 +11,25 @@ from trace_platform.errors import InvalidInputError
 from trace_platform.lake.budget import current_budget
 from trace_platform.query.cursors import Cursor
 
+_HELD_BYTES = 64 * 2**20
+
 
 def require_limit(limit: int, most: int) -> None:
     if not 1 <= limit <= most:
         raise InvalidInputError(f"limit must be from 1 to {most:,}; page with the cursor.")
+
+
+def coalesced(batches: Iterable[pa.Table], least: int) -> Iterator[pa.Table]:
+    """Joins small batches, since each costs its consumer a fixed amount of work."""
+    held, count, size = list[pa.Table](), 0, 0
+    for batch in batches:
+        held.append(batch)
+        count, size = count + len(batch), size + batch.get_total_buffer_size()
+        if count >= least or size >= _HELD_BYTES:
+            yield pa.concat_tables(held)
+            held, count, size = [], 0, 0
+    if count:
+        yield pa.concat_tables(held)
 
 
 @dataclass
@@ -46,7 +61,7 @@ class Page:
 
     def offer(self, batches: Iterable[pa.Table]) -> None:
         order = "descending" if self.newest_first else "ascending"
-        for batch in batches:
+        for batch in coalesced(batches, self.limit):
             rows = pa.concat_tables([self.rows, batch.cast(self.rows.schema)])
             places = self._places(rows)
             places = self._after.beyond(places) if self._after else places

@@ -111,6 +111,13 @@ def test_a_poll_does_not_read_dates_that_have_nothing_left(client, clock):
     assert not scans()
 
 
+def test_a_stale_poll_does_not_hide_what_it_could_not_read(serve):
+    client = serve(max_scan_size=100)
+    post(client, [of("bot", A)])
+    assert get(client, "/v1/dispatch/pending", allow_stale=True)["stale"]
+    assert "not yet in trace_dispatch" in client.get("/v1/dispatch/pending").json()["detail"]
+
+
 def test_upkeep_a_rebuild_and_a_new_postgres_lose_nothing(client, connect, own_postgres):
     lake, options = client.platform.lake, TaskOptions()
     for n in range(4):

@@ -186,3 +186,16 @@ def test_recordings_total_what_their_model_calls_used(client, corpus, file, name
     figures = ("model_calls", "input_tokens", "output_tokens", "cache_read_tokens")
     assert tuple(row[name] for name in figures) == _model_calls(path, names)
     assert row["cost_usd"] > 0
+
+
+def test_the_commands_show_statistics_lists_and_transcripts(client, deployment):
+    said = {"gen_ai.prompt": "Hi\x1b[2J", "gen_ai.completion": "Hello"}
+    post(client, [*turn("a"), call(7, 9, trace=trace_id("a"), more=said)])
+    window = ("--start", WINDOW["start"], "--end", WINDOW["end"])
+
+    table = deployment.run("genai", "stats", *window, "--group-by", "model,tool").stdout
+    assert re.search(r"gpt-4o +3 .* 1000 ", table)
+    listed = deployment.run("genai", "spans", *window, "--error", "--tool", "find", "--json").stdout
+    assert [each["error_type"] for each in json.loads(listed)["spans"]] == ["Timeout"]
+    transcript = deployment.run("genai", "conversation", "c/1").stdout
+    assert "    user: Hi\\x1b[2J\n    assistant: Hello\n" in transcript

@@ -6,7 +6,7 @@ import typer
 from trace_platform.cli import session
 from trace_platform.cli.inputs import read_input
 from trace_platform.cli.output import JsonFlag, complain, print_json, say
-from trace_platform.cli.selection import Start
+from trace_platform.cli.selection import AllowStale, Start
 
 app = typer.Typer()
 dispatch = typer.Typer(help="Traces that await evaluation.", no_args_is_help=True)
@@ -19,12 +19,19 @@ def pending(
     start: Start = None,
     limit: int = 100,
     cursor: Annotated[str | None, typer.Option(help="Where the last page ended.")] = None,
+    allow_stale: AllowStale = False,
     as_json: JsonFlag = False,
 ) -> None:
     """List the quiet traces that have not been acknowledged, oldest first."""
     from trace_platform.query.dispatch.pending import Pending
 
-    query = Pending(entities=tuple(entity or ()), start=start, limit=limit, cursor=cursor)
+    query = Pending(
+        entities=tuple(entity or ()),
+        start=start,
+        limit=limit,
+        cursor=cursor,
+        allow_stale=allow_stale,
+    )
     columns = ("entity_id", "trace_id", "span_count", "start_time", "end_time")
     answer = session.show(query, "pairs", as_json=as_json, columns=columns)
     if not as_json and (following := answer.facts["next_cursor"]):

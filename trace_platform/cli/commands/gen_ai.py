@@ -117,6 +117,7 @@ def show_conversation(
     conversation_id: Annotated[str, typer.Argument(metavar="ID")],
     limit: int = 1000,
     cursor: Cursor = None,
+    allow_stale: AllowStale = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Show one conversation, in order."""
@@ -125,11 +126,14 @@ def show_conversation(
     from trace_platform.query.render import json_rows
 
     with session.platform() as platform:
-        query = Conversation(conversation_id=conversation_id, limit=limit, cursor=cursor)
+        query = Conversation(
+            conversation_id=conversation_id, limit=limit, cursor=cursor, allow_stale=allow_stale
+        )
         answer = platform.engine.run(query)
     if as_json:
         print_json({"spans": json_rows(answer.rows), **answer.facts})
         return
     print_transcript(answer.rows)
+    remark(answer.facts, len(answer.rows))
     if following := answer.facts["next_cursor"]:
         complain(f"There is more: --cursor {following}")

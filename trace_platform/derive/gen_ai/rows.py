@@ -20,6 +20,8 @@ from trace_platform.tables.trace_spans import STATUS_ERROR
 
 _ORDER = ("trace_id", "start_time", "span_id", "duration_ns", "parent_span_id", "span_name")
 _COPIED = (*_ORDER, "service_name")
+_PART_BYTES = 256 * 2**20
+"""Prompts are large, and one Arrow array holds at most 2 GiB of text."""
 _Columns = dict[str, pa.ChunkedArray]
 
 
@@ -28,14 +30,18 @@ def _compute(spans: pa.Table, settings: Settings) -> pa.Table:
     if not marked.any():
         return GEN_AI_SPANS.file_schema.empty_table()
     # The other spans of their traces link them up, and may name their agent or conversation.
-    related = pc.is_in(spans["trace_id"], spans["trace_id"].filter(marked).unique())
-    # Sorted, so that which of two spans with one id is the parent does not depend on the files.
-    order = pc.sort_indices(
-        spans.select(_ORDER).filter(related), [(n, "ascending") for n in _ORDER]
-    )
-    chosen = np.flatnonzero(related.to_numpy())[order.to_numpy()]
-    spans, marked = spans.take(chosen), marked[chosen]
+    traces = spans["trace_id"].filter(marked).unique()
+    related = pc.is_in(spans["trace_id"], traces)
+    spans = spans.append_column("marked", pa.array(marked)).filter(related)
+    parts = min(spans.nbytes // _PART_BYTES + 1, len(traces))
+    part = pc.index_in(spans["trace_id"], traces).to_numpy() % parts
+    return pa.concat_tables(_rows(spans.filter(part == n), settings) for n in range(parts))
 
+
+def _rows(spans: pa.Table, settings: Settings) -> pa.Table:
+    # Sorted, so that which of two spans with one id is the parent does not depend on the files.
+    spans = spans.sort_by([(name, "ascending") for name in _ORDER])
+    marked = spans["marked"].to_numpy()
     forest, attributes = Forest.of(spans), Attributes.of(spans["attributes"])
     texts = {name: attributes.first(keys) for name, keys in KEYS.items()}
     own = spans.select([*_COPIED, "status_code", "events"]).filter(marked)
@@ -58,7 +64,8 @@ def _compute(spans: pa.Table, settings: Settings) -> pa.Table:
     columns["error_type"] = _error_types(columns)
     columns |= _usage(forest.among(marked), columns)
     columns |= _content(attributes, marked, own["events"])
-    return pa.table(columns)
+    schema = GEN_AI_SPANS.file_schema
+    return pa.table(columns).select(schema.names).cast(schema)
 
 
 def _scattered(values: pa.ChunkedArray, at: Mask, others: pa.ChunkedArray) -> pa.ChunkedArray:

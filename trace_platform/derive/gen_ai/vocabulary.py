@@ -53,13 +53,13 @@ KEYS: dict[str, tuple[str, ...]] = {
     ),
     "cache_read_tokens": (
         *("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
-        "llm.token_count.prompt_details.cache_read",
+        *("gen_ai.usage.details.cache_read_tokens", "llm.token_count.prompt_details.cache_read"),
         *("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
     ),
     "cache_creation_tokens": (
         *("gen_ai.usage.cache_creation.input_tokens", "gen_ai.usage.cache_creation_input_tokens"),
         *("gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_write_input_tokens"),
-        "llm.token_count.prompt_details.cache_write",
+        *("gen_ai.usage.details.cache_write_tokens", "llm.token_count.prompt_details.cache_write"),
         "ai.usage.inputTokenDetails.cacheWriteTokens",
     ),
     "reasoning_tokens": (

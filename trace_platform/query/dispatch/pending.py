@@ -58,6 +58,8 @@ class Pending(Query):
     """Leave out traces whose latest span began before this."""
     limit: int = 100
     cursor: str | None = None
+    allow_stale: bool = False
+    """Where too much is not yet derived, give the pairs that are. The rest come once it is."""
     quiet_since: int = 0
     """Filled in from the clock, so that it is part of the cache's key."""
 
@@ -72,7 +74,8 @@ class Pending(Query):
 
     def run(self, view: View) -> Answer:
         assert isinstance(self.start, datetime)
-        current, empty = Current(view, DISPATCH), TRACE_DISPATCH.file_schema.empty_table()
+        current = Current(view, DISPATCH, allow_stale=self.allow_stale)
+        empty = TRACE_DISPATCH.file_schema.empty_table()
         page = Page("last_start_time", ("trace_id", "entity_id"), self.limit, self.cursor, empty)
         start, end = page.remaining(times.micros(self.start), END_OF_TIME)
         # A quiet trace's spans have all begun, so later dates hold nothing.
@@ -80,12 +83,13 @@ class Pending(Query):
             if start // DAY <= day <= min(end, self.quiet_since) // DAY and not page.is_full:
                 self._search(current, page, day, start)
         quiet = times.rfc3339(times.from_micros(self.quiet_since))
-        return Answer(page.rows, {"next_cursor": page.next_cursor, "quiet_since": quiet})
+        facts = {"next_cursor": page.next_cursor, "quiet_since": quiet, **current.facts()}
+        return Answer(page.rows, facts)
 
     def _search(self, current: Current, page: Page, day: int, start: int) -> None:
         view, whole = current.view, (day * DAY, (day + 1) * DAY)
-        # A hash, since a marker may be as long as the list of entities.
-        state = day, hash(self.entities), current.marker(*whole), view[DISPATCH_ACKS].marker(*whole)
+        files = current.marker(*whole), view[DISPATCH_ACKS].marker(*whole)
+        state = day, hash(self.entities), files  # A hash, since the list may be long.
         if _settled.holds(view.lake, state):
             return
         filters = [OneOf("entity_id", self.entities)] if self.entities else []
@@ -97,5 +101,5 @@ class Pending(Query):
             page.offer([rows.filter(is_quiet(rows, self.quiet_since))])
             if page.is_full:
                 return
-        if is_settled:
+        if is_settled and not current.facts().get("stale"):
             _settled.add(view.lake, state)

@@ -92,7 +92,7 @@ def costs(rows: pa.Table, overrides: Overrides) -> pa.Array:
     groups = (
         pl.DataFrame(rows.select(_NAMING))
         .with_row_index()
-        .filter(pl.Series(sum(vars(usage).values()) > 0))
+        .filter(pl.Series(np.any([*vars(usage).values()], axis=0)))
         .group_by(_NAMING)
         .agg("index")
     )

@@ -1,6 +1,6 @@
 """Calls, errors, latency, tokens and cost."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Self
@@ -16,6 +16,7 @@ from trace_platform.lake.view import View
 from trace_platform.query.gen_ai.calls import DIMENSIONS, Calls
 from trace_platform.query.gen_ai.prices import PRICED_BY, costs
 from trace_platform.query.model import Answer
+from trace_platform.query.paging import coalesced
 from trace_platform.query.selection import Selection
 from trace_platform.query.series import SeriesQuery, require_few_rows
 from trace_platform.settings import Settings
@@ -25,7 +26,7 @@ from trace_platform.telemetry.profile import stage
 _GROUPS = DIMENSIONS | {name: name for name in ("request_model", "response_model")}
 _ALIASES = {column: column for column in DIMENSIONS.values()} | {"error": "error_type"}
 _SUMS = ("model_calls", *TOKENS, "cost_usd", "unpriced_calls")
-_ROWS_AT_ONCE = 200_000
+_AT_ONCE = 200_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +63,7 @@ class GenAiStats(SeriesQuery):
         sums: list[pa.Table] = []
 
         def latencies() -> Iterator[pa.Table]:
-            for rows in _coalesced(b.filter(pc.invert(b["wrapper"])) for b in batches):
+            for rows in coalesced((b.filter(pc.invert(b["wrapper"])) for b in batches), _AT_ONCE):
                 with stage("execute"):
                     keys = pa.table(
                         {"time": self.buckets(rows["start_time"])}
@@ -76,17 +77,6 @@ class GenAiStats(SeriesQuery):
         totals = {name: sums[0][name] if sums else pa.array([], pa.int64()) for name in _SUMS}
         rows = with_columns(rows.rename_columns({"count": "calls"}), **totals)
         return self.answer(rows, current.facts())
-
-
-def _coalesced(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    held, count = list[pa.Table](), 0
-    for batch in batches:
-        held.append(batch)
-        if (count := count + len(batch)) >= _ROWS_AT_ONCE:
-            yield pa.concat_tables(held)
-            held, count = [], 0
-    if count:
-        yield pa.concat_tables(held)
 
 
 def _amounts(rows: pa.Table, settings: Settings) -> dict[str, pa.ChunkedArray]:

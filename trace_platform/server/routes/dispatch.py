@@ -29,9 +29,12 @@ async def pending(
     start: Start = None,
     limit: int = Pending.limit,
     cursor: str | None = None,
+    allow_stale: bool = False,
     explain: bool = False,
 ) -> Response:
-    query = Pending(entities=given(entity), start=start, limit=limit, cursor=cursor)
+    query = Pending(
+        entities=given(entity), start=start, limit=limit, cursor=cursor, allow_stale=allow_stale
+    )
     return await service_of(request).answer(query, "pairs", explain=explain)
 
 
