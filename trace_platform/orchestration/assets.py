@@ -13,8 +13,6 @@ from trace_platform.orchestration.names import asset_key
 from trace_platform.settings import Settings
 from trace_platform.tables.declaration import MaintenancePolicy, Table, WriterProfile, describe
 
-_GROUPS = {"ingest": "ingested", "derive": "derived", "api": "saved"}
-
 
 def table_spec(table: Table, settings: Settings) -> dg.AssetSpec:
     columns = [
@@ -30,7 +28,9 @@ def table_spec(table: Table, settings: Settings) -> dg.AssetSpec:
         asset_key(table.name),
         deps=[asset_key(name) for name in table.upstream],
         description=table.description,
-        group_name="datasets" if "/" in table.name else _GROUPS[table.written_by],
+        # With more than one group, the lineage graph opens with its tables hidden.
+        group_name="lake",
+        tags={"written_by": table.written_by},
         kinds={"deltalake"},
         metadata={
             "dagster/column_schema": dg.TableSchema(columns),
@@ -69,6 +69,8 @@ def _plain(value: object) -> object:
             return times.format_duration(value)
         case Enum():
             return value.value
+        case tuple() if value and isinstance(value[0], tuple):
+            return dict(value)
         case tuple():
-            return [_plain(item) for item in value]
+            return list(value)
     return value

@@ -48,6 +48,7 @@ def test_the_demo_keeps_itself_with_nothing_clicked(configure, deployment, tmp_p
         assert up.poll() is None, printed
         trace, dagster = (re.search(rf"{a}\s+(\S+)", printed)[1] for a in ("to open:", "Dagster"))
         assert http.get(trace, timeout=60).is_success
+        assert http.get(trace.replace("/ui/trace/", "/v1/traces/"), timeout=60).is_success
         assert f"export TRACE_PLATFORM_HOME={home}" in printed
         assert "unset TRACE_PLATFORM_LAKE_URL TRACE_PLATFORM_POSTGRES_SCHEMA" in printed
         server = re.search(r"Pages and API\s+(\S+)", printed)[1]

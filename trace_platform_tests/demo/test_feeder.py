@@ -17,6 +17,7 @@ def test_the_samples_are_saved_once_and_refer_to_stored_traces(client, tmp_path)
         assert client.get(f"/v1/traces/{trace}").is_success
     rows = client.get(f"/v1/datasets/{samples.DATASET}/preview?limit=100").json()["rows"]
     assert len(rows) == 30
+    assert len(client.get(f"/v1/eval-scenarios/{samples.COLLECTION}").json()["scenarios"]) == 5
     assert client.get(f"/v1/traces/{rows[0]['trace_id']}").is_success
 
 

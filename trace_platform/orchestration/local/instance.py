@@ -7,7 +7,8 @@ from pathlib import Path
 
 import dagster as dg
 
-_LOCATION = "trace_platform"
+# The name that Dagster gives the module by itself, so that `dagster dev` can finish our runs.
+_LOCATION = "trace_platform.definitions"
 _CANCEL_SECONDS = 5
 _WITH_A_PROCESS = dg.RunsFilter(
     statuses=[

@@ -75,7 +75,7 @@ def _addresses(stack: Stack, lake: str) -> str:
 
 def _demo_advice(stack: Stack, home: Path, unset: Sequence[str], trace: str) -> str:
     lines = [
-        f"A trace to open: {stack.server_url}/v1/traces/{trace}",
+        f"A trace to open: {stack.server_url}/ui/trace/{trace}",
         "",
         "The demo has a home of its own. To point other commands at it:",
         *([f"  unset {' '.join(unset)}"] if unset else []),
