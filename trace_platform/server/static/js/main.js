@@ -37,7 +37,8 @@ const main = document.getElementById("page");
 let session = null;
 let shownPath = location.pathname;
 
-const missingPage = () => message("There is no such page", h("a.button", { href: "/" }, "Search traces"));
+const missingPage = () =>
+  message("There is no such page", h("a.button", { href: "/" }, "Search traces"));
 
 async function show() {
   leavePage();
@@ -56,7 +57,7 @@ async function show() {
   shownPath = location.pathname;
   drawBar(section, session);
   fill(main, session.signed_in ? page(rest) : signInPage(changeSession));
-  const target = main.querySelector("[autofocus]") ?? document.getElementById(focused) ?? main;
+  const target = main.querySelector(".sign-in input") ?? document.getElementById(focused) ?? main;
   if (!isSamePage) scrollTo(0, 0);
   target.focus({ preventScroll: true });
 }
@@ -67,7 +68,8 @@ function changeSession(next) {
 }
 
 document.addEventListener("click", (event) => {
-  for (const menu of document.querySelectorAll("details.menu[open]")) menu.open = menu.contains(event.target);
+  for (const menu of document.querySelectorAll("details.menu[open]"))
+    menu.open = menu.contains(event.target);
   const href = event.target.closest("a[href]")?.getAttribute("href") ?? "";
   const isPlain = !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
   if (isPlain && /^\/(ui\/|\?|$)/.test(href)) {

@@ -23,11 +23,18 @@ export function layers(names, edges) {
     .filter((edge) => edge.source !== edge.target)
     .map((edge) => {
       const reversed = finished.get(edge.source) < finished.get(edge.target);
-      return { edge, reversed, ends: reversed ? [edge.target, edge.source] : [edge.source, edge.target] };
+      return {
+        edge,
+        reversed,
+        ends: reversed ? [edge.target, edge.source] : [edge.source, edge.target],
+      };
     })
     .sort((a, b) => finished.get(b.ends[0]) - finished.get(a.ends[0]));
   const depths = new Map(names.map((name) => [name, 0]));
-  for (const { ends: [from, to] } of routes) depths.set(to, Math.max(depths.get(to), depths.get(from) + 1));
+  for (const {
+    ends: [from, to],
+  } of routes)
+    depths.set(to, Math.max(depths.get(to), depths.get(from) + 1));
 
   const columns = [];
   function newSlot(depth, name) {
@@ -38,7 +45,9 @@ export function layers(names, edges) {
   const slots = new Map(names.map((name) => [name, newSlot(depths.get(name), name)]));
   for (const each of routes) {
     const [from, to] = each.ends.map((name) => slots.get(name));
-    const lanes = Array.from({ length: to.depth - from.depth - 1 }, (_, index) => newSlot(from.depth + 1 + index));
+    const lanes = Array.from({ length: to.depth - from.depth - 1 }, (_, index) =>
+      newSlot(from.depth + 1 + index),
+    );
     each.route = [from, ...lanes, to];
     each.route.slice(1).forEach((slot, index) => {
       slot.before.push(each.route[index]);
@@ -51,11 +60,13 @@ export function layers(names, edges) {
 
 /** Moves each slot toward the mean place of its neighbours, which removes most crossings. */
 function untangle(columns) {
-  const number = (column) => column.forEach((slot, index) => (slot.place = (index + 0.5) / column.length));
+  const number = (column) =>
+    column.forEach((slot, index) => (slot.place = (index + 0.5) / column.length));
   columns.forEach(number);
   for (let sweep = SWEEPS; sweep >= 0; sweep--) {
     const [side, order] = sweep % 2 ? ["after", columns.toReversed()] : ["before", columns];
-    const pull = (slot) => slot[side].reduce((total, other) => total + other.place, 0) / slot[side].length || slot.place;
+    const pull = (slot) =>
+      slot[side].reduce((total, other) => total + other.place, 0) / slot[side].length || slot.place;
     for (const column of order) number(column.sort((a, b) => pull(a) - pull(b)));
   }
 }

@@ -13,7 +13,11 @@ const [LEFT, RIGHT, TOP, BOTTOM] = [62, 20, 10, 28];
  * `probe({left, top, time}, x, y)` gives what is under the pointer, as `{left, tip, href}`.
  */
 export function plot({ label, start, end, scale, show, marks, probe, unit, height = 190 }) {
-  const holder = h("div.plot", { role: "img", "aria-label": label, style: { height: `${height}px` } });
+  const holder = h("div.plot", {
+    role: "img",
+    "aria-label": label,
+    style: { height: `${height}px` },
+  });
   return onWidth(holder, (width) => {
     const [across, down] = [width - LEFT - RIGHT, height - TOP - BOTTOM];
     const x = (time) => ((time - start) / (end - start)) * across;
@@ -26,7 +30,10 @@ export function plot({ label, start, end, scale, show, marks, probe, unit, heigh
     function point(event) {
       const box = area.getBoundingClientRect();
       const [left, top] = [event.clientX - box.left, event.clientY - box.top];
-      found = event.type === "pointerleave" ? null : probe({ left, top, time: timeAt(left / across) }, x, y);
+      found =
+        event.type === "pointerleave"
+          ? null
+          : probe({ left, top, time: timeAt(left / across) }, x, y);
       tip.hidden = rule.hidden = !found;
       area.classList.toggle("linked", Boolean(found?.href));
       if (!found) return;
@@ -34,27 +41,42 @@ export function plot({ label, start, end, scale, show, marks, probe, unit, heigh
       tip.style.left = rule.style.left = `${found.left}px`;
     }
 
-    const area = h("div.area", {
-      style: { inset: `${TOP}px ${RIGHT}px ${BOTTOM}px ${LEFT}px` },
-      onpointermove: point,
-      onpointerdown: point,
-      onpointerleave: point,
-      onclick: () => !dragged && found?.href && go(found.href),
-    }, rule, tip);
+    const area = h(
+      "div.area",
+      {
+        style: { inset: `${TOP}px ${RIGHT}px ${BOTTOM}px ${LEFT}px` },
+        onpointermove: point,
+        onpointerdown: point,
+        onpointerleave: point,
+        onclick: () => !dragged && found?.href && go(found.href),
+      },
+      rule,
+      tip,
+    );
     brush(area, (from, to) => {
       dragged = true;
       go(changed(between(timeAt(from), timeAt(to), unit)));
     });
 
-    fill(holder,
-      svg("svg", { width, height }, svg("g", { transform: `translate(${LEFT} ${TOP})` },
-        scale.ticks.map((value) => [
-          svg("line.grid", { x2: across, y1: y(value), y2: y(value) }),
-          svg("text", { x: -8, y: y(value) + 4, "text-anchor": "end" }, show(value)),
-        ]),
-        timeTicks(start, end, Math.max(across / 70, 2)).map(([time, text]) =>
-          svg("text", { x: x(time), y: down + 18, "text-anchor": "middle" }, text)),
-        marks(x, y))),
-      area);
+    fill(
+      holder,
+      svg(
+        "svg",
+        { width, height },
+        svg(
+          "g",
+          { transform: `translate(${LEFT} ${TOP})` },
+          scale.ticks.map((value) => [
+            svg("line.grid", { x2: across, y1: y(value), y2: y(value) }),
+            svg("text", { x: -8, y: y(value) + 4, "text-anchor": "end" }, show(value)),
+          ]),
+          timeTicks(start, end, Math.max(across / 70, 2)).map(([time, text]) =>
+            svg("text", { x: x(time), y: down + 18, "text-anchor": "middle" }, text),
+          ),
+          marks(x, y),
+        ),
+      ),
+      area,
+    );
   });
 }

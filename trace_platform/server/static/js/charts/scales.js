@@ -1,9 +1,10 @@
 import * as format from "../core/format.js";
 import { milliseconds } from "../core/window.js";
 
-const TIME_STEPS = "1s 5s 15s 30s 1m 2m 5m 10m 15m 30m 1h 2h 3h 6h 12h 1d 2d 7d 14d 30d 90d 365d 1825d"
-  .split(" ")
-  .map(milliseconds);
+const TIME_STEPS =
+  "1s 5s 15s 30s 1m 2m 5m 10m 15m 30m 1h 2h 3h 6h 12h 1d 2d 7d 14d 30d 90d 365d 1825d"
+    .split(" ")
+    .map(milliseconds);
 
 /** The least of 1, 2 or 5 times a power of ten that is at least `least`. */
 export function roundStep(least) {
@@ -13,14 +14,20 @@ export function roundStep(least) {
 
 export function multiples(step, from, to) {
   const first = Math.ceil(from / step);
-  return Array.from({ length: Math.floor(to / step) - first + 1 }, (_, index) => (first + index) * step);
+  return Array.from(
+    { length: Math.floor(to / step) - first + 1 },
+    (_, index) => (first + index) * step,
+  );
 }
 
 /** A scale has `ticks`, and `share(value)` from 0 at the bottom to 1 at the top. */
 export function linearScale(most, { whole = false } = {}) {
   const step = Math.max(roundStep((most || 1) / 4), whole ? 1 : 0);
   const steps = Math.ceil((most || 1) / step);
-  return { ticks: Array.from({ length: steps + 1 }, (_, index) => index * step), share: (value) => value / (steps * step) };
+  return {
+    ticks: Array.from({ length: steps + 1 }, (_, index) => index * step),
+    share: (value) => value / (steps * step),
+  };
 }
 
 export function logScale(values) {

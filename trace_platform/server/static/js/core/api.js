@@ -14,7 +14,10 @@ export const get = (path, query, options) => call("GET", address(path, query), o
 /** Leaving the page cancels the request. */
 export async function call(method, url, { body, parse = parseExactly } = {}) {
   const signal = pageSignal();
-  const headers = { Accept: "application/json", ...(body && { "Content-Type": "application/json" }) };
+  const headers = {
+    Accept: "application/json",
+    ...(body && { "Content-Type": "application/json" }),
+  };
   let response, text;
   try {
     response = await fetch(url, { method, headers, signal, body: body && JSON.stringify(body) });

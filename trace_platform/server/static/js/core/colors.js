@@ -1,18 +1,24 @@
+// Neighbours differ most, and none is red, which is kept for errors.
 const PALETTE = [
-  "#5b7cfa", "#14a99a", "#e59a23", "#a46bea", "#2aa7de", "#5fae45", "#dd6fb4",
-  "#b58a5a", "#7f8fb0", "#b0ad2a", "#7261d9", "#e8804a", "#3f8f74", "#3d78b8",
+  "#6484fb",
+  "#18b3a3",
+  "#eda32f",
+  "#ab78ee",
+  "#35b0e6",
+  "#6ab84e",
+  "#e279ba",
+  "#bf9564",
+  "#8a99b8",
+  "#c4bd3c",
+  "#8274e0",
+  "#ec8d5a",
+  "#4a9e82",
+  "#5189c7",
 ];
-const slots = new Map();
+const colors = new Map();
 
-/** A name keeps its colour from page to page. None is red, which is kept for errors. */
+/** Given out in turn, so that names seen together differ. Each keeps its own until a reload. */
 export function colorOf(name) {
-  if (!slots.has(name)) {
-    const taken = new Set(slots.values());
-    let slot = 0;
-    for (const letter of name ?? "") slot = (slot * 31 + letter.codePointAt(0)) % 1_000_003;
-    slot %= PALETTE.length;
-    while (taken.size < PALETTE.length && taken.has(slot)) slot = (slot + 1) % PALETTE.length;
-    slots.set(name, slot);
-  }
-  return PALETTE[slots.get(name)];
+  if (!colors.has(name)) colors.set(name, PALETTE[colors.size % PALETTE.length]);
+  return colors.get(name);
 }

@@ -6,7 +6,8 @@ const two = (number) => String(number).padStart(2, "0");
 const orNone = (format) => (value) => (value == null ? NONE : format(Number(value)));
 
 export const count = orNone((number) => number.toLocaleString("en-US"));
-export const plural = (number, noun) => `${count(number)} ${noun}${Number(number) === 1 ? "" : "s"}`;
+export const plural = (number, noun) =>
+  `${count(number)} ${noun}${Number(number) === 1 ? "" : "s"}`;
 
 function scaled(number, units) {
   const reached = units.findLast(([size]) => Math.abs(Number(short(number / size))) >= 1);
@@ -14,16 +15,37 @@ function scaled(number, units) {
   return short(number / size) + unit;
 }
 
-const COUNTS = [[1, ""], [1e3, "k"], [1e6, "M"], [1e9, "B"]];
-const SIZES = [[1, " B"], [1e3, " kB"], [1e6, " MB"], [1e9, " GB"], [1e12, " TB"]];
-const NANOS = [[1, " ns"], [1e3, " µs"], [1e6, " ms"], [1e9, " s"], [6e10, " min"], [36e11, " h"], [864e11, " d"]];
+const COUNTS = [
+  [1, ""],
+  [1e3, "k"],
+  [1e6, "M"],
+  [1e9, "B"],
+];
+const SIZES = [
+  [1, " B"],
+  [1e3, " kB"],
+  [1e6, " MB"],
+  [1e9, " GB"],
+  [1e12, " TB"],
+];
+const NANOS = [
+  [1, " ns"],
+  [1e3, " µs"],
+  [1e6, " ms"],
+  [1e9, " s"],
+  [6e10, " min"],
+  [36e11, " h"],
+  [864e11, " d"],
+];
 
 export const compact = orNone((number) => scaled(number, COUNTS));
 export const bytes = orNone((number) => scaled(number, SIZES));
 export const duration = orNone((nanos) => (nanos ? scaled(nanos, NANOS) : "0"));
-export const percent = orNone((share) => `${share < 0.1 ? Number((100 * share).toPrecision(2)) : short(100 * share)}%`);
+export const percent = orNone(
+  (share) => `${share < 0.1 ? Number((100 * share).toPrecision(2)) : short(100 * share)}%`,
+);
 export const dollars = orNone((amount) =>
-  amount && amount < 1
+  amount && amount < 0.1
     ? `$${amount.toLocaleString("en-US", { maximumSignificantDigits: 3 })}`
     : amount.toLocaleString("en-US", { style: "currency", currency: "USD" }),
 );
@@ -45,7 +67,10 @@ export function day(time) {
 export function clock(time, seconds = true) {
   const date = new Date(time);
   const parts = [date.getHours(), date.getMinutes(), date.getSeconds()];
-  return parts.slice(0, seconds ? 3 : 2).map(two).join(":");
+  return parts
+    .slice(0, seconds ? 3 : 2)
+    .map(two)
+    .join(":");
 }
 
 export const moment = (time) => `${day(time)}, ${clock(time)}`;

@@ -27,7 +27,9 @@ export const isNumber = (value) => typeof value === "number" || value instanceof
 
 /** Any value of an answer, as text. */
 export const asText = (value, indent = 0) =>
-  typeof value === "object" && !isNumber(value) ? JSON.stringify(value, null, indent) : String(value);
+  typeof value === "object" && !isNumber(value)
+    ? JSON.stringify(value, null, indent)
+    : String(value);
 
 /** Text that holds a JSON object or array is indented; other text is left alone. */
 export function indented(text) {

@@ -1,6 +1,9 @@
 // The address holds each page's state, so reloading, sharing and going back all work.
 
+const SAVE_AFTER_MS = 150;
+
 let current = new AbortController();
+let unsaved = null;
 
 export const param = (name) => new URLSearchParams(location.search).get(name) ?? "";
 
@@ -26,25 +29,25 @@ export const changed = (query) =>
   address(location.pathname, { cursor: null, ...query }, location.search);
 
 export function go(url) {
+  save();
   if (url !== location.pathname + location.search) history.pushState(null, "", url);
+  reload();
+}
+
+export function reload() {
+  save();
   dispatchEvent(new Event("navigated"));
 }
 
-export const reload = () => dispatchEvent(new Event("navigated"));
-
-let unsaved;
-
 /** Notes state that the page already shows. Browsers limit how often the address may change. */
 export function remember(query) {
-  if (!unsaved) {
-    const pending = (unsaved = {});
-    setTimeout(() => {
-      if (unsaved !== pending) return;
-      history.replaceState(null, "", changed(pending));
-      unsaved = null;
-    }, 150);
-  }
-  Object.assign(unsaved, query);
+  if (!unsaved) setTimeout(save, SAVE_AFTER_MS);
+  unsaved = { ...unsaved, ...query };
+}
+
+function save() {
+  if (unsaved) history.replaceState(null, "", address(location.pathname, unsaved, location.search));
+  unsaved = null;
 }
 
 /** Ends when the page that is shown now is left. */

@@ -4,7 +4,25 @@ import { get } from "./api.js";
 import { param, params } from "./location.js";
 
 const MILLISECONDS = { s: 1e3, m: 6e4, h: 36e5, d: 864e5, w: 6048e5 };
-const STEPS = ["1s", "5s", "15s", "1m", "2m", "5m", "10m", "15m", "30m", "1h", "3h", "6h", "12h", "1d", "7d", "30d", "365d"];
+const STEPS = [
+  "1s",
+  "5s",
+  "15s",
+  "1m",
+  "2m",
+  "5m",
+  "10m",
+  "15m",
+  "30m",
+  "1h",
+  "3h",
+  "6h",
+  "12h",
+  "1d",
+  "7d",
+  "30d",
+  "365d",
+];
 const MOST_BUCKETS = 100;
 const DEFAULT_STARTS = ["now-1h", "now-3h", "now-6h", "now-24h"];
 
@@ -15,11 +33,15 @@ export async function chooseDefaultWindow() {
   if (param("start") || param("end")) return;
   const { first } = await get("/v1/extent");
   const age = Date.now() - Date.parse(first);
-  defaultStart = DEFAULT_STARTS.find((start) => age <= milliseconds(start)) ?? DEFAULT_STARTS.at(-1);
+  defaultStart =
+    DEFAULT_STARTS.find((start) => age <= milliseconds(start)) ?? DEFAULT_STARTS.at(-1);
 }
 
 export const milliseconds = (text) =>
-  [...text.matchAll(/([\d.]+)([smhdw])(?!s)/g)].reduce((sum, [, n, unit]) => sum + n * MILLISECONDS[unit], 0);
+  [...text.matchAll(/([\d.]+)([smhdw])(?!s)/g)].reduce(
+    (sum, [, n, unit]) => sum + n * MILLISECONDS[unit],
+    0,
+  );
 
 /** What every query over the window sends. */
 export function windowQuery() {
@@ -50,4 +72,5 @@ export function between(start, end, unit = 1000) {
 }
 
 /** The hour around a time, for links that lead on from a trace of any age. */
-export const around = (time) => between(time - 30 * MILLISECONDS.m, time + 30 * MILLISECONDS.m, MILLISECONDS.m);
+export const around = (time) =>
+  between(time - 30 * MILLISECONDS.m, time + 30 * MILLISECONDS.m, MILLISECONDS.m);

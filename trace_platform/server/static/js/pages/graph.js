@@ -12,22 +12,42 @@ import { table } from "../parts/table.js";
 const MOST_DRAWN = 300;
 
 export function graphPage() {
-  const answers = Promise.all([get("/v1/service-graph", windowQuery()), get("/v1/services", windowQuery())]);
+  const answers = Promise.all([
+    get("/v1/service-graph", windowQuery()),
+    get("/v1/services", windowQuery()),
+  ]);
   return [heading("Service graph", null, rangePicker()), loaded(answers, drawGraph)];
 }
 
 function drawGraph([graph, { services }]) {
   const { edges } = graph;
   if (!edges.length) {
-    return nothingFound("No calls between services", "A call shows here when a span's parent belongs to another service. Check that your services pass the trace context on.");
+    return nothingFound(
+      "No calls between services",
+      "A call shows here when a span's parent belongs to another service. Check that your services pass the trace context on.",
+    );
   }
-  const busiest = (rows, field) => rows.toSorted((a, b) => b[field] - a[field]).slice(0, MOST_DRAWN);
-  const columns = [serviceColumn("Caller", "source"), serviceColumn("Called", "target", true), ...figureColumns(edges, "Calls", "calls")];
+  const busiest = (rows, field) =>
+    rows.toSorted((a, b) => b[field] - a[field]).slice(0, MOST_DRAWN);
+  const columns = [
+    serviceColumn("Caller", "source"),
+    serviceColumn("Called", "target", true),
+    ...figureColumns(edges, "Calls", "calls"),
+  ];
   return [
     staleNotice(graph),
-    Math.max(edges.length, services.length) > MOST_DRAWN && notice(`The drawing has the ${MOST_DRAWN} busiest pairs and services. The table has every pair.`),
-    card(format.plural(services.length, "service"), serviceGraph(busiest(edges, "calls"), busiest(services, "count")),
-      h("span.note", `A thicker line is more calls; on a red one, ${format.percent(FAILING_SHARE)} or more fail`)),
+    Math.max(edges.length, services.length) > MOST_DRAWN &&
+      notice(
+        `The drawing has the ${MOST_DRAWN} busiest pairs and services. The table has every pair.`,
+      ),
+    card(
+      format.plural(services.length, "service"),
+      serviceGraph(busiest(edges, "calls"), busiest(services, "count")),
+      h(
+        "span.note",
+        `A thicker line is more calls; on a red one, ${format.percent(FAILING_SHARE)} or more fail`,
+      ),
+    ),
     card("Calls", table(columns, edges, { order: "-Calls" })),
   ];
 }

@@ -6,7 +6,17 @@ import * as format from "../core/format.js";
 import { toSearch, toTrace } from "../core/links.js";
 import { changed, go, pageSignal, param, params } from "../core/location.js";
 import { windowQuery } from "../core/window.js";
-import { card, dot, errorBadge, greatest, heading, meter, select, serviceLink, serviceName } from "../parts/blocks.js";
+import {
+  card,
+  dot,
+  errorBadge,
+  greatest,
+  heading,
+  meter,
+  select,
+  serviceLink,
+  serviceName,
+} from "../parts/blocks.js";
 import { FILTERS, filterForm } from "../parts/filters.js";
 import { rangePicker } from "../parts/range.js";
 import { loaded, nothingFound, staleNotice } from "../parts/states.js";
@@ -19,14 +29,17 @@ export function searchPage() {
   const limit = param("limit") || LIMITS[1];
   const filters = params(...FILTERS);
   const answer = get("/v1/traces", { ...windowQuery(), ...filters, ...params("cursor"), limit });
-  const clear = Object.keys(filters).length > 0 && h("a.button", { href: toSearch() }, "Clear the filters");
+  const clear =
+    Object.keys(filters).length > 0 && h("a.button", { href: toSearch() }, "Clear the filters");
   onKey("/", pageSignal(), () => document.getElementById("where").focus());
   return [
     heading("Traces", null, rangePicker()),
     filterForm(),
     loaded(answer, async (found) => [
       staleNotice(found),
-      found.traces.length ? results(found, limit) : await nothingFound("No traces match", "Try a longer window or fewer filters.", clear),
+      found.traces.length
+        ? results(found, limit)
+        : await nothingFound("No traces match", "Try a longer window or fewer filters.", clear),
     ]),
   ];
 }
@@ -34,29 +47,86 @@ export function searchPage() {
 function results({ traces, next_cursor: older, previous_cursor: newer }, limit) {
   const turn = (label, cursor) => cursor && h("a.button", { href: changed({ cursor }) }, label);
   const sizes = [...new Set([...LIMITS, limit])].map((each) => [each, `${each} a page`]);
-  const size = select({ id: "limit", "aria-label": "Traces a page", onchange: () => go(changed({ limit: size.value })) }, sizes, limit);
+  const size = select(
+    {
+      id: "limit",
+      "aria-label": "Traces a page",
+      onchange: () => go(changed({ limit: size.value })),
+    },
+    sizes,
+    limit,
+  );
   const amount = format.plural(traces.length, "trace");
   return [
-    card("Duration", scatter(traces), h("span.note", "Click a dot to open its trace; drag to narrow the window")),
-    card(older && !newer ? `The newest ${amount}` : amount, traceTable(traces), size, turn("Newer", newer), turn("Older", older)),
+    card(
+      "Duration",
+      scatter(traces),
+      h("span.note", "Click a dot to open its trace; drag to narrow the window"),
+    ),
+    card(
+      older && !newer ? `The newest ${amount}` : amount,
+      traceTable(traces),
+      size,
+      turn("Newer", newer),
+      turn("Older", older),
+    ),
   ];
 }
 
 function traceTable(traces) {
   const longest = greatest(traces.map((trace) => trace.duration_ns));
-  const title = (trace) => h("div.actions",
-    h("a.title", { href: toTrace(trace.trace_id), title: trace.root_name }, trace.root_name || "(no name)"),
-    errorBadge(trace.error_count),
-    !trace.has_root && h("span.badge", { title: "The root span has not arrived, so the earliest span stands in." }, "no root"));
-  const services = ({ services: names }) => h("span.dots", { title: names.map(serviceName).join(", ") },
-    names.slice(0, MOST_DOTS).map((name) => dot(colorOf(name))), h("span.muted", names.length));
-  return table([
-    { label: "Trace", wide: true, cell: title, value: (trace) => trace.root_name },
-    { label: "Root service", cell: (trace) => serviceLink(trace.root_service), value: (trace) => trace.root_service },
-    { label: "Services", cell: services },
-    figure("Spans", "span_count"),
-    figure("Duration", "duration_ns", (nanos) => meter(format.duration(nanos), nanos / longest)),
-    { label: "Started", numeric: true, cell: (trace) => h("span.muted", { title: trace.start_time }, format.moment(trace.start_time)), value: (trace) => Date.parse(trace.start_time) },
-    { label: "Id", cell: (trace) => h("span.mono.muted", { title: trace.trace_id }, trace.trace_id.replace(/^0{16}/, "").slice(0, 8)) },
-  ], traces, { order: "-Started" });
+  const title = (trace) =>
+    h(
+      "div.actions",
+      h(
+        "a.title",
+        { href: toTrace(trace.trace_id), title: trace.root_name },
+        trace.root_name || "(no name)",
+      ),
+      errorBadge(trace.error_count),
+      !trace.has_root &&
+        h(
+          "span.badge",
+          { title: "The root span has not arrived, so the earliest span stands in." },
+          "no root",
+        ),
+    );
+  const services = ({ services: names }) =>
+    h(
+      "span.dots",
+      { title: names.map(serviceName).join(", ") },
+      names.slice(0, MOST_DOTS).map((name) => dot(colorOf(name))),
+      h("span.muted", names.length),
+    );
+  return table(
+    [
+      { label: "Trace", wide: true, cell: title, value: (trace) => trace.root_name },
+      {
+        label: "Root service",
+        cell: (trace) => serviceLink(trace.root_service),
+        value: (trace) => trace.root_service,
+      },
+      { label: "Services", cell: services },
+      figure("Spans", "span_count"),
+      figure("Duration", "duration_ns", (nanos) => meter(format.duration(nanos), nanos / longest)),
+      {
+        label: "Started",
+        numeric: true,
+        cell: (trace) =>
+          h("span.muted", { title: trace.start_time }, format.moment(trace.start_time)),
+        value: (trace) => Date.parse(trace.start_time),
+      },
+      {
+        label: "Id",
+        cell: (trace) =>
+          h(
+            "span.mono.muted",
+            { title: trace.trace_id },
+            trace.trace_id.replace(/^0{16}/, "").slice(0, 8),
+          ),
+      },
+    ],
+    traces,
+    { order: "-Started" },
+  );
 }

@@ -10,7 +10,10 @@ import { loaded, nothingFound, staleNotice } from "../parts/states.js";
 import { table } from "../parts/table.js";
 
 export function servicesPage() {
-  const answers = Promise.all([get("/v1/services", windowQuery()), get("/v1/stats/spans", { ...windowQuery(), step: step() })]);
+  const answers = Promise.all([
+    get("/v1/services", windowQuery()),
+    get("/v1/stats/spans", { ...windowQuery(), step: step() }),
+  ]);
   return [heading("Services", null, rangePicker()), loaded(answers, drawServices)];
 }
 

@@ -18,22 +18,56 @@ export function tablesPage() {
 }
 
 function drawTables([{ tables, dagster_url: dagster }, { datasets }]) {
-  const inDagster = (path, label) => dagster &&
-    h("a.outside", { href: dagster.replace(/\/$/, "") + path, target: "_blank", rel: "noreferrer" }, label, icon("outside"));
+  const inDagster = (path, label) =>
+    dagster &&
+    h(
+      "a.outside",
+      { href: dagster.replace(/\/$/, "") + path, target: "_blank", rel: "noreferrer" },
+      label,
+      icon("outside"),
+    );
   const columns = (title) => [
-    { label: "Name", wide: true, cell: (row) => [title(row), h("div.note", row.description)], value: (row) => row.name },
+    {
+      label: "Name",
+      wide: true,
+      cell: (row) => [title(row), h("div.note", row.description)],
+      value: (row) => row.name,
+    },
     figure("Rows", "rows"),
     figure("Files", "files"),
     figure("Size", "bytes", format.bytes),
     figure("Version", "version"),
-    { label: "Open in", cell: (row) => h("div.actions.links", h("a", { href: firstRows(row.name) }, "SQL"), inDagster(`/assets/${row.table ?? row.name}`, "Dagster")) },
+    {
+      label: "Open in",
+      cell: (row) =>
+        h(
+          "div.actions.links",
+          h("a", { href: firstRows(row.name) }, "SQL"),
+          inDagster(`/assets/${row.table ?? row.name}`, "Dagster"),
+        ),
+    },
   ];
   const dataset = ({ name }) => h("a.title", { href: address("/ui/dataset", { name }) }, name);
   return [
-    card("Built in", table(columns((row) => h("span.title", row.name)), tables),
-      inDagster("/asset-groups", "Lineage in Dagster") ?? h("span.note", "Set TRACE_PLATFORM_DAGSTER_URL for links to Dagster")),
-    card("Datasets", datasets.length
-      ? table(columns(dataset), datasets, { name: "dataset_sort" })
-      : h("p.none", "A dataset is a table of your own records, to join with traces. Register one with ", h("code", "trace-platform datasets register"), ".")),
+    card(
+      "Built in",
+      table(
+        columns((row) => h("span.title", row.name)),
+        tables,
+      ),
+      inDagster("/asset-groups", "Lineage in Dagster") ??
+        h("span.note", "Set TRACE_PLATFORM_DAGSTER_URL for links to Dagster"),
+    ),
+    card(
+      "Datasets",
+      datasets.length
+        ? table(columns(dataset), datasets, { name: "dataset_sort" })
+        : h(
+            "p.none",
+            "A dataset is a table of your own records, to join with traces. Register one with ",
+            h("code", "trace-platform datasets register"),
+            ".",
+          ),
+    ),
   ];
 }

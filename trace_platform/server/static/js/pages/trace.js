@@ -15,7 +15,10 @@ export function tracePage(id = "") {
   // OTLP/JSON sends 64-bit integers as text, so the plain parser loses nothing and is quicker.
   const answer = get(`/v1/traces/${id || "0"}`, params("deep"), { parse: JSON.parse });
   const hint = h("p", "A trace that has just ended may still be in its sender's queue.");
-  return h("div.trace-page", loaded(answer, drawTrace, (error) => failure(error, error.status === 404 && hint)));
+  return h(
+    "div.trace-page",
+    loaded(answer, drawTrace, (error) => failure(error, error.status === 404 && hint)),
+  );
 }
 
 function drawTrace(document) {
@@ -24,21 +27,44 @@ function drawTrace(document) {
   const id = spans[0].raw.traceId;
   const services = new Set(spans.map((span) => span.service)).size;
   return [
-    heading(spans[0].name,
-      h("div.facts",
+    heading(
+      spans[0].name,
+      h(
+        "div.facts",
         serviceLink(spans[0].service, around),
-        start > 0n && h("span", { title: format.exactMoment(start) }, format.moment(Number(start / 1_000_000n))),
+        start > 0n &&
+          h(
+            "span",
+            { title: format.exactMoment(start) },
+            format.moment(Number(start / 1_000_000n)),
+          ),
         h("b", format.duration(length)),
         h("span", format.plural(spans.length, "span")),
-        h("span", format.plural(services, "service"))),
+        h("span", format.plural(services, "service")),
+      ),
       h("span.mono.muted", id),
       copyButton(id, "Copy the trace id"),
-      h("a.button", { href: address(`/v1/traces/${id}`, params("deep")), download: `${id}.json` }, icon("download"), "OTLP JSON")),
-    document.partial && notice(`This trace passes the server's limit, so only ${format.plural(spans.length, "span")} of it are shown.`),
-    document.searchedFrom && notice(
-      `Spans before ${format.moment(document.searchedFrom)} were not looked for. `,
-      h("a", { href: changed({ deep: "true" }) }, "Search all time")),
-    h("div.trace-body", h("div.card.spans", toolbar(view), minimap(view), waterfall(view)), details(view)),
+      h(
+        "a.button",
+        { href: address(`/v1/traces/${id}`, params("deep")), download: `${id}.json` },
+        icon("download"),
+        "OTLP JSON",
+      ),
+    ),
+    document.partial &&
+      notice(
+        `This trace passes the server's limit, so only ${format.plural(spans.length, "span")} of it are shown.`,
+      ),
+    document.searchedFrom &&
+      notice(
+        `Spans before ${format.moment(document.searchedFrom)} were not looked for. `,
+        h("a", { href: changed({ deep: "true" }) }, "Search all time"),
+      ),
+    h(
+      "div.trace-body",
+      h("div.card.spans", toolbar(view), minimap(view), waterfall(view)),
+      details(view),
+    ),
   ];
 }
 
@@ -56,7 +82,12 @@ function toolbar(view) {
     onkeydown: (event) => event.key === "Enter" && nextMatch(event.shiftKey ? -1 : 1),
   });
   const tally = h("span.muted", { role: "status" });
-  const found = h("span.actions", tally, iconButton("up", "Previous match", () => nextMatch(-1)), iconButton("down", "Next match", () => nextMatch(1)));
+  const found = h(
+    "span.actions",
+    tally,
+    iconButton("up", "Previous match", () => nextMatch(-1)),
+    iconButton("down", "Next match", () => nextMatch(1)),
+  );
   const reset = button("Reset zoom", zoomOut, { title: "Key: 0" });
 
   function update() {
@@ -79,12 +110,20 @@ function toolbar(view) {
   };
   for (const [key, action] of Object.entries(keys)) onKey(key, pageSignal(), action);
 
-  return h("div.toolbar",
+  return h(
+    "div.toolbar",
     h("label.with-icon", icon("search"), input),
     found,
-    h("div.actions",
-      errors > 0 && button([icon("alert"), format.plural(errors, "error")], nextError, { class: "bad", title: "Go to the next error. Key: e" }),
+    h(
+      "div.actions",
+      errors > 0 &&
+        button([icon("alert"), format.plural(errors, "error")], nextError, {
+          class: "bad",
+          title: "Go to the next error. Key: e",
+        }),
       reset,
       button("Collapse all", () => view.foldAll(true)),
-      button("Expand all", () => view.foldAll(false))));
+      button("Expand all", () => view.foldAll(false)),
+    ),
+  );
 }

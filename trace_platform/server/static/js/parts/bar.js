@@ -7,23 +7,44 @@ import { go } from "../core/location.js";
 import { button, iconButton } from "./blocks.js";
 import { icon } from "./icons.js";
 
-const SECTIONS = { search: "Traces", services: "Services", graph: "Graph", genai: "GenAI", tables: "Tables", sql: "SQL" };
+const SECTIONS = {
+  search: "Traces",
+  services: "Services",
+  graph: "Graph",
+  genai: "GenAI",
+  tables: "Tables",
+  sql: "SQL",
+};
 
 export function drawBar(section, session) {
   const link = ([name, label]) =>
     h("a", { href: windowed(`/ui/${name}`), "aria-current": name === section && "page" }, label);
-  fill(document.getElementById("bar"),
-    h("a.brand", { href: "/" }, h("img", { src: "/static/favicon.svg", alt: "" }), "trace-platform"),
+  fill(
+    document.getElementById("bar"),
+    h(
+      "a.brand",
+      { href: "/" },
+      h("img", { src: "/static/favicon.svg", alt: "" }),
+      "trace-platform",
+    ),
     session.signed_in && h("nav", { "aria-label": "Sections" }, Object.entries(SECTIONS).map(link)),
-    h("div.actions",
+    h(
+      "div.actions",
       session.signed_in && traceForm(),
       h("a.button.plain", { href: "/docs" }, "API"),
       iconButton("theme", "Switch between light and dark", switchTheme),
-      session.required && session.signed_in && button("Sign out", signOut, { class: "plain" })));
+      session.required && session.signed_in && button("Sign out", signOut, { class: "plain" }),
+    ),
+  );
 }
 
 function traceForm() {
-  const input = h("input", { placeholder: "Go to trace id", "aria-label": "Go to trace id", spellcheck: "false", required: true });
+  const input = h("input", {
+    placeholder: "Go to trace id",
+    "aria-label": "Go to trace id",
+    spellcheck: "false",
+    required: true,
+  });
   function onsubmit(event) {
     event.preventDefault();
     // People also paste a whole traceparent header.
@@ -35,7 +56,9 @@ function traceForm() {
 
 function switchTheme() {
   const { dataset } = document.documentElement;
-  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = dataset.theme
+    ? dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   dataset.theme = isDark ? "light" : "dark";
   try {
     localStorage.setItem("theme", dataset.theme);

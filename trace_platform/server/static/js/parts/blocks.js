@@ -18,15 +18,24 @@ export const card = (title, body, ...actions) =>
 
 /** From `[label, text, isBad]`. */
 export const tiles = (...figures) =>
-  h("dl.tiles", figures.map(([label, text, isBad]) =>
-    h("div.card", h("dt", label), h("dd", { class: Boolean(isBad) && "bad" }, text))));
+  h(
+    "dl.tiles",
+    figures.map(([label, text, isBad]) =>
+      h("div.card", h("dt", label), h("dd", { class: Boolean(isBad) && "bad" }, text)),
+    ),
+  );
 
 export const dot = (color) => h("span.dot", { style: { background: color } });
 
 export const serviceName = (name) => name || "(no service)";
 
 export const named = (name, href) =>
-  h(href ? "a.named" : "span.named", { href, title: name }, dot(colorOf(name)), h("span", serviceName(name)));
+  h(
+    href ? "a.named" : "span.named",
+    { href, title: name },
+    dot(colorOf(name)),
+    h("span", serviceName(name)),
+  );
 
 export const serviceLink = (name, window) => named(name, name && toService(name, window));
 
@@ -34,11 +43,19 @@ export const errorBadge = (errors) =>
   errors > 0 && h("span.badge.bad", format.plural(errors, "error"));
 
 export const errorShare = (errors, total) =>
-  h(errors > 0 ? "span.bad" : "span.muted", { title: format.plural(errors, "error") }, format.percent(errors / (total || 1)));
+  h(
+    errors > 0 ? "span.bad" : "span.muted",
+    { title: format.plural(errors, "error") },
+    format.percent(errors / (total || 1)),
+  );
 
 /** A figure beside a bar of its share of the greatest. */
 export const meter = (text, share) =>
-  h("span.meter", h("span.track", h("span", { style: { width: `${100 * (share || 0)}%` } })), h("span", text));
+  h(
+    "span.meter",
+    h("span.track", h("span", { style: { width: `${100 * (share || 0)}%` } })),
+    h("span", text),
+  );
 
 export const greatest = (values) => values.reduce((most, each) => Math.max(most, each ?? 0), 0);
 export const sum = (rows, name) => rows.reduce((total, row) => total + (row[name] ?? 0), 0);
@@ -47,7 +64,16 @@ export const sum = (rows, name) => rows.reduce((total, row) => total + (row[name
 export function chips(name) {
   const values = params(name)[name] ?? [];
   return values.map((value) =>
-    h("a.badge", { href: changed({ [name]: values.filter((each) => each !== value) }), title: "Remove this filter" }, `${name}: ${value}`, icon("close")));
+    h(
+      "a.badge",
+      {
+        href: changed({ [name]: values.filter((each) => each !== value) }),
+        title: "Remove this filter",
+      },
+      `${name}: ${value}`,
+      icon("close"),
+    ),
+  );
 }
 
 export const button = (label, onclick, properties) =>
@@ -68,14 +94,20 @@ export function copyButton(text, label = "Copy") {
 
 /** From `[value, label]`. */
 export const select = (properties, options, chosen) =>
-  h("select", properties, options.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+  h(
+    "select",
+    properties,
+    options.map(([value, label]) => h("option", { value, selected: value === chosen }, label)),
+  );
 
 const LONG_TEXT = 1500;
 
 /** Long text starts cut short, so that a huge value neither buries nor slows the page. */
 export function longText(text) {
   if (text.length <= LONG_TEXT) return h("span.text", text);
-  const more = button(`Show all ${format.count(text.length)} characters`, () => fill(whole, text), { class: "link" });
+  const more = button(`Show all ${format.count(text.length)} characters`, () => fill(whole, text), {
+    class: "link",
+  });
   const whole = h("span.text", text.slice(0, LONG_TEXT), "… ", more);
   return whole;
 }

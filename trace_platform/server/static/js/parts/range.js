@@ -21,10 +21,29 @@ export function rangePicker() {
   const { start, end } = windowQuery();
   const [from, to] = bounds();
   const preset = ([value, label]) =>
-    h("a", { href: changed({ start: value, end: null }), "aria-current": !end && value === start && "true" }, label);
-  const menu = h("details.menu",
-    h("summary.button", { id: "range" }, icon("clock"), (!end && PRESETS.get(start)) || describe(from, to), icon("down")),
-    h("div.popup", h("nav", { "aria-label": "Recent windows" }, [...PRESETS].map(preset)), customForm(from, to)));
+    h(
+      "a",
+      {
+        href: changed({ start: value, end: null }),
+        "aria-current": !end && value === start && "true",
+      },
+      label,
+    );
+  const menu = h(
+    "details.menu",
+    h(
+      "summary.button",
+      { id: "range" },
+      icon("clock"),
+      (!end && PRESETS.get(start)) || describe(from, to),
+      icon("down"),
+    ),
+    h(
+      "div.popup",
+      h("nav", { "aria-label": "Recent windows" }, [...PRESETS].map(preset)),
+      customForm(from, to),
+    ),
+  );
   return [menu, iconButton("refresh", "Refresh", reload)];
 }
 
@@ -36,15 +55,23 @@ function describe(from, to) {
 function customForm(from, to) {
   const inputs = [from, to].map((time) => {
     const local = new Date(time - new Date(time).getTimezoneOffset() * 60_000).toJSON();
-    return h("input", { type: "datetime-local", step: 1, required: true, value: local?.slice(0, 19) });
+    return h("input", {
+      type: "datetime-local",
+      step: 1,
+      required: true,
+      value: local?.slice(0, 19),
+    });
   });
   function onsubmit(event) {
     event.preventDefault();
     go(changed(between(...inputs.map((input) => Date.parse(input.value)))));
   }
-  return h("form", { onsubmit },
+  return h(
+    "form",
+    { onsubmit },
     h("label.field", "From", inputs[0]),
     h("label.field", "To", inputs[1]),
     h("span.note", `Times are in ${Intl.DateTimeFormat().resolvedOptions().timeZone}.`),
-    h("button.primary", "Apply"));
+    h("button.primary", "Apply"),
+  );
 }

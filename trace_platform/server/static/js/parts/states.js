@@ -19,24 +19,34 @@ const TITLES = {
 
 export const message = (title, ...rest) => h("div.state", icon("spans"), h("h2", title), rest);
 
-export const notice = (...words) => h("div.notice", { role: "status" }, icon("alert"), h("span", words));
+export const notice = (...words) =>
+  h("div.notice", { role: "status" }, icon("alert"), h("span", words));
 
 export function failure(error, ...actions) {
-  return h("div.state.failed", { role: "alert" },
+  return h(
+    "div.state.failed",
+    { role: "alert" },
     icon("alert"),
     h("h2", TITLES[error.status] ?? "Something went wrong"),
     h("p", error.message),
-    h("div.actions",
+    h(
+      "div.actions",
       error.status !== 400 && button("Try again", reload),
       error.message.includes("allow_stale") &&
         h("a.button", { href: changed({ allow_stale: "true" }) }, "Show what is derived so far"),
-      actions));
+      actions,
+    ),
+  );
 }
 
 /** A placeholder, replaced by `view` of the answer or by what went wrong. */
 export function loaded(answer, view, failed = failure) {
   const signal = pageSignal();
-  const holder = h("div.stack", { "aria-busy": "true" }, h("div.skeleton", { role: "status", "aria-label": "Loading" }));
+  const holder = h(
+    "div.stack",
+    { "aria-busy": "true" },
+    h("div.skeleton", { role: "status", "aria-label": "Loading" }),
+  );
   answer
     .then(view)
     .catch((error) => {
@@ -53,9 +63,13 @@ export const optional = (answer) => answer.catch(() => null);
 
 export function staleNotice(...answers) {
   const stale = answers.find((answer) => answer?.stale);
-  return stale && notice(
-    `These figures are complete only up to ${format.moment(stale.complete_until)}, since deriving is behind. `,
-    h("a", { href: changed({ allow_stale: null }) }, "Ask for exact figures"));
+  return (
+    stale &&
+    notice(
+      `These figures are complete only up to ${format.moment(stale.complete_until)}, since deriving is behind. `,
+      h("a", { href: changed({ allow_stale: null }) }, "Ask for exact figures"),
+    )
+  );
 }
 
 /** Says why a window is empty: no spans at all, spans at other times, or else the advice given. */
@@ -65,16 +79,32 @@ export async function nothingFound(title, advice, ...actions) {
   const [from, to] = [Date.parse(first), Date.parse(last) + 1];
   const [start, end] = bounds();
   const missed = to <= start || from >= end;
-  const everything = h(missed ? "a.button.primary" : "a.button", { href: changed(between(from, to, 60_000)) }, "Show all stored time");
-  return message(title,
-    h("p", missed ? `The stored spans run from ${format.moment(from)} to ${format.moment(to)}, outside this window.` : advice),
-    h("div.actions", (from < start || to > end) && everything, actions));
+  const everything = h(
+    missed ? "a.button.primary" : "a.button",
+    { href: changed(between(from, to, 60_000)) },
+    "Show all stored time",
+  );
+  return message(
+    title,
+    h(
+      "p",
+      missed
+        ? `The stored spans run from ${format.moment(from)} to ${format.moment(to)}, outside this window.`
+        : advice,
+    ),
+    h("div.actions", (from < start || to > end) && everything, actions),
+  );
 }
 
 const firstSteps = () =>
-  message("No traces yet",
+  message(
+    "No traces yet",
     h("p", "Point an OpenTelemetry SDK or Collector at this server:"),
-    h("pre", `export OTEL_EXPORTER_OTLP_ENDPOINT=${location.origin}\nexport OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf`),
+    h(
+      "pre",
+      `export OTEL_EXPORTER_OTLP_ENDPOINT=${location.origin}\nexport OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf`,
+    ),
     h("p", "Or import OTLP, Jaeger or Zipkin files:"),
     h("pre", "trace-platform ingest traces.json"),
-    button("Check again", reload));
+    button("Check again", reload),
+  );

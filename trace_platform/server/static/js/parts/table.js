@@ -22,15 +22,18 @@ export function table(columns, rows, { name = "sort", order = "" } = {}) {
   function sortBy(column) {
     const descending = direction(column) ? direction(column) > 0 : column.numeric;
     order = (descending ? "-" : "") + column.label;
-    remember({ [name]: order, cursor: param("cursor") });
+    remember({ [name]: order });
     draw();
     holder.querySelector("[aria-sort] button").focus();
   }
 
   function header(column) {
     const sorted = column.value && { 1: "ascending", "-1": "descending" }[direction(column)];
-    return h("th", { scope: "col", class: classOf(column), "aria-sort": sorted },
-      column.value ? button(column.label, () => sortBy(column)) : column.label);
+    return h(
+      "th",
+      { scope: "col", class: classOf(column), "aria-sort": sorted },
+      column.value ? button(column.label, () => sortBy(column)) : column.label,
+    );
   }
 
   function showMore() {
@@ -40,11 +43,28 @@ export function table(columns, rows, { name = "sort", order = "" } = {}) {
 
   function draw() {
     const by = columns.find((column) => column.value && direction(column));
-    const sorted = by ? rows.toSorted((a, b) => direction(by) * compare(by.value(a), by.value(b))) : rows;
-    const line = (row) => h("tr", columns.map((column) => h("td", { class: classOf(column) }, column.cell(row))));
-    fill(holder,
-      h("table", h("thead", h("tr", columns.map(header))), h("tbody", sorted.slice(0, limit).map(line))),
-      rows.length > limit && h("footer", `${format.count(limit)} of ${format.plural(rows.length, "row")}`, button("Show more", showMore)));
+    const sorted = by
+      ? rows.toSorted((a, b) => direction(by) * compare(by.value(a), by.value(b)))
+      : rows;
+    const line = (row) =>
+      h(
+        "tr",
+        columns.map((column) => h("td", { class: classOf(column) }, column.cell(row))),
+      );
+    fill(
+      holder,
+      h(
+        "table",
+        h("thead", h("tr", columns.map(header))),
+        h("tbody", sorted.slice(0, limit).map(line)),
+      ),
+      rows.length > limit &&
+        h(
+          "footer",
+          `${format.count(limit)} of ${format.plural(rows.length, "row")}`,
+          button("Show more", showMore),
+        ),
+    );
   }
 
   draw();
@@ -57,8 +77,12 @@ function compare(a, b) {
 }
 
 /** A sortable column of one numeric field. */
-export const figure = (label, field, show = format.count) =>
-  ({ label, numeric: true, value: (row) => row[field], cell: (row) => show(row[field], row) });
+export const figure = (label, field, show = format.count) => ({
+  label,
+  numeric: true,
+  value: (row) => row[field],
+  cell: (row) => show(row[field], row),
+});
 
 /** Rows of any shape, with each value as it was sent. */
 export function records(rows, names = Object.keys(rows[0])) {

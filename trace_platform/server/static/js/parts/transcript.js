@@ -8,12 +8,15 @@ import { longText } from "./blocks.js";
 
 const list = (value) => (value == null ? [] : [value].flat());
 const code = (value) => h("pre", longText(asText(value ?? null)));
-const bubble = (role, ...content) => h("div.message", { class: role === "user" && "user" }, h("span.role", role), content);
+const bubble = (role, ...content) =>
+  h("div.message", { class: role === "user" && "user" }, h("span.role", role), content);
 
 export function transcript(calls) {
   const toolsAnswer = calls.some((call) => call.tool && call.output);
   return calls.map((call) => {
-    const isRepeated = calls.some((inner) => encloses(call, inner) && list(inner.output_messages).length);
+    const isRepeated = calls.some(
+      (inner) => encloses(call, inner) && list(inner.output_messages).length,
+    );
     return h("div.step", header(call), content(call, toolsAnswer, isRepeated && !call.tool));
   });
 }
@@ -24,23 +27,38 @@ function encloses(outer, inner) {
 }
 
 function header(call) {
-  const tokens = call.input_tokens + call.output_tokens > 0 &&
+  const tokens =
+    call.input_tokens + call.output_tokens > 0 &&
     `${format.count(call.input_tokens)} in, ${format.count(call.output_tokens)} out`;
-  const figures = [tokens, call.cost_usd && format.dollars(call.cost_usd), format.duration(call.duration_ns)];
-  return h("header.actions",
+  const figures = [
+    tokens,
+    call.cost_usd && format.dollars(call.cost_usd),
+    format.duration(call.duration_ns),
+  ];
+  return h(
+    "header.actions",
     h("span.badge", call.operation ?? "call"),
-    h("a", { href: toTrace(call.trace_id, call.span_id) }, call.tool ?? (call.operation === "invoke_agent" ? call.agent : call.model) ?? call.span_name),
+    h(
+      "a",
+      { href: toTrace(call.trace_id, call.span_id) },
+      call.tool ?? (call.operation === "invoke_agent" ? call.agent : call.model) ?? call.span_name,
+    ),
     call.error_type && h("span.badge.bad", call.error_type),
-    h("span.note", figures.filter(Boolean).join(" · ")));
+    h("span.note", figures.filter(Boolean).join(" · ")),
+  );
 }
 
 /** Each call is sent the history again, so only what is new is open; the rest is one click away. */
 function content(call, toolsAnswer, isRepeated) {
   const input = list(call.input_messages);
   const answered = input.findLastIndex((each) => each?.role === "assistant");
-  const isNew = (each, index) => index > answered && each?.role !== "system" && !(toolsAnswer && each?.role === "tool");
+  const isNew = (each, index) =>
+    index > answered && each?.role !== "system" && !(toolsAnswer && each?.role === "tool");
   const instructions = list(call.system_instructions);
-  const earlier = [...(instructions.length ? [{ role: "system", parts: instructions }] : []), ...input.filter((...each) => !isNew(...each))];
+  const earlier = [
+    ...(instructions.length ? [{ role: "system", parts: instructions }] : []),
+    ...input.filter((...each) => !isNew(...each)),
+  ];
   const said = [
     ...input.filter(isNew).map(message),
     call.input && bubble("input", code(call.input)),
@@ -54,11 +72,13 @@ function content(call, toolsAnswer, isRepeated) {
 }
 
 /** Senders' messages are passed on as they came, so any shape must show. */
-const message = (each) => bubble(asText(each?.role ?? "message"), each?.parts ? list(each.parts).map(part) : code(each));
+const message = (each) =>
+  bubble(asText(each?.role ?? "message"), each?.parts ? list(each.parts).map(part) : code(each));
 
 function part(each) {
   if (each?.type === "text") return longText(asText(each.content ?? ""));
   if (each?.type === "reasoning") return h("span.muted", longText(asText(each.content ?? "")));
-  if (each?.type === "tool_call") return code(`${asText(each.name)}(${asText(each.arguments ?? "")})`);
+  if (each?.type === "tool_call")
+    return code(`${asText(each.name)}(${asText(each.arguments ?? "")})`);
   return code(each?.type === "tool_call_response" ? each.response : each);
 }

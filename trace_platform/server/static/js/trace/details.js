@@ -29,60 +29,169 @@ function describe(view, span) {
   const { around } = view.trace;
   const pairs = (owner, where) => attributeList(owner, where, around);
   const conversation = attributes.find(({ key }) => key === "gen_ai.conversation.id");
-  const since = (nanos) => (nanos && span.start ? `at ${format.duration(BigInt(nanos) - span.start)}` : "no time");
+  const since = (nanos) =>
+    nanos && span.start ? `at ${format.duration(BigInt(nanos) - span.start)}` : "no time";
   return [
-    h("header",
-      h("div", h("h2", span.name), h("div.actions", serviceLink(span.service, around), h("span.badge", KINDS[span.kind] ?? `kind ${span.kind}`))),
-      iconButton("close", "Close", () => view.select(null))),
-    span.failed && h("div.error", icon("alert"), longText(status.message || "This span failed, and gave no message.")),
-    h("div.actions",
+    h(
+      "header",
+      h(
+        "div",
+        h("h2", span.name),
+        h(
+          "div.actions",
+          serviceLink(span.service, around),
+          h("span.badge", KINDS[span.kind] ?? `kind ${span.kind}`),
+        ),
+      ),
+      iconButton("close", "Close", () => view.select(null)),
+    ),
+    span.failed &&
+      h(
+        "div.error",
+        icon("alert"),
+        longText(status.message || "This span failed, and gave no message."),
+      ),
+    h(
+      "div.actions",
       span.duration > 0n && button("Zoom to span", () => view.zoomTo(span)),
-      h("a.button", { href: toSearch({ ...around, service: span.service, operation: raw.name, match: "span" }) }, "Similar traces"),
-      conversation && h("a.button", { href: toConversation(valueText(conversation.value)) }, "Conversation")),
+      h(
+        "a.button",
+        {
+          href: toSearch({ ...around, service: span.service, operation: raw.name, match: "span" }),
+        },
+        "Similar traces",
+      ),
+      conversation &&
+        h("a.button", { href: toConversation(valueText(conversation.value)) }, "Conversation"),
+    ),
     facts([
-      ["Duration", span.start && [format.duration(span.duration), h("span.muted", ` (${span.duration.toLocaleString("en-US")} ns)`)]],
+      [
+        "Duration",
+        span.start && [
+          format.duration(span.duration),
+          h("span.muted", ` (${span.duration.toLocaleString("en-US")} ns)`),
+        ],
+      ],
       ["Start", span.start ? format.exactMoment(span.start) : "not recorded"],
       ["Into the trace", span.start && format.duration(span.from)],
-      ["Status", [STATUSES[status.code ?? 0] ?? status.code, !span.failed && status.message && `: ${status.message}`]],
+      [
+        "Status",
+        [
+          STATUSES[status.code ?? 0] ?? status.code,
+          !span.failed && status.message && `: ${status.message}`,
+        ],
+      ],
       ["Span id", span.id],
       ["Parent id", span.parentId],
       ["Trace state", raw.traceState],
       ["Flags", raw.flags && `0x${raw.flags.toString(16)}`],
     ]),
     section("Attributes", attributes.length, raw.droppedAttributesCount, pairs(raw, "span")),
-    section("Events", events.length, raw.droppedEventsCount, events.map((event) =>
-      h("div.item", h("h3", h("span", event.name || "(no name)"), h("span.muted", since(event.timeUnixNano))), pairs(event, "event")))),
-    section("Links", links.length, raw.droppedLinksCount, links.map((link) =>
-      h("div.item",
-        link.traceId ? h("a.mono", { href: toTrace(link.traceId, link.spanId) }, link.traceId) : "(no trace id)",
-        facts([["Span id", link.spanId], ["Trace state", link.traceState]]),
-        pairs(link, "link")))),
-    section("Resource", resource.attributes?.length, resource.droppedAttributesCount, pairs(resource, "resource")),
-    (scope.name || scope.attributes) && h("details", h("summary", "Scope"), facts([["Name", scope.name], ["Version", scope.version]]), pairs(scope, "scope")),
+    section(
+      "Events",
+      events.length,
+      raw.droppedEventsCount,
+      events.map((event) =>
+        h(
+          "div.item",
+          h("h3", h("span", event.name || "(no name)"), h("span.muted", since(event.timeUnixNano))),
+          pairs(event, "event"),
+        ),
+      ),
+    ),
+    section(
+      "Links",
+      links.length,
+      raw.droppedLinksCount,
+      links.map((link) =>
+        h(
+          "div.item",
+          link.traceId
+            ? h("a.mono", { href: toTrace(link.traceId, link.spanId) }, link.traceId)
+            : "(no trace id)",
+          facts([
+            ["Span id", link.spanId],
+            ["Trace state", link.traceState],
+          ]),
+          pairs(link, "link"),
+        ),
+      ),
+    ),
+    section(
+      "Resource",
+      resource.attributes?.length,
+      resource.droppedAttributesCount,
+      pairs(resource, "resource"),
+    ),
+    (scope.name || scope.attributes) &&
+      h(
+        "details",
+        h("summary", "Scope"),
+        facts([
+          ["Name", scope.name],
+          ["Version", scope.version],
+        ]),
+        pairs(scope, "scope"),
+      ),
   ];
 }
 
 const facts = (entries) =>
-  h("dl.pairs", entries.filter(([, value]) => value).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  h(
+    "dl.pairs",
+    entries
+      .filter(([, value]) => value)
+      .map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 
 const section = (title, count, dropped, body) =>
-  Boolean(count || dropped) && h("details", { open: true },
-    h("summary", title, h("span.badge", count ?? 0), dropped && h("span.muted", `${dropped} dropped by the sender`)),
-    body);
+  Boolean(count || dropped) &&
+  h(
+    "details",
+    { open: true },
+    h(
+      "summary",
+      title,
+      h("span.badge", count ?? 0),
+      dropped && h("span.muted", `${dropped} dropped by the sender`),
+    ),
+    body,
+  );
 
 function attributeList({ attributes = [] }, scope, around) {
-  return h("dl.pairs", attributes.map(({ key = "", value }) => {
-    const [type, text] = [valueType(value), valueText(value)];
-    const isSearchable = ["string", "int", "bool"].includes(type) && text.length <= LONGEST_SEARCHED;
-    const word = /^[\w.-]+$/.test(key) ? key : JSON.stringify(key);
-    const where = isSearchable && `${scope}:${word} = ${valueText(value, true)}`;
-    const isBlock = text.length > 90 || text.includes("\n");
-    return h("div", { class: isBlock && "block" },
-      h("dt", key),
-      h("dd", { class: type, title: type },
-        longText(isBlock ? indented(text) : text),
-        h("span.tools",
-          where && h("a.button.plain", { href: toSearch({ ...around, where }), title: "Find traces with this value", "aria-label": `Find traces with this ${key}` }, icon("search")),
-          copyButton(text, `Copy ${key}`))));
-  }));
+  return h(
+    "dl.pairs",
+    attributes.map(({ key = "", value }) => {
+      const [type, text] = [valueType(value), valueText(value)];
+      const isSearchable =
+        ["string", "int", "bool"].includes(type) && text.length <= LONGEST_SEARCHED;
+      const word = /^[\w.-]+$/.test(key) ? key : JSON.stringify(key);
+      const where = isSearchable && `${scope}:${word} = ${valueText(value, true)}`;
+      const isBlock = text.length > 90 || text.includes("\n");
+      return h(
+        "div",
+        { class: isBlock && "block" },
+        h("dt", key),
+        h(
+          "dd",
+          { class: type, title: type },
+          longText(isBlock ? indented(text) : text),
+          h(
+            "span.tools",
+            where &&
+              h(
+                "a.button.plain",
+                {
+                  href: toSearch({ ...around, where }),
+                  title: "Find traces with this value",
+                  "aria-label": `Find traces with this ${key}`,
+                },
+                icon("search"),
+              ),
+            copyButton(text, `Copy ${key}`),
+          ),
+        ),
+      );
+    }),
+  );
 }

@@ -7,20 +7,32 @@ const STATUS_ERROR = 2;
 
 /** `spans` are in tree order, with `from` and `to` in nanoseconds since the trace's `start`. */
 export function readTrace(document) {
-  const spans = arrange(document.resourceSpans.flatMap(({ resource = {}, scopeSpans }) => {
-    const service = resource.attributes?.findLast(({ key }) => key === "service.name");
-    const name = service ? valueText(service.value) : null;
-    return scopeSpans.flatMap(({ scope = {}, spans: raw }) => raw.map((each) => readSpan(each, name, resource, scope)));
-  }));
+  const spans = arrange(
+    document.resourceSpans.flatMap(({ resource = {}, scopeSpans }) => {
+      const service = resource.attributes?.findLast(({ key }) => key === "service.name");
+      const name = service ? valueText(service.value) : null;
+      return scopeSpans.flatMap(({ scope = {}, spans: raw }) =>
+        raw.map((each) => readSpan(each, name, resource, scope)),
+      );
+    }),
+  );
   const timed = spans.filter((span) => span.start);
-  const start = timed.reduce((first, span) => (span.start < first ? span.start : first), timed[0]?.start ?? 0n);
+  const start = timed.reduce(
+    (first, span) => (span.start < first ? span.start : first),
+    timed[0]?.start ?? 0n,
+  );
   const uses = new Map();
   let length = 0;
   spans.forEach((span, index) => {
     // Spans may share an id, and the address must still name one of them.
     const use = (uses.get(span.id) ?? 0) + 1;
     uses.set(span.id, use);
-    Object.assign(span, { index, key: use > 1 ? `${span.id}.${use}` : span.id, size: 1, hidesError: false });
+    Object.assign(span, {
+      index,
+      key: use > 1 ? `${span.id}.${use}` : span.id,
+      size: 1,
+      hidesError: false,
+    });
     if (!span.start) return;
     span.from = Number(span.start - start);
     span.to = span.from + Number(span.duration);
@@ -37,7 +49,11 @@ export function readTrace(document) {
 function readSpan(raw, service, resource, scope) {
   const [start, end] = [BigInt(raw.startTimeUnixNano ?? 0), BigInt(raw.endTimeUnixNano ?? 0)];
   return {
-    raw, service, resource, scope, start,
+    raw,
+    service,
+    resource,
+    scope,
+    start,
     duration: start && end > start ? end - start : 0n,
     id: raw.spanId,
     parentId: /[^0]/.test(raw.parentSpanId ?? "") ? raw.parentSpanId : null,
@@ -54,7 +70,8 @@ export function valueText(value, nested = false) {
   const type = valueType(value);
   if (type === "empty") return "null";
   const inner = value[`${type}Value`];
-  if (type === "array") return `[${(inner.values ?? []).map((each) => valueText(each, true)).join(", ")}]`;
+  if (type === "array")
+    return `[${(inner.values ?? []).map((each) => valueText(each, true)).join(", ")}]`;
   if (type === "kvlist") {
     return `{${(inner.values ?? []).map((pair) => `${JSON.stringify(pair.key ?? "")}: ${valueText(pair.value, true)}`).join(", ")}}`;
   }
@@ -63,10 +80,18 @@ export function valueText(value, nested = false) {
 
 /** All that "find" looks through, in lower case. */
 export function searchText(span) {
-  const pairs = ({ attributes = [] }) => attributes.map(({ key, value }) => `${key}=${valueText(value)}`);
+  const pairs = ({ attributes = [] }) =>
+    attributes.map(({ key, value }) => `${key}=${valueText(value)}`);
   span.searchText ??= [
-    span.name, span.service, span.id, span.raw.status?.message, pairs(span.raw),
+    span.name,
+    span.service,
+    span.id,
+    span.raw.status?.message,
+    pairs(span.raw),
     (span.raw.events ?? []).map((event) => [event.name, pairs(event)]),
-  ].flat(3).join("\n").toLowerCase();
+  ]
+    .flat(3)
+    .join("\n")
+    .toLowerCase();
   return span.searchText;
 }

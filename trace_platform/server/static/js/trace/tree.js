@@ -18,7 +18,9 @@ export function arrange(spans) {
   breakCycles(sorted);
   for (const span of sorted) span.children = [];
   for (const span of sorted) span.parent?.children.push(span);
-  const roots = sorted.filter((span) => !span.parent).sort((a, b) => Boolean(a.parentId) - Boolean(b.parentId));
+  const roots = sorted
+    .filter((span) => !span.parent)
+    .sort((a, b) => Boolean(a.parentId) - Boolean(b.parentId));
 
   const rows = [];
   const pending = roots.reverse();
@@ -37,7 +39,9 @@ function findParents(sorted) {
   const scopes = (span) => [`=${span.service ?? ""}`, "any"];
   const groups = new Map();
   for (const span of sorted) {
-    for (const each of scopes(span).flatMap((service) => [span.kind, "any"].map((kind) => key(span.id, service, kind)))) {
+    for (const each of scopes(span).flatMap((service) =>
+      [span.kind, "any"].map((kind) => key(span.id, service, kind)),
+    )) {
       if (!groups.has(each)) groups.set(each, []);
       groups.get(each).push(span);
     }
@@ -45,7 +49,8 @@ function findParents(sorted) {
   for (const span of sorted) {
     const wanted = span.kind === SERVER ? [key(span.id, "any", CLIENT)] : [];
     if (span.parentId && span.parentId !== span.id) {
-      for (const service of scopes(span)) wanted.push(key(span.parentId, service, SERVER), key(span.parentId, service, "any"));
+      for (const service of scopes(span))
+        wanted.push(key(span.parentId, service, SERVER), key(span.parentId, service, "any"));
     }
     const group = groups.get(wanted.find((each) => groups.has(each)));
     span.parent = group ? lastStarted(group, startOf(span)) : null;
@@ -74,7 +79,8 @@ function breakCycles(sorted) {
       path.push(span);
     }
     if (path.length && reachedFrom.get(span) === origin) {
-      path.slice(path.indexOf(span)).reduce((a, b) => (rank.get(a) < rank.get(b) ? a : b)).parent = null;
+      path.slice(path.indexOf(span)).reduce((a, b) => (rank.get(a) < rank.get(b) ? a : b)).parent =
+        null;
     }
   }
 }

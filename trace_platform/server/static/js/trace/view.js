@@ -27,7 +27,8 @@ export class TraceView extends EventTarget {
   select(span) {
     this.selected = span;
     let wasHidden = false;
-    for (let above = span?.parent; above; above = above.parent) wasHidden = this.folded.delete(above) || wasHidden;
+    for (let above = span?.parent; above; above = above.parent)
+      wasHidden = this.folded.delete(above) || wasHidden;
     if (wasHidden) this.#refold();
     this.#changed("select", { span: span?.key });
   }
@@ -36,9 +37,10 @@ export class TraceView extends EventTarget {
   selectNext(test, direction = 1) {
     const { spans } = this.trace;
     const at = this.selected?.index ?? -1;
-    const found = direction > 0
-      ? (spans.find((span) => span.index > at && test(span)) ?? spans.find(test))
-      : (spans.findLast((span) => span.index < at && test(span)) ?? spans.findLast(test));
+    const found =
+      direction > 0
+        ? (spans.find((span) => span.index > at && test(span)) ?? spans.find(test))
+        : (spans.findLast((span) => span.index < at && test(span)) ?? spans.findLast(test));
     if (found) this.select(found);
   }
 
@@ -49,14 +51,18 @@ export class TraceView extends EventTarget {
 
   /** Roots stay open, or nothing would be left to see. */
   foldAll(fold) {
-    this.folded = new Set(this.trace.spans.filter((span) => fold && span.parent && span.children.length));
+    this.folded = new Set(
+      this.trace.spans.filter((span) => fold && span.parent && span.children.length),
+    );
     this.#refold();
   }
 
   find(text) {
     this.sought = text;
     const wanted = text.trim().toLowerCase();
-    this.matches = new Set(wanted ? this.trace.spans.filter((span) => searchText(span).includes(wanted)) : []);
+    this.matches = new Set(
+      wanted ? this.trace.spans.filter((span) => searchText(span).includes(wanted)) : [],
+    );
     this.#changed("find", { find: text });
   }
 
@@ -83,7 +89,8 @@ export class TraceView extends EventTarget {
   #refold() {
     const { spans } = this.trace;
     this.rows = [];
-    for (let at = 0; at < spans.length; at += this.folded.has(spans[at]) ? spans[at].size : 1) this.rows.push(spans[at]);
+    for (let at = 0; at < spans.length; at += this.folded.has(spans[at]) ? spans[at].size : 1)
+      this.rows.push(spans[at]);
     this.#changed("rows", {});
   }
 

@@ -13,15 +13,22 @@ const MOST_EVENTS = 50;
 const [WIDEST_INDENT, ALL_INDENTS] = [14, 170];
 
 export function waterfall(view) {
-  const indent = Math.min(WIDEST_INDENT, ALL_INDENTS / greatest(view.trace.spans.map((span) => span.depth)));
+  const indent = Math.min(
+    WIDEST_INDENT,
+    ALL_INDENTS / greatest(view.trace.spans.map((span) => span.depth)),
+  );
   const rows = h("div.rows");
-  const scroller = h("div.scroller", {
-    role: "tree",
-    tabindex: 0,
-    "aria-label": "Spans",
-    onscroll: () => draw(),
-    onkeydown: (event) => press(view, event, Math.floor(scroller.clientHeight / ROW)),
-  }, rows);
+  const scroller = h(
+    "div.scroller",
+    {
+      role: "tree",
+      tabindex: 0,
+      "aria-label": "Spans",
+      onscroll: () => draw(),
+      onkeydown: (event) => press(view, event, Math.floor(scroller.clientHeight / ROW)),
+    },
+    rows,
+  );
   let drawn = new Map();
 
   function mark() {
@@ -29,22 +36,31 @@ export function waterfall(view) {
       row.setAttribute("aria-selected", span === view.selected);
       row.classList.toggle("match", view.matches.has(span));
     }
-    if (drawn.has(view.selected)) scroller.setAttribute("aria-activedescendant", drawn.get(view.selected).id);
+    if (drawn.has(view.selected))
+      scroller.setAttribute("aria-activedescendant", drawn.get(view.selected).id);
     else scroller.removeAttribute("aria-activedescendant");
   }
 
   function draw() {
     rows.style.height = `${view.rows.length * ROW}px`;
     const first = Math.max(Math.floor(scroller.scrollTop / ROW) - SPARE_ROWS, 0);
-    const shown = view.rows.slice(first, first + Math.ceil(scroller.clientHeight / ROW) + 2 * SPARE_ROWS);
-    drawn = new Map(shown.map((span, at) => [span, drawn.get(span) ?? drawRow(view, span, first + at, indent)]));
+    const shown = view.rows.slice(
+      first,
+      first + Math.ceil(scroller.clientHeight / ROW) + 2 * SPARE_ROWS,
+    );
+    drawn = new Map(
+      shown.map((span, at) => [span, drawn.get(span) ?? drawRow(view, span, first + at, indent)]),
+    );
     fill(rows, [...drawn.values()]);
     mark();
   }
 
   function reveal() {
     const top = view.rows.indexOf(view.selected) * ROW;
-    const [above, below] = [scroller.scrollTop - top, top + ROW - scroller.scrollTop - scroller.clientHeight];
+    const [above, below] = [
+      scroller.scrollTop - top,
+      top + ROW - scroller.scrollTop - scroller.clientHeight,
+    ];
     if (top < 0 || (above <= 0 && below <= 0)) return;
     if (Math.max(above, below) > 2 * ROW) scroller.scrollTop = top - scroller.clientHeight / 3;
     else scroller.scrollTop += above > 0 ? -above : below;
@@ -64,7 +80,11 @@ export function waterfall(view) {
     reveal();
     if (document.activeElement?.matches("main, body")) scroller.focus();
   }).observe(scroller);
-  return h("div.waterfall", h("div.head", h("div.label", "Service and operation"), ruler(view)), scroller);
+  return h(
+    "div.waterfall",
+    h("div.head", h("div.label", "Service and operation"), ruler(view)),
+    scroller,
+  );
 }
 
 function drawRow(view, span, position, indent) {
@@ -74,25 +94,40 @@ function drawRow(view, span, position, indent) {
     event.stopPropagation();
     if (hasChildren) view.toggle(span);
   }
-  return h("div.row", {
-    id: `span-${span.index}`,
-    role: "treeitem",
-    "aria-level": span.depth + 1,
-    "aria-expanded": hasChildren && String(!isFolded),
-    class: span.failed && "failed",
-    style: { top: `${position * ROW}px`, "--color": colorOf(span.service) },
-    onclick: () => view.select(span),
-    ondblclick: () => view.zoomTo(span),
-  },
-  h("div.label", { title: `${serviceName(span.service)}: ${span.name}` },
-    h("span.guides", { style: { width: `${span.depth * indent}px`, "--indent": `${Math.max(indent, 4)}px` } }),
-    h("span.fold", { onclick: toggle }, hasChildren && icon("down")),
-    (!span.parent || span.parent.service !== span.service) && h("span.service", serviceName(span.service)),
-    h("span.name", span.name),
-    span.failed && h("span.bad", { role: "img", "aria-label": "failed" }, icon("alert")),
-    isFolded && h("span.badge", { class: span.hidesError && "bad" }, `+${format.count(span.size - 1)}`),
-    span.detached && h("span.badge", { title: `Its parent ${span.parentId} is missing, or is its own descendant.` }, "no parent")),
-  h("div.lane", span.start ? drawBar(view, span) : h("span.time", "no time recorded")));
+  return h(
+    "div.row",
+    {
+      id: `span-${span.index}`,
+      role: "treeitem",
+      "aria-level": span.depth + 1,
+      "aria-expanded": hasChildren && String(!isFolded),
+      class: span.failed && "failed",
+      style: { top: `${position * ROW}px`, "--color": colorOf(span.service) },
+      onclick: () => view.select(span),
+      ondblclick: () => view.zoomTo(span),
+    },
+    h(
+      "div.label",
+      { title: `${serviceName(span.service)}: ${span.name}` },
+      h("span.guides", {
+        style: { width: `${span.depth * indent}px`, "--indent": `${Math.max(indent, 4)}px` },
+      }),
+      h("span.fold", { onclick: toggle }, hasChildren && icon("down")),
+      (!span.parent || span.parent.service !== span.service) &&
+        h("span.service", serviceName(span.service)),
+      h("span.name", span.name),
+      span.failed && h("span.bad", { role: "img", "aria-label": "failed" }, icon("alert")),
+      isFolded &&
+        h("span.badge", { class: span.hidesError && "bad" }, `+${format.count(span.size - 1)}`),
+      span.detached &&
+        h(
+          "span.badge",
+          { title: `Its parent ${span.parentId} is missing, or is its own descendant.` },
+          "no parent",
+        ),
+    ),
+    h("div.lane", span.start ? drawBar(view, span) : h("span.time", "no time recorded")),
+  );
 }
 
 function drawBar(view, span) {
@@ -100,15 +135,19 @@ function drawBar(view, span) {
   if (to < 0 || from > 100) return null;
   const [left, right] = [Math.max(from, 0), Math.min(to, 100)];
   const [side, style] =
-    right < 86 ? ["after", { left: `${right}%` }]
-    : left > 14 ? ["before", { right: `${100 - left}%` }]
-    : ["within", { right: `${100 - right}%` }];
+    right < 86
+      ? ["after", { left: `${right}%` }]
+      : left > 14
+        ? ["before", { right: `${100 - left}%` }]
+        : ["within", { right: `${100 - right}%` }];
   const events = (span.raw.events ?? [])
     .map((event) => [event, view.place(Number(BigInt(event.timeUnixNano ?? 0) - view.trace.start))])
     .filter(([, at]) => at >= 0 && at <= 100);
   return [
     h("span.bar", { style: { left: `${left}%`, width: `${right - left}%` } }),
-    events.slice(0, MOST_EVENTS).map(([event, at]) => h("span.event", { title: event.name, style: { left: `${at}%` } })),
+    events
+      .slice(0, MOST_EVENTS)
+      .map(([event, at]) => h("span.event", { title: event.name, style: { left: `${at}%` } })),
     h("span.time", { class: side, style }, format.duration(span.duration)),
   ];
 }
@@ -126,7 +165,8 @@ function press(view, event, pageRows) {
     Home: () => moveTo(0),
     End: () => moveTo(Infinity),
     ArrowLeft: () => (isOpen ? view.toggle(selected) : view.select(selected?.parent ?? selected)),
-    ArrowRight: () => (view.folded.has(selected) ? view.toggle(selected) : isOpen && moveTo(at + 1)),
+    ArrowRight: () =>
+      view.folded.has(selected) ? view.toggle(selected) : isOpen && moveTo(at + 1),
   }[event.key];
   if (!action || event.altKey || event.metaKey) return;
   event.preventDefault();
