@@ -1,0 +1,131 @@
+"""Releases and lakes that make reads dearer. No test here depends on the machine's speed."""
+
+from contextlib import contextmanager
+from functools import partial
+
+import pytest
+
+from trace_platform.checks.latency import budgets, meter, trials
+from trace_platform.checks.latency.meter import Readings, Sample, Scenario
+from trace_platform.checks.latency.scratch import open_scratch
+from trace_platform.control import gate as records
+from trace_platform.errors import InvalidInputError
+from trace_platform.lake.locator import Location, Locator
+from trace_platform.orchestration.gate_server import serve_in_process
+from trace_platform.query import lookup
+from trace_platform.settings import load_settings
+from trace_platform_tests.maintenance.lakes import fill
+
+LOOKUPS, DASHBOARDS = "trace_spans:lookup_latency", "span_metrics:dashboard_latency"
+
+
+@pytest.fixture(scope="module")
+def built_scratch(postgres_url, tmp_path_factory):
+    settings = load_settings(home=tmp_path_factory.mktemp("home"), postgres_url=postgres_url)
+    with open_scratch(settings, serve_in_process) as scratch:
+        yield scratch
+
+
+@pytest.fixture
+def scratch(built_scratch, monkeypatch):
+    """Faults in reading need no new scratch lake, so these tests share one."""
+
+    @contextmanager
+    def shared(*_):
+        yield built_scratch
+
+    monkeypatch.setattr(trials, "open_scratch", shared)
+    monkeypatch.setattr(budgets, "_ROUNDS", 1)
+
+
+@pytest.mark.parametrize("admitted", [True, False])
+def test_lookups_that_ignore_bounds_are_named(scratch, gate, monkeypatch, admitted):
+    def everywhere(self, snapshot, ids, *, deep):
+        return Location(dict.fromkeys(snapshot.files(), ids), fallback=admitted)
+
+    monkeypatch.setattr(Locator, "locate", everywhere)
+    gate(LOOKUPS).assert_blocked_by(LOOKUPS, "lookup_cold makes", "the budget is 2.5")
+
+
+def test_a_refresh_on_the_request_path_is_named(scratch, gate, monkeypatch):
+    def refreshing(lake, *arguments, **options):
+        lake.handle("trace_spans").refresh("background")
+        return lookup.find_trace(lake, *arguments, **options)
+
+    monkeypatch.setattr("trace_platform.server.routes.traces.find_trace", refreshing)
+    gate(LOOKUPS).assert_blocked_by(LOOKUPS, "refreshes a Delta snapshot on the request path")
+
+
+def test_a_fast_but_wrong_answer_is_named(scratch, gate, monkeypatch):
+    monkeypatch.setattr(lookup, "resource_spans", lambda spans: [])
+    gate(LOOKUPS).assert_blocked_by(LOOKUPS, "lookup_warm got a wrong answer")
+
+
+def test_dashboards_and_searches_that_ignore_derived_tables_are_named(scratch, gate, monkeypatch):
+    monkeypatch.setattr("trace_platform.derive.current.covered_version", lambda derived: -1)
+    run = gate(DASHBOARDS, "search_latency")
+    run.assert_blocked_by(DASHBOARDS, "dashboard_all makes")
+    run.assert_blocked_by("trace_summaries:search_latency", "search ")
+
+
+def test_ten_percent_over_the_baseline_fails_until_it_is_accepted(scratch, gate, lake):
+    accept = partial(gate, DASHBOARDS, options=["--accept-baseline"])
+    requests = accept()[DASHBOARDS]["figures"]["dashboard_all/requests"]
+    assert records.baseline(lake.database)["dashboard_all"] == requests
+
+    records.accept_baseline(lake.database, {"dashboard_all": requests / 1.09}, "a test")
+    gate(DASHBOARDS).assert_clean()
+    records.accept_baseline(lake.database, {"dashboard_all": requests / 1.1}, "a test")
+    gate(DASHBOARDS).assert_blocked_by(DASHBOARDS, "dashboard_all", "the baseline is")
+    accept().assert_clean()
+    gate(DASHBOARDS).assert_clean()
+
+
+def test_the_live_lake_is_held_to_the_budgets_in_the_settings(lake, gate, configure):
+    name = "trace_spans:live_lookup_latency"
+    assert all("nothing to judge" in text for text in gate("live_*").having("passed").values())
+    fill(lake, commits=3, traces=1)
+    gate("live_*").assert_clean()
+    configure(gate_budgets='{"live_lookup": {"requests": 2, "bytes": "1KiB"}}')
+    gate(name).assert_blocked_by(name, "makes 3 requests", "the budget is 1,024", "maintain all")
+
+
+@pytest.mark.parametrize("text", ['{"nope": {}}', '{"search": 3}', '{"search": {"ms": 1}}'])
+def test_a_bad_budget_is_refused_by_name(configure, text):
+    configure(gate_budgets=text)
+    with pytest.raises(InvalidInputError, match="TRACE_PLATFORM_GATE_BUDGETS"):
+        load_settings()
+
+
+class ScriptedMeter:
+    """Gives these times in turn, and then the last again and again. The floor is 30 ms."""
+
+    def __init__(self, platform, millis, slowdown, trips):
+        self.platform, self._millis, self._slowdown = platform, list(millis), slowdown
+        self._requests = [meter.Request("get_range", "key", n, n + 0.5) for n in range(trips)]
+
+    def begin(self, scenario):
+        return Readings([[]])
+
+    def take_round(self, scenario, readings):
+        ms = self._millis.pop(0) if len(self._millis) > 1 else self._millis[0]
+        readings.samples[0].append(Sample(ms, self._requests))
+        readings.floors_ms.append(30)
+        readings.slowdowns.append(self._slowdown)
+
+
+@pytest.mark.parametrize(
+    ("millis", "slowdown", "trips", "fault"),
+    [
+        ([500] * 10 + [40], 1, 1, None),
+        ([200], 4, 1, None),
+        ([200], 1, 1, "6.7 times the floor"),
+        ([900], 4, 1, "30.0 times the floor"),
+        ([70], 1, 2, "takes 2 round trips"),
+    ],
+)
+def test_noise_and_a_busy_machine_pass_and_slowness_fails(platform, millis, slowdown, trips, fault):
+    scripted = ScriptedMeter(platform, millis, slowdown, trips)
+    verdict = budgets.judge(scripted, [Scenario("search", [])], {}, "")
+    assert verdict.passed == (fault is None)
+    assert (fault or "Within budget") in verdict.detail
