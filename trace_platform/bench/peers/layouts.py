@@ -1,14 +1,19 @@
-"""The same rows as Delta tables that deltalake itself wrote."""
+"""The same rows in the other layouts that peers read."""
 
 import itertools
 import tempfile
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
+import obstore
 import pyarrow as pa
 import pyarrow.compute as pc
-from deltalake import DeltaTable, WriterProperties, write_deltalake
+import pyarrow.parquet as pq
+from deltalake import DeltaTable, Schema, convert_to_deltalake, write_deltalake
+from obstore.store import from_url
 
 from trace_platform import times
 from trace_platform.bench.data.pool import microseconds
@@ -39,27 +44,27 @@ class LayoutWriter:
     def sorted_by_day(self, url: str) -> None:
         """One file a day in trace-id order, with row groups small enough for lookups."""
         workload = self._workload
-        properties = WriterProperties(compression="ZSTD", max_row_group_size=_SORTED_GROUP_ROWS)
         days = range(workload.start // times.DAY, (workload.end - 1) // times.DAY + 1)
-        daily = workload.shape.spans // len(days)
-        pieces = (_dated(spans) for spans in workload.arrivals() if len(spans))
-        for _, day in itertools.groupby(pieces, lambda spans: spans[_PARTITION][0].as_py()):
-            batches = self._sorted(day, ranges=min(256, daily // _SORTED_AT_ONCE + 1))
-            first = next(batches)
-            write_deltalake(
-                url,
-                pa.RecordBatchReader.from_batches(first.schema, itertools.chain([first], batches)),
-                mode="append",
-                partition_by=[_PARTITION],
-                writer_properties=properties,
-                target_file_size=2**40,
-            )
-        DeltaTable(url).create_checkpoint()
+        ranges = min(256, workload.shape.spans // len(days) // _SORTED_AT_ONCE + 1)
+        store: Any = from_url(url, client_options={"allow_http": True})
+        pieces = (spans for spans in workload.arrivals() if len(spans))
+        # pyarrow writes the files, since write_deltalake does not keep the order of its batches.
+        for day, its in itertools.groupby(pieces, lambda s: int(microseconds(s)[0]) // times.DAY):
+            with tempfile.NamedTemporaryFile(dir=self._scratch) as file:
+                with pq.ParquetWriter(
+                    file.name, TRACE_SPANS.file_schema, compression="zstd"
+                ) as out:
+                    for spans in self._sorted(its, ranges):
+                        out.write_table(spans, _SORTED_GROUP_ROWS)
+                key = f"{_PARTITION}={times.from_day_number(day)}/{uuid.uuid4().hex}.parquet"
+                obstore.put(store, key, Path(file.name))
+        partitions = Schema.from_arrow(pa.schema([(_PARTITION, pa.date32())]))
+        convert_to_deltalake(url, partition_by=partitions, partition_strategy="hive")
 
-    def _sorted(self, pieces: Iterable[pa.Table], ranges: int) -> Iterator[pa.RecordBatch]:
+    def _sorted(self, pieces: Iterable[pa.Table], ranges: int) -> Iterator[pa.Table]:
         """A day too large for memory is first spread over files, by ranges of ids."""
         if ranges == 1:
-            yield from _in_order(pa.concat_tables(pieces))
+            yield pa.concat_tables(pieces).sort_by("trace_id")
             return
         edges = ["", *(f"{256 * n // ranges:02x}" for n in range(1, ranges)), "g"]
         options = pa.ipc.IpcWriteOptions(compression="lz4")
@@ -77,7 +82,7 @@ class LayoutWriter:
                         mine = pc.and_(pc.greater_equal(ids, low), pc.less(ids, high))
                         stream.write_table(spans.filter(mine))
             for path in paths:
-                yield from _in_order(pa.ipc.open_stream(path).read_all())
+                yield pa.ipc.open_stream(path).read_all().sort_by("trace_id")
 
 
 def gathered(pieces: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
@@ -90,10 +95,6 @@ def gathered(pieces: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
             held = []
     if sum(map(len, held)):
         yield pa.concat_tables(held)
-
-
-def _in_order(spans: pa.Table) -> list[pa.RecordBatch]:
-    return list(spans.sort_by("trace_id").combine_chunks().to_batches())
 
 
 def _dated(spans: pa.Table) -> pa.Table:
