@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test lint format docs bench constraints
+.PHONY: help install run test lint format docs bench soak constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -34,6 +34,9 @@ docs: install ## Write the reference pages that come from the declarations
 bench: ## Run the benchmark beside its peers; for instance ARGS="--scale standard"
 	@$(PYTHON) scripts/install.py bench $(EXTRAS)
 	$(BIN)/trace-platform bench $(ARGS)
+
+soak: install ## Run real processes through 200 faults; for instance ARGS="--seed 7"
+	$(BIN)/python -m trace_platform_tests.soak $(ARGS)
 
 constraints: ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgrade moves every pin
 	@test -x $(BIN)/uv || $(PYTHON) scripts/install.py

@@ -9,6 +9,8 @@ from trace_platform.lake.plan import Plan
 from trace_platform.times import HOUR, MINUTE, SECOND
 
 SLICE_ROWS = 250_000
+_SLICE_BYTES = 32 * 2**20
+"""As stored. Spans that carry prompts or images pass this long before they pass the rows."""
 _LAST_ID = "\U0010ffff"
 
 
@@ -27,13 +29,17 @@ def slices(plan: Plan, start: int, end: int) -> Iterator[Slice]:
     waiting = [whole] if plan.parts else []
     while waiting:
         piece = waiting.pop()
-        cuts = list(_cuts(piece)) if piece.plan.rows > SLICE_ROWS else []
+        cuts = list(_cuts(piece)) if _is_large(piece.plan) else []
         useful = [cut for cut in cuts if max(half.plan.rows for half in cut) < piece.plan.rows]
         if useful:
             best = min(useful, key=lambda cut: sum(half.plan.rows**2 for half in cut))
             waiting += [half for half in reversed(best) if half.plan.parts]
         else:
             yield replace(piece, plan=piece.plan.narrowed(piece.times))
+
+
+def _is_large(plan: Plan) -> bool:
+    return plan.rows > SLICE_ROWS or plan.size > _SLICE_BYTES
 
 
 def _cuts(piece: Slice) -> Iterator[list[Slice]]:

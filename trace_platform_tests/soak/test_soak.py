@@ -1,0 +1,52 @@
+import subprocess
+
+import pytest
+
+from trace_platform.query.lookup import find_trace
+from trace_platform_tests.processes import eventually
+from trace_platform_tests.soak.cluster import run_cluster
+from trace_platform_tests.soak.faults import FAULTS
+from trace_platform_tests.soak.run import suffer, verdict
+from trace_platform_tests.spans import post, span, trace_id
+
+
+@pytest.mark.timeout(600)
+def test_one_of_each_fault_loses_nothing_and_the_judge_catches_a_planted_loss(tmp_path_factory):
+    with run_cluster(
+        tmp_path_factory.mktemp("soak"), servers=2, maintainers=1, dagster=False
+    ) as cluster:
+        ledger = suffer(cluster, len(FAULTS), seed=1)
+        assert ledger.facts
+        assert verdict(cluster, ledger) == []
+
+        lost = ledger.facts[0].trace
+        cluster.run("delete", lost)
+        eventually(lambda: cluster.clients[0].get(f"/v1/traces/{lost}").status_code == 404)
+        found = ledger.discrepancies(cluster.clients[0], every_trace=True)
+        assert {"spans", "search", "trace"} <= {each.split()[0] for each in found}
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk], capture_output=True
+    ).returncode:
+        pytest.skip("mounting a small disk takes privileges")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_full_disk_is_a_retry_and_loses_nothing(small_disk, serve, connect):
+    ballast = small_disk / "ballast"
+    ballast.write_bytes(bytes(1_500_000))
+    client, acknowledged = serve(lake_url=str(small_disk / "lake")), 0
+    while (response := post(client, [span(trace_id(1), id=acknowledged + 1)])).is_success:
+        acknowledged += 1
+    assert response.status_code == 503
+    assert b"No space left" in response.content
+    assert len(find_trace(client.platform.lake, trace_id(1)).spans) == acknowledged > 0
+    ballast.unlink()
+    post(client, [span(trace_id(1), id=acknowledged + 1)]).raise_for_status()
+    restarted = connect(lake_url=str(small_disk / "lake")).lake
+    assert len(find_trace(restarted, trace_id(1)).spans) == acknowledged + 1
