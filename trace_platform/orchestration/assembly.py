@@ -6,6 +6,7 @@ from trace_platform.orchestration import derived, sensors
 from trace_platform.orchestration.alerts import failure_sensor
 from trace_platform.orchestration.assets import table_spec
 from trace_platform.orchestration.checks import asset_checks
+from trace_platform.orchestration.gate import gate_job, gate_schedule
 from trace_platform.orchestration.history import history_job
 from trace_platform.orchestration.maintenance import task_jobs
 from trace_platform.orchestration.platforms import Lookout, known_tables, run_platform
@@ -26,8 +27,9 @@ def build_definitions(settings: Settings, lookout: Lookout) -> dg.Definitions:
             *derived.derive_jobs(derived_tables, settings),
             *task_jobs(settings),
             history_job(settings),
+            gate_job(settings),
         ],
-        schedules=schedules(lookout),
+        schedules=[*schedules(lookout), gate_schedule(settings)],
         sensors=[
             sensors.version_sensor(lookout),
             sensors.dataset_sensor(tables, lookout),

@@ -84,7 +84,7 @@ def _evaluations(
     keys = {asset_key(outcome.check.asset) for outcome in outcomes}
     targets = {
         entry.asset_key: AssetCheckEvaluationTargetMaterializationData(
-            last.storage_id, last.run_id, last.timestamp
+            storage_id=last.storage_id, run_id=last.run_id, timestamp=last.timestamp
         )
         for entry in (each.asset_entry for each in instance.get_asset_records(list(keys)))
         if (last := entry.last_materialization_record)

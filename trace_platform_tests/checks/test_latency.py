@@ -63,6 +63,7 @@ def test_a_fast_but_wrong_answer_is_named(scratch, gate, monkeypatch):
 
 def test_dashboards_and_searches_that_ignore_derived_tables_are_named(scratch, gate, monkeypatch):
     monkeypatch.setattr("trace_platform.derive.current.covered_version", lambda derived: -1)
+    monkeypatch.setattr("trace_platform.derive.current.Current.stored", lambda *_, **__: iter(()))
     run = gate(DASHBOARDS, "search_latency")
     run.assert_blocked_by(DASHBOARDS, "dashboard_all makes")
     run.assert_blocked_by("trace_summaries:search_latency", "search ")

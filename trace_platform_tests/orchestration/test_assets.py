@@ -48,7 +48,7 @@ def test_each_task_has_a_job_with_a_time_limit_that_starts_by_itself(daemon):
     assert {starter.default_status.value for starter in (*sensors, *schedules)} == {"RUNNING"}
     started = {target.job_name for sensor in sensors for target in sensor.targets}
     started |= {schedule.job_name for schedule in schedules}
-    assert started >= {*TASKS, "prune_history"}
+    assert started >= {*TASKS, "prune_history", "deployment_gate"}
     for job in started:
         assert int(daemon.repository.get_job(job).run_tags["dagster/max_runtime"]) > 0
 
