@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test lint format docs bench soak constraints
+.PHONY: help install run test lint format docs surface bench soak constraints
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -30,6 +30,9 @@ format: install ## Format the code, and fix what ruff can
 
 docs: install ## Write the reference pages that come from the declarations
 	$(BIN)/python scripts/reference.py
+
+surface: install ## Add new routes, commands, settings and names to the record of what is public
+	$(BIN)/python -m trace_platform_tests.compatibility.surface
 
 bench: ## Run the benchmark beside its peers; for instance ARGS="--scale standard"
 	@$(PYTHON) scripts/install.py bench $(EXTRAS)

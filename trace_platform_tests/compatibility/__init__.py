@@ -1,0 +1,1 @@
+"""The two promises: programs keep working, and stored data keeps opening."""

@@ -1,0 +1,61 @@
+import json
+import os
+import tarfile
+from datetime import datetime
+
+import psycopg
+import pytest
+
+from trace_platform.control import gate
+from trace_platform.maintenance.rebuild import rebuild
+from trace_platform.maintenance.tasks import TaskOptions, run_tasks
+from trace_platform.tables import TABLES
+from trace_platform_tests.compatibility.stored import DELETED, FOLDER, SCHEMA
+from trace_platform_tests.spans import by_trace, fetched, metric, post, span, trace_id
+
+ARCHIVES = sorted(FOLDER.glob("format_*.tar.gz"))
+
+
+def narrowed(answer, recorded):
+    """A later release may add members to an answer."""
+    if isinstance(answer, dict) and isinstance(recorded, dict):
+        return {key: narrowed(answer[key], recorded[key]) for key in recorded if key in answer}
+    if isinstance(answer, list) and isinstance(recorded, list) and len(answer) == len(recorded):
+        return [narrowed(*pair) for pair in zip(answer, recorded, strict=True)]
+    return answer
+
+
+def test_the_current_format_has_a_stored_lake():
+    newest = max(table.format_version for table in TABLES)
+    assert FOLDER / f"format_{newest}.tar.gz" in ARCHIVES
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_a_stored_lake_opens_whole_and_can_be_maintained(archive, serve, postgres_url, tmp_path):
+    with tarfile.open(archive) as stored:
+        stored.extractall(tmp_path, filter="data")
+    with psycopg.connect(postgres_url) as connection:
+        schema = os.environ["TRACE_PLATFORM_POSTGRES_SCHEMA"]
+        connection.execute((tmp_path / "control.sql").read_text().replace(SCHEMA, schema))
+    record = json.loads((tmp_path / "answers.json").read_text())
+    client = serve(clock=lambda: datetime.fromisoformat(record["now"]))
+    lake = client.platform.lake
+
+    def assert_whole():
+        fallbacks = metric("lookups_total", outcome="fallback")
+        for trace, spans in by_trace((tmp_path / "sent.otlp").read_bytes()).items():
+            assert fetched(client, trace) == {trace: spans}
+        assert metric("lookups_total", outcome="fallback") == fallbacks
+        assert client.get(f"/v1/traces/{DELETED}").status_code == 404
+        for target, answer in record["answers"].items():
+            answer.pop("source", None)
+            assert any(isinstance(rows, list) and rows for rows in answer.values()), answer
+            assert narrowed(client.get(target).json(), answer) == answer, target
+
+    assert_whole()
+    assert gate.baseline(lake.database) == {"lookup_warm": 1.0}
+    post(client, [span(trace_id("new"))]).raise_for_status()
+    list(run_tasks(lake, "all", options=TaskOptions(thorough=True)))
+    assert_whole()
+    rebuild(lake, TaskOptions())
+    assert_whole()
