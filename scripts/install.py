@@ -32,6 +32,7 @@ def main(*asked: str) -> None:
     if subprocess.check_output([PYTHON, "-c", NEEDS_POSTGRES], text=True).strip() == "True":
         extras.add("postgres")
         install(extras)
+    run(PYTHON, "-m", "compileall", "-q", "trace_platform")  # An editable install leaves it out.
     STAMP.write_text(" ".join([fingerprint(), *sorted(extras)]))
 
 

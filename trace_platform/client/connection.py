@@ -110,7 +110,7 @@ class Connection:
             if not answer["next_cursor"]:
                 return
             # The first page's window holds for all, or `now-1h` would move between them.
-            window = {name: answer[name] for name in ("start", "end") if name in answer}
+            window: Json = {name: answer[name] for name in ("start", "end") if name in answer}
             query = {**query, **window, "cursor": answer["next_cursor"]}
 
     def rows(

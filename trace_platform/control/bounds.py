@@ -54,8 +54,8 @@ class Found:
 def trace_keys(ids: bytes) -> Int64s:
     """The keys of concatenated 16-byte ids. They are stored, so the hash must never change."""
     halves = np.frombuffer(ids, ">u8").astype(np.uint64)
-    keys: Int64s = _mix(_mix(halves[::2]) ^ halves[1::2]).view(np.int64)
-    return keys & ~_HOUR_MASK
+    keys: Int64s = _mix(_mix(halves[::2]) ^ halves[1::2]).view(np.int64) & ~_HOUR_MASK
+    return keys
 
 
 def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -84,13 +84,10 @@ def delete_traces(lake: Lake, selection: Selection, options: TaskOptions) -> Del
     ids = _selected(job, selection)
     if options.dry_run:
         return _report(_find(lake, trace_dates.plans(lake, job.handle.snapshot, ids)), dry_run=True)
-    # First, since a failure after the spans have gone would leave no way to select the traces.
-    _erase_from_outboxes(job, ids)
     with job.lease() as lease:
         report = _erase_spans(job, lease, ids, [key for key, _ in selection.attributes])
     for each in erasure.derived_jobs(job):
         derive.derive_table(each)
-    _erase_from_outboxes(job, ids)
     gone = lake.clock() + lake.settings.vacuum_grace
     return replace(report, bytes_gone_after=gone) if report.spans else report
 
@@ -169,22 +166,6 @@ def _erase_spans(job: Job, lease: HeldLease, ids: Sequence[str], keys: list[str]
     erasure.stamp_more(job, trace_dates.of_traces(lake, after, record.trace_ids) - found.days)
     lake.store.put(key, orjson.dumps(asdict(replace(record, version=after.version))))
     return replace(_report(found, dry_run=False), record=key)
-
-
-def _erase_from_outboxes(job: Job, ids: Sequence[str]) -> None:
-    """From tables that are fed by spans, but that cannot be derived from them again."""
-    for name, handle in job.lake.handles.items():
-        table = handle.table
-        fed = table.written_by == "derive" and "trace_id" in table.schema.names
-        if not ids or not fed or derive.applies(table):
-            continue
-        other = replace(job, table_name=name)
-        with other.lease() as lease:
-            snapshot = handle.snapshot
-            found = _find(job.lake, [job.lake.reader.plan(snapshot, OneOf("trace_id", ids))])
-            if found.files:
-                change = _without(other, lease, snapshot, found).change("DELETE", erased_days=())
-                handle.commit(lease.fenced(change))
 
 
 def _report(found: _Found, *, dry_run: bool) -> Deletion:

@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from trace_platform.errors import InvalidInputError
+from trace_platform.errors import ConflictError, IncompatibleError, InvalidInputError
 from trace_platform.lake.catalog import refresh_registered
 from trace_platform.lake.lake import Lake
+from trace_platform.lake.store import MissingObjectError
 from trace_platform.maintenance import checkpoint, compact, derive, retention, vacuum, warmup
 from trace_platform.maintenance.job import Job, Outcome, Status, TaskOptions, TaskReport
 from trace_platform.maintenance.lease import LeaseError
@@ -46,8 +47,10 @@ TASKS = tuple(_TASKS)
 
 
 def tables_for(lake: Lake, task: str) -> list[str]:
-    """The tables that a task applies to, upstream ones first."""
+    """The tables that a task, or `all`, applies to, upstream ones first."""
     refresh_registered(lake, "maintenance")
+    if task == "all":
+        return list(lake.handles)
     return [name for name, handle in lake.handles.items() if _named(task).applies(handle.table)]
 
 
@@ -87,16 +90,25 @@ def run_task(
 def run_tasks(
     lake: Lake, task: str, table_name: str | None = None, options: TaskOptions | None = None
 ) -> Iterator[TaskReport]:
-    """One task or `all`, on one table or on each that it applies to."""
-    if task != "all":
-        for name in [table_name] if table_name else tables_for(lake, task):
-            yield run_task(lake, task, name, options)
-        return
+    """One task or `all`, on one table or on each that it applies to.
+
+    A fault in one table is raised at the end, so that it does not keep the others from upkeep.
+    """
+    faults = []
     # Table by table, since work on an upstream table makes work for those below it.
-    for name in [table_name] if table_name else tables_for(lake, "compact"):
-        for each in TASKS:
-            if name not in lake.handles or _named(each).applies(lake.handle(name).table):
+    for name in [table_name] if table_name else tables_for(lake, task):
+        try:
+            for each in _tasks_on(lake, name) if task == "all" else [task]:
                 yield run_task(lake, each, name, options)
+        except (ConflictError, IncompatibleError, MissingObjectError) as error:
+            faults.append(error)
+    if faults:
+        raise faults[0]
+
+
+def _tasks_on(lake: Lake, table_name: str) -> list[str]:
+    handle = lake.handles.get(table_name)
+    return [name for name, task in _TASKS.items() if not handle or task.applies(handle.table)]
 
 
 def _named(task: str) -> _Task:

@@ -110,16 +110,16 @@ def _lists_with(maps: pa.MapArray, letters: pa.StringArray, leaf: Attribute) -> 
     offsets = maps.offsets.to_numpy()
     pairs = maps.values.slice(offsets[0], offsets[-1] - offsets[0])
     at = np.flatnonzero(pc.equal(pairs.field(0), leaf.key).to_numpy(zero_copy_only=False))
-    owners = np.searchsorted(offsets, at + offsets[0], "right") - 1
+    owners: np.ndarray = np.searchsorted(offsets, at + offsets[0], "right") - 1
     if not len(at) or leaf.operator == "exists":
         return owners
     texts = pairs.field(1).take(at).fill_null("")
     if leaf.operator in ("~", "text"):
-        return owners[_numpy(_compare(texts, leaf.operator, str(leaf.value)))]
+        return owners.compress(_numpy(_compare(texts, leaf.operator, str(leaf.value))))
     kinds = _letters_at(letters, owners, at + offsets[0] - offsets[owners])
     if leaf.operator == "!=":
-        return owners[~_typed_compare(texts, kinds, "=", leaf.value)]
-    return owners[_typed_compare(texts, kinds, leaf.operator, leaf.value)]
+        return owners.compress(~_typed_compare(texts, kinds, "=", leaf.value))
+    return owners.compress(_typed_compare(texts, kinds, leaf.operator, leaf.value))
 
 
 def _letters_at(letters: pa.StringArray, lists: np.ndarray, places: np.ndarray) -> np.ndarray:

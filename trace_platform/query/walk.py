@@ -17,7 +17,7 @@ _SPANS_A_TRACE = 8
 def steps(current: Current, start: int, end: int, first: int, *, backward: bool) -> Iterator[Range]:
     """Ranges that tile the window, the first of about `first` traces, cut from statistics."""
     derived, spans = current.derived, current.spans
-    sources = [
+    sources: list[tuple[int, int, float]] = [
         (*file.time_span(derived.table), file.rows or 1)
         for partition in derived.between(start, end).values()
         for file in partition.files.values()

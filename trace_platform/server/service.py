@@ -15,6 +15,7 @@ from trace_platform.ingest.decode import Receipt
 from trace_platform.maintenance.warmup import Warmer
 from trace_platform.query.model import Query
 from trace_platform.query.render import json_bytes, json_rows
+from trace_platform.query.sql.runner import SqlRunner
 from trace_platform.runtime import Platform
 from trace_platform.server.access import Tokens
 from trace_platform.server.problems import problem_for
@@ -40,6 +41,7 @@ class Service:
     warmer: Warmer
     exporter: SpanExporter | None
     tokens: Tokens
+    sql: SqlRunner
     _lookups: _Lane
     _queries: _Lane
 
@@ -106,4 +108,6 @@ def open_service(platform: Platform) -> Iterator[Service]:
         for lane in lanes:
             stack.callback(lane.pool.shutdown, wait=False, cancel_futures=True)
         tokens = Tokens(platform.settings, platform.lake.clock)
-        yield Service(platform, batcher, warmer, exporter, tokens, *lanes)
+        yield Service(
+            platform, batcher, warmer, exporter, tokens, SqlRunner(platform.engine), *lanes
+        )

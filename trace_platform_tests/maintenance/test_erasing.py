@@ -2,7 +2,6 @@
 
 import json
 import time
-from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from trace_platform.maintenance.delete import Selection, delete_traces
 from trace_platform.maintenance.rebuild import rebuild
 from trace_platform.maintenance.tasks import TaskOptions, needs, run_tasks
 from trace_platform.query.lookup import find_trace
-from trace_platform.tables.trace_summaries import TRACE_SUMMARIES
 from trace_platform_tests.maintenance.lakes import NO_GRACE, SPANS, assert_holds, fill, outside, run
 from trace_platform_tests.spans import (
     DAY,
@@ -117,12 +115,9 @@ def test_a_retention_that_cannot_be_kept_is_refused(connect, name, cause):
 
 def test_a_deleted_trace_leaves_every_table_and_after_a_vacuum_every_file(connect):
     lake = connect(**NO_GRACE).lake
-    outbox = replace(TRACE_SUMMARIES, name="outbox")
-    lake.open([outbox])
     kept = call(B)
     ingest(lake, [*call(A, NOON, NOON + DAY), *kept])
     everything(lake)
-    lake.append(outbox, lake.reader.scan(lake.snapshot(TRACE_SUMMARIES)))
     assert delete(lake, TaskOptions(dry_run=True), trace_ids=[A]).spans == 2
 
     report = delete(lake, trace_ids=[A.upper(), C])

@@ -27,9 +27,8 @@ def suffer(cluster, faults, seed, report=print):
             for number in range(1, faults + 1):
                 deck = deck or chance.sample(FAULTS, len(FAULTS))
                 fault, seconds = deck.pop(), chance.choice([0.3, 0.3, 0.5, 0.5, 1, 1, 1, 2, 2, 7])
-                report(
-                    f"{number}: {fault.__name__} for {seconds} s; {len(ledger.facts):,} spans, {ledger.reads:,} reads"
-                )
+                progress = f"{len(ledger.facts):,} spans, {ledger.reads:,} reads"
+                report(f"{number}: {fault.__name__} for {seconds} s; {progress}")
                 fault(cluster, chance, lambda seconds=seconds: time.sleep(seconds))
                 time.sleep(0.3)
         finally:

@@ -38,6 +38,12 @@ STATEMENTS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _main_module_with_a_file(monkeypatch):
+    """xdist's workers have none, which pyspark takes for a run of its own doctests."""
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", __file__, raising=False)
+
+
 @pytest.fixture(scope="module")
 def cluster():
     environment = os.environ | {"SAIL_MODE": "local-cluster", "RUST_LOG": "error"}

@@ -127,10 +127,10 @@ class Meter:
     def _ask(self, scenario: Scenario, question: Question, readings: Readings) -> Sample:
         if scenario.cold:
             self.platform.lake.reader.footer_cache.clear()
-        self._store.requests = requests = []
+        self._store.requests = []
         began = time.monotonic()
         reply = self._get(question.target)
-        sample = Sample((time.monotonic() - began) * 1000, tuple(requests))
+        sample = Sample((time.monotonic() - began) * 1000, tuple(self._store.requests))
         question.check(reply)
         readings.refreshes += sum("/_delta_log" in request.key for request in sample.requests)
         return sample

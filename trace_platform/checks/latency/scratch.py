@@ -28,6 +28,7 @@ from trace_platform.settings import Settings
 _SHAPE = Shape(spans=30_000, duration=timedelta(hours=26))
 _END = datetime(2025, 6, 16, tzinfo=UTC)
 _POOL_TRACES, _LOOKUPS = 300, 10
+_FOREVER: dict[str, object] = {"retention": None, "table_retention": {}, "bounds_retention": None}
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,7 @@ def open_scratch(live: Settings, serve: Serve) -> Iterator[Scratch]:
         _create(database)
         try:
             placement = {"lake_url": folder, "postgres_url": url, "postgres_schema": schema}
-            forever = {"retention": None, "table_retention": {}, "bounds_retention": None}
-            settings = live.model_copy(update=placement | forever)
+            settings = live.model_copy(update=placement | _FOREVER)
             truth = _fill(settings)
             with open_meter(settings, serve) as meter:
                 yield Scratch(meter, truth)

@@ -1,12 +1,11 @@
-import sys
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 import typer
 
 from trace_platform.cli import session
+from trace_platform.cli.inputs import read_input
 from trace_platform.cli.output import JsonFlag, print_json, print_table, say
-from trace_platform.errors import InvalidInputError, TooLargeError
 
 app = typer.Typer()
 datasets = typer.Typer(help="Your own tables, beside the traces.", no_args_is_help=True)
@@ -34,7 +33,7 @@ def register(
     from trace_platform.query.datasets import describe_dataset
     from trace_platform.tables.datasets import define
 
-    source = read_schema(_content(schema, session.settings().max_request_size))
+    source = read_schema(read_input(schema, session.settings().max_request_size))
     dataset = define(name, source, partition_by or (), description)
     with session.platform(writes=True) as platform:
         outcome = catalog.register(platform.lake, dataset).outcome
@@ -92,7 +91,7 @@ def insert(
         ignore_unknown_columns=ignore_unknown_columns,
     )
     with session.platform(writes=True) as platform:
-        data = _content(file, platform.settings.max_request_size)
+        data = read_input(file, platform.settings.max_request_size)
         done = rows.insert(platform.lake, name, data, key=key, options=options)
     if as_json:
         print_json(asdict(done))
@@ -147,16 +146,3 @@ def stats(name: Name, as_json: JsonFlag = False) -> None:
     from trace_platform.query.datasets import DatasetStatistics
 
     session.show(DatasetStatistics(name=name), "columns", as_json=as_json)
-
-
-def _content(path: str, limit: int) -> bytes:
-    try:
-        with sys.stdin.buffer if path == "-" else open(path, "rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise InvalidInputError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > limit:
-        raise TooLargeError(
-            f"{path} is over {limit:,} bytes. Split it, or raise TRACE_PLATFORM_MAX_REQUEST_SIZE."
-        )
-    return data

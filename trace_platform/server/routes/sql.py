@@ -11,7 +11,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from trace_platform import times
 from trace_platform.query.sql.messages import to_stream
 from trace_platform.query.sql.output import plain_rows, to_csv
-from trace_platform.query.sql.runner import SqlRunner
 from trace_platform.query.sql.statement import Statement
 from trace_platform.server.bodies import read_body
 from trace_platform.server.service import json_response, service_of
@@ -46,7 +45,7 @@ class SqlRequest(BaseModel):
 )
 async def post_sql(request: Request, explain: bool = False) -> Response:
     statement = _statement(await read_body(request, _MAX_BODY_BYTES), explain)
-    runner = _runner(request)
+    runner = service_of(request).sql
     media = _JSON if statement.explain else _preferred(request.headers.get("accept", ""))
 
     def work(profile: Profile) -> Response:
@@ -75,22 +74,14 @@ async def post_sql(request: Request, explain: bool = False) -> Response:
 async def get_statements(request: Request) -> Response:
     statements = [
         {"id": each.query.statement.id, "query": each.query.text, "started_at": each.at}
-        for each in _runner(request).admitted()
+        for each in service_of(request).sql.admitted()
     ]
     return json_response({"statements": statements})
 
 
 @router.delete("/{statement_id}", summary="Cancel a statement", status_code=204)
 async def cancel_statement(request: Request, statement_id: str) -> None:
-    _runner(request).cancel(statement_id)
-
-
-def _runner(request: Request) -> SqlRunner:
-    state = request.app.state
-    if not hasattr(state, "sql"):
-        state.sql = SqlRunner(service_of(request).platform.engine)
-    runner: SqlRunner = state.sql
-    return runner
+    service_of(request).sql.cancel(statement_id)
 
 
 def _statement(body: bytes, explain: bool) -> Statement:
