@@ -61,6 +61,8 @@ def add_by(rows: pa.Table, keys: Sequence[str]) -> pa.Table:
     if pc.any(pc.not_equal(rows["histogram_scheme"], histogram.SCHEME)).as_py():
         raise IncompatibleError("A rollup has a newer histogram scheme. Upgrade trace-platform.")
     groups, firsts = _groups(rows, keys)
+    if len(firsts) == len(rows):
+        return rows.select([*keys, *MEASURES.names])
     totals = ("count", "errors", "duration_sum_ns")
     sums = pa.table({"group": groups, **{name: rows[name] for name in totals}})
     sums = sums.group_by("group", use_threads=False).aggregate([(name, "sum") for name in totals])

@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from trace_platform.errors import InvalidInputError
+from trace_platform.ingest import wire
 from trace_platform.tables import attribute_values as stored
 from trace_platform.tables.trace_spans import ATTRIBUTES
 
@@ -23,22 +23,35 @@ _SCALARS = (
 )
 
 
-@dataclass(frozen=True)
 class Attributes:
-    """One entry for each list of pairs."""
+    """Lists of serialized pairs. Only the distinct pairs are decoded."""
 
-    values: pa.MapArray
-    types: pa.StringArray
-    unusable: NDArray[np.bool_]
-    """Lists with a value that is corrupt or nested too deeply."""
+    def __init__(self, lists: pa.ListArray) -> None:
+        distinct = lists.values.dictionary_encode()
+        pairs = wire.parse_pairs(distinct.dictionary)
+        self._keys = pairs["key"]
+        self._texts, self._letters = _as_text(pairs["value"])
+        self._codes = pa.ListArray.from_arrays(lists.offsets, distinct.indices)
+        self.unusable = np.zeros(len(lists), dtype=bool)
+        """Lists with a value that is corrupt or nested too deeply."""
+        if (bad := self._letters == ord(_UNUSABLE)).any():
+            owners = pc.list_parent_indices(self._codes).to_numpy()
+            self.unusable[owners[bad[distinct.indices.to_numpy()]]] = True
 
-    def get(self, key: str) -> pa.Array:
-        return pc.map_lookup(self.values, key, "last")
+    def columns(self, rows: NDArray[np.intp] | None = None) -> tuple[pa.MapArray, pa.StringArray]:
+        """The maps and the type letters of these lists, or of all."""
+        chosen = self._codes if rows is None else self._codes.take(rows)
+        offsets, codes = chosen.offsets.to_numpy(), chosen.values.to_numpy()
+        keys, texts = self._keys.take(codes), self._texts.take(codes)
+        letters = pa.py_buffer(self._letters[codes])
+        return (
+            pa.MapArray.from_arrays(offsets, keys, texts, type=ATTRIBUTES),
+            pa.StringArray.from_buffers(len(chosen), pa.py_buffer(offsets), letters),
+        )
 
 
-def flatten(lists: pa.ListArray) -> Attributes:
-    pairs = lists.values
-    value = pairs.field("value")
+def _as_text(value: pa.StructArray) -> tuple[pa.StringArray, NDArray[np.uint8]]:
+    """Each value's stored text and type letter."""
     # Every text goes in one pool, and one `take` puts them in place. Most are strings already.
     strings = value.field("string_value")
     pool, size = [strings, pa.array([""])], len(strings) + 1
@@ -68,18 +81,7 @@ def flatten(lists: pa.ListArray) -> Attributes:
             letters[at] = np.frombuffer("".join(kinds).encode(), np.uint8)[codes]
             size += len(texts)
 
-    offsets = lists.offsets.to_numpy()
-    unusable = np.zeros(len(lists), dtype=bool)
-    unusable[np.searchsorted(offsets, np.flatnonzero(letters == ord(_UNUSABLE)), "right") - 1] = (
-        True
-    )
-    return Attributes(
-        values=pa.MapArray.from_arrays(
-            offsets, pairs.field("key"), pa.concat_arrays(pool).take(picks), type=ATTRIBUTES
-        ),
-        types=pa.StringArray.from_buffers(len(lists), pa.py_buffer(offsets), pa.py_buffer(letters)),
-        unusable=unusable,
-    )
+    return pa.concat_arrays(pool).take(picks), letters
 
 
 def _valid(array: pa.Array) -> NDArray[np.bool_]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from trace_platform.errors import InvalidInputError
 from trace_platform.ingest import wire
-from trace_platform.ingest.attributes import flatten
+from trace_platform.ingest.attributes import Attributes
 from trace_platform.tables.attribute_values import MAX_NESTING
 from trace_platform.tables.declaration import TIMESTAMP
 from trace_platform.tables.trace_spans import EVENT, LINK, TRACE_SPANS, UNKNOWN_SERVICE
@@ -38,7 +38,7 @@ class Receipt:
 @dataclass(frozen=True)
 class Decoded:
     spans: pa.Table
-    """The accepted spans of all the requests, in the order sent."""
+    """The accepted spans of all the requests, in the order that a file holds them."""
     receipts: list[Receipt]
 
 
@@ -59,7 +59,7 @@ def decode(payloads: Sequence[bytes]) -> Decoded:
     other_fields = _other_fields(resources, scopes, spans, scope_of)
     events, bad_events = _events(spans.field("events"), start)
     links, bad_links = _links(spans.field("links"))
-    attributes = flatten(spans.field("attributes"))
+    attributes = Attributes(spans.field("attributes"))
     status, parent = spans.field("status"), spans.field("parent_span_id")
     is_root = pc.is_in(parent, pa.array([b"", bytes(8)]))
     columns = {
@@ -74,18 +74,14 @@ def decode(payloads: Sequence[bytes]) -> Decoded:
         "duration_ns": (spans.field("end_time_unix_nano").to_numpy() - start).view(np.int64),
         "status_code": pc.struct_field(status, "code").fill_null(0),
         "status_message": pc.struct_field(status, "message"),
-        "attributes": attributes.values,
-        "attribute_types": attributes.types,
         "events": events,
         "links": links,
         "trace_state": spans.field("trace_state"),
         "flags": spans.field("flags").cast(pa.int64()),
         "other_fields": other_fields,
         "commit_version": pa.nulls(len(spans), pa.int64()),
-        **{name: values.take(resource_of) for name, values in resource_columns.items()},
-        **{name: values.take(scope_of) for name, values in scope_columns.items()},
+        "service_name": resource_columns.pop("service_name").take(resource_of),
     }
-    table = pa.Table.from_pydict(columns, schema=TRACE_SPANS.file_schema)
 
     bad_value = attributes.unusable | bad_events | bad_links
     bad_value |= bad_resource[resource_of] | bad_scope[scope_of]
@@ -105,8 +101,20 @@ def decode(payloads: Sequence[bytes]) -> Decoded:
         ),
     }
     bad = np.logical_or.reduce(list(faults.values()))
-    receipts = _receipts(len(payloads), request_of, bad, faults)
-    return Decoded(table.filter(~bad) if bad.any() else table, receipts)
+
+    # The wide columns are gathered once, straight into the order that the writer wants.
+    keys = [(name, "ascending") for name in TRACE_SPANS.profile.sort_by]
+    order = pc.sort_indices(narrow := pa.table(columns), keys).to_numpy().astype(np.intp)
+    order = order[~bad[order]]
+    columns = dict(zip(columns, narrow.take(order).columns, strict=True))
+    columns["attributes"], columns["attribute_types"] = attributes.columns(order)
+    for shared, owners in (
+        (resource_columns, resource_of[order]),
+        (scope_columns, scope_of[order]),
+    ):
+        columns |= {name: values.take(owners) for name, values in shared.items()}
+    table = pa.Table.from_pydict(columns, schema=TRACE_SPANS.file_schema)
+    return Decoded(table, _receipts(len(payloads), request_of, bad, faults))
 
 
 def _receipts(count: int, request_of: Indices, bad: Mask, faults: dict[str, Mask]) -> list[Receipt]:
@@ -185,28 +193,34 @@ def _past_date_limit(start: NDArray[np.uint64], request_of: Indices) -> Mask:
 
 
 def _resource_columns(resource: pa.StructArray) -> tuple[dict[str, pa.Array], Mask]:
-    attributes = flatten(resource.field("attributes"))
+    attributes = Attributes(resource.field("attributes"))
+    values, types = attributes.columns()
+
+    def get(key: str) -> pa.Array:
+        return pc.map_lookup(values, key, "last")
+
     columns = {
-        "service_name": attributes.get("service.name").fill_null(UNKNOWN_SERVICE),
-        "service_namespace": attributes.get("service.namespace"),
-        "service_version": attributes.get("service.version"),
-        "service_instance_id": attributes.get("service.instance.id"),
+        "service_name": get("service.name").fill_null(UNKNOWN_SERVICE),
+        "service_namespace": get("service.namespace"),
+        "service_version": get("service.version"),
+        "service_instance_id": get("service.instance.id"),
         "deployment_environment": pc.coalesce(
-            attributes.get("deployment.environment.name"), attributes.get("deployment.environment")
+            get("deployment.environment.name"), get("deployment.environment")
         ),
-        "resource_attributes": attributes.values,
-        "resource_attribute_types": pc.if_else(resource.is_valid(), attributes.types, None),
+        "resource_attributes": values,
+        "resource_attribute_types": pc.if_else(resource.is_valid(), types, None),
     }
     return columns, attributes.unusable
 
 
 def _scope_columns(scope: pa.StructArray) -> tuple[dict[str, pa.Array], Mask]:
-    attributes = flatten(scope.field("attributes"))
+    attributes = Attributes(scope.field("attributes"))
+    values, types = attributes.columns()
     columns = {
         "scope_name": pc.struct_field(scope, "name"),
         "scope_version": pc.struct_field(scope, "version"),
-        "scope_attributes": attributes.values,
-        "scope_attribute_types": attributes.types,
+        "scope_attributes": values,
+        "scope_attribute_types": types,
     }
     return columns, attributes.unusable
 
@@ -227,9 +241,9 @@ def _links(lists: pa.ListArray) -> tuple[pa.ListArray, Mask]:
 def _with_attributes(
     lists: pa.ListArray, item: pa.StructType, leading: list[pa.Array]
 ) -> tuple[pa.ListArray, Mask]:
-    attributes = flatten(lists.values.field("attributes"))
+    attributes = Attributes(lists.values.field("attributes"))
     dropped = lists.values.field("dropped_attributes_count").cast(pa.int64())
-    fields = [*leading, attributes.values, attributes.types, dropped]
+    fields = [*leading, *attributes.columns(), dropped]
     bad = np.zeros(len(lists), dtype=bool)
     bad[_parents(lists)[attributes.unusable]] = True
     items = pa.StructArray.from_arrays(fields, fields=list(item))

@@ -16,44 +16,62 @@ from trace_platform.errors import InvalidInputError
 _FIELD = descriptor_pb2.FieldDescriptorProto
 # Arrow has no recursive types, so these stay serialized. Few of their values are distinct.
 _NESTED = frozenset({("AnyValue", "array_value"), ("AnyValue", "kvlist_value")})
-_SPANS = _NESTED | {("ScopeSpans", "spans")}
-
+# Most pairs of a key and a value repeat, so it pays to decode only the distinct ones.
+_PAIRS = _NESTED | {
+    (owner, "attributes") for owner in ("Resource", "InstrumentationScope", "Span", "Event", "Link")
+}
+_SPANS = _PAIRS | {("ScopeSpans", "spans")}
+# TracesData and ExportTraceServiceRequest are the same on the wire.
+_REQUEST, _PAIR = trace_pb2.TracesData.DESCRIPTOR, common_pb2.KeyValue.DESCRIPTOR
 
 MAX_SPANS_PER_REQUEST = 1_000_000
 _COUNTED_FROM_BYTES = 2 * MAX_SPANS_PER_REQUEST
 
 
 @functools.cache
-def _handler(kept_as_bytes: frozenset[tuple[str, str]]) -> Any:
+def _handler(name: str, kept_as_bytes: frozenset[tuple[str, str]]) -> Any:
     pool = descriptor_pool.DescriptorPool()
     for module in (common_pb2, resource_pb2, trace_pb2):
         file = descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
-        for message in file.message_type:
+        inner = [nested for message in file.message_type for nested in message.nested_type]
+        for message in (*file.message_type, *inner):
             for field in message.field:
                 if (message.name, field.name) in kept_as_bytes:
                     field.type = _FIELD.TYPE_BYTES
                     field.ClearField("type_name")
         pool.Add(file)
-    # TracesData and ExportTraceServiceRequest are the same on the wire.
-    descriptor = pool.FindMessageTypeByName(trace_pb2.TracesData.DESCRIPTOR.full_name)
+    descriptor = pool.FindMessageTypeByName(name)
     return ptars.HandlerPool([descriptor.file]).get_for_message(descriptor)
 
 
 def parse(payloads: Sequence[bytes]) -> pa.ListArray:
-    """One list of ResourceSpans for each payload."""
+    """One list of ResourceSpans for each payload. Their attributes are left to `parse_pairs`."""
     for payload in payloads:
         # An empty span is two bytes on the wire and a hundred decoded, so count before decoding.
         if len(payload) > _COUNTED_FROM_BYTES:
-            scopes = _parse([payload], _SPANS).values.field("scope_spans").values
+            scopes = _parse(_REQUEST, [payload], _SPANS)[0].values.field("scope_spans").values
             if len(scopes.field("spans").values) > MAX_SPANS_PER_REQUEST:
                 raise InvalidInputError(
                     f"A request may hold {MAX_SPANS_PER_REQUEST:,} spans at most."
                 )
-    return _parse(payloads, _NESTED)
+    return _parse(_REQUEST, payloads, _PAIRS)[0]
 
 
-def _parse(payloads: Sequence[bytes], kept_as_bytes: frozenset[tuple[str, str]]) -> pa.ListArray:
+def check(payload: bytes) -> None:
+    """Raises unless all of it can be parsed."""
+    parse([payload])
+    _parse(_REQUEST, [payload], _NESTED)
+
+
+def parse_pairs(pairs: pa.BinaryArray) -> pa.RecordBatch:
+    """The `key` and `value` of each serialized KeyValue."""
+    return _parse(_PAIR, pairs.to_pylist(), _NESTED)
+
+
+def _parse(
+    kind: Any, messages: Sequence[bytes], kept_as_bytes: frozenset[tuple[str, str]]
+) -> pa.RecordBatch:
     try:
-        return _handler(kept_as_bytes).list_to_record_batch(list(payloads)).column("resource_spans")
+        return _handler(kind.full_name, kept_as_bytes).list_to_record_batch(list(messages))
     except ValueError as error:
         raise InvalidInputError(f"The body is not an OTLP trace request: {error}") from error

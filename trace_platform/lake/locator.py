@@ -16,6 +16,9 @@ from trace_platform.lake.snapshot import Partition, Snapshot
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.times import DAY
 
+_WORTH_NARROWING = 8
+"""Probing a file for all the traces costs less than listing its own, unless those are so few."""
+
 
 @dataclass(frozen=True)
 class Location:
@@ -64,8 +67,11 @@ class Locator:
                 low, high = file.time_span(TRACE_SPANS)
                 if low > latest or high < earliest:
                     continue
-                if len(near := owners[(first <= high) & (last >= low)]):
-                    at = np.flatnonzero(np.isin(keys, near)).tolist() if len(ids) > 1 else [0]
+                near = owners[(first <= high) & (last >= low)]
+                if len(near) * _WORTH_NARROWING >= len(ids):
+                    candidates[file] = ids
+                elif len(near):
+                    at = np.flatnonzero(np.isin(keys, near)).tolist()
                     candidates[file] = [ids[index] for index in at]
 
         expired = {

@@ -3,21 +3,27 @@
 import mmap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from trace_platform.errors import IncompatibleError
 from trace_platform.lake.cache import ByteCache
 from trace_platform.lake.files import DataFile
+from trace_platform.lake.filters import OneOf
 from trace_platform.lake.plan import Part
 from trace_platform.lake.store import Store
 from trace_platform.tables.declaration import VERSION_COLUMN
+from trace_platform.telemetry.profile import current_profile
 
 # At some tens of milliseconds a request, reading through a gap this wide is the cheaper way.
 _GAP_BYTES = 512 * 1024
 _REQUEST_BYTES = 8 * 2**20
 _REQUEST_ROWS = 128 * 1024
+_THREADED_BYTES = 8 * 1024
+_NARROWED_ROWS = 512
 
 Range = tuple[int, int]
 
@@ -51,20 +57,44 @@ class RangeRead:
                     cache.put((key, (start, end)), bytes(piece))
         return [held.get(r) or fetched.get(r, b"") for r in self.ranges]
 
-    def decode(self, pieces: Sequence[bytes | memoryview], schema: pa.Schema) -> pa.Table:
+    def decode(
+        self, pieces: Sequence[bytes | memoryview], schema: pa.Schema, sought: OneOf | None
+    ) -> pa.Table:
+        """With `sought`, rows that fail it may be left out."""
         file, leaves = self.part.file, self.part.footer.leaves
         # The reader wants true offsets. Untouched pages of an anonymous map take no memory.
         image = mmap.mmap(-1, file.size, flags=mmap.MAP_PRIVATE)
         for (start, end), piece in zip(self.ranges, pieces, strict=True):
             image[start:end] = piece
         wanted = [leaf for name in schema.names for leaf in leaves.get(name, ())]
+        lone_rows = self.part.footer.rows[self.part.groups[self.groups[0]]] * (
+            len(self.groups) == 1
+        )
+        # Threads shorten a request's wait, but cost CPU.
+        threads = bool(current_profile()) and self.size >= _THREADED_BYTES
         try:
             source = pa.BufferReader(pa.py_buffer(image))
             reader = pq.ParquetFile(source, metadata=self.metadata, pre_buffer=False).reader
-            rows = reader.read_row_groups(self.groups, wanted, use_threads=False)
+            if sought and sought.column in leaves and lone_rows >= _NARROWED_ROWS:
+                rows = self._around(reader, sought, wanted, threads)
+            else:
+                rows = reader.read_row_groups(self.groups, wanted, use_threads=threads)
         except (pa.ArrowException, OSError) as error:
             raise IncompatibleError(f"{file.key} is damaged: {error}") from error
         return pa.Table.from_arrays([_column(rows, f, file) for f in schema], schema=schema)
+
+    def _around(self, reader: Any, sought: OneOf, wanted: Sequence[int], threads: bool) -> pa.Table:
+        """pyarrow cannot skip the rows before the first that passes, but can stop at the last."""
+        keys = reader.read_row_groups(self.groups, self.part.footer.leaves[sought.column], False)
+        passing = pc.indices_nonzero(sought.mask(keys))
+        if not len(passing):
+            return keys.slice(0, 0)
+        batches, read, end = [], 0, passing[-1].as_py() + 1
+        for batch in reader.iter_batches(end, self.groups, wanted, use_threads=threads):
+            batches.append(batch)
+            if (read := read + len(batch)) >= end:
+                break
+        return pa.Table.from_batches(batches).take(passing)
 
 
 def range_reads(part: Part, columns: Sequence[str]) -> Iterator[RangeRead]:

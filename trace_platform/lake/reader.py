@@ -9,7 +9,7 @@ import pyarrow as pa
 from trace_platform.lake.budget import current_budget
 from trace_platform.lake.cache import ByteCache
 from trace_platform.lake.files import DataFile
-from trace_platform.lake.filters import Filter, filtered
+from trace_platform.lake.filters import Filter, OneOf, filtered
 from trace_platform.lake.footer import Footer, read_footer
 from trace_platform.lake.plan import Plan, prune_files, prune_groups
 from trace_platform.lake.ranges import RangeRead, range_reads
@@ -20,6 +20,7 @@ from trace_platform.telemetry.profile import ScanNote, current_profile, stage
 
 _BYTES_IN_FLIGHT = 64 * 2**20
 _FOOTERS_AT_ONCE = 1024
+_FILTERED_AT_ONCE = 16 * 2**20
 
 
 class Reader:
@@ -74,9 +75,18 @@ class Reader:
                 budget.scan(size)
         # A large scan would push out everything that lookups and dashboards come back for.
         cache = self.range_cache if size < self.range_cache.capacity // 4 else None
+        sought = _few_keys(plan)
+        # Filtering has a fixed cost, so small pieces share it.
+        held: list[pa.Table] = []
+        held_bytes = 0
         for read, pieces in self._fetched(reads, cache):
             with stage("decode"):
-                rows = filtered(read.decode(pieces, schema), plan.filters, columns)
+                held.append(read.decode(pieces, schema, sought))
+                held_bytes += held[-1].get_total_buffer_size()
+                if held_bytes < _FILTERED_AT_ONCE and read is not reads[-1]:
+                    continue
+                rows = filtered(pa.concat_tables(held), plan.filters, columns)
+                held, held_bytes = [], 0
             if budget:
                 budget.check_time()
             if len(rows):
@@ -131,6 +141,13 @@ def gather(pieces: Iterable[pa.Table], schema: pa.Schema) -> pa.Table:
             held += piece.get_total_buffer_size()
             budget.hold(held)
     return pa.concat_tables(tables) if tables else schema.empty_table()
+
+
+def _few_keys(plan: Plan) -> OneOf | None:
+    """A filter that picks a few runs of adjacent rows, as a lookup's does."""
+    leading = plan.snapshot.table.profile.sort_by[:1]
+    fitting = (each for each in plan.filters if isinstance(each, OneOf) and each.column in leading)
+    return next((each for each in fitting if len(each.values) <= 2 * len(plan.parts)), None)
 
 
 def _names(table: Table, columns: Sequence[str] | None) -> list[str]:

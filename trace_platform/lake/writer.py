@@ -13,6 +13,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from trace_platform import times
 from trace_platform.lake.files import LEVEL_TAG, PROFILE_TAG, TAIL_TAG, UNVERSIONED, Action
@@ -101,7 +102,13 @@ def _sorted_partitions(
         values: dict[str, str | None] = {table.partition_column: day.isoformat()}
         for name in table.extra_partitions:
             values[name] = keys[name][int(order[start])].cast(pa.string()).as_py()
-        yield values, rows.take(order[start:end])
+        yield values, _taken(rows, order[start:end])
+
+
+def _taken(rows: pa.Table, indices: NDArray[np.uint64]) -> pa.Table:
+    if (np.diff(indices) == 1).all():
+        return rows.slice(int(indices[0]), len(indices))
+    return rows.take(indices)
 
 
 def _conformed(table: Table, rows: pa.Table) -> pa.Table:

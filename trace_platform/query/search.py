@@ -111,7 +111,7 @@ class _Run:
             return
         if self._start < window_start and not self.backward:
             yield from self._sifted(self._overlapping())
-        first = max(4 * query.limit, 2000 if self._sieve.reads_spans else 0)
+        first = max(4 * query.limit, self._sieve.worth_trying)
         walk = steps(
             self.current, max(self._start, window_start), self._end, first, backward=self.backward
         )

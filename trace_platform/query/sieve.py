@@ -26,6 +26,7 @@ from trace_platform.query.selection import Match, Selection
 from trace_platform.tables.trace_spans import STATUS_ERROR, TRACE_SPANS
 from trace_platform.telemetry.profile import stage
 
+_TRIED_BY_SPANS, _TRIED_BY_SUMMARIES = 2000, 8000
 _FAILED = Field("status_code", "=", STATUS_ERROR)
 _TIMELESS = Between("start_time", 0, 1)
 """Spans sent without a time, which lie outside their trace's range."""
@@ -54,8 +55,11 @@ class Sieve:
         )
 
     @property
-    def reads_spans(self) -> bool:
-        return bool(self._open)
+    def worth_trying(self) -> int:
+        """How many traces cost little more to sift than a few do."""
+        if self._open:
+            return _TRIED_BY_SPANS
+        return _TRIED_BY_SUMMARIES if self._leaves or self._of_trace.operands else 0
 
     def probes(self) -> list[tuple[Leaf, MayContain]]:
         """Equalities that some span of every matching trace must pass."""

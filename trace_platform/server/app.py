@@ -14,6 +14,7 @@ from trace_platform.server.guard import Guard
 from trace_platform.server.parameters import refuse_unknown_parameters
 from trace_platform.server.problems import handle_errors
 from trace_platform.server.service import Service
+from trace_platform.server.shortcut import Shortcut
 
 
 def create_app(service: Service) -> FastAPI:
@@ -32,6 +33,7 @@ def create_app(service: Service) -> FastAPI:
     for module in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}."):
         router = importlib.import_module(module.name).router
         app.include_router(router, dependencies=[Depends(refuse_unknown_parameters)])
+    app.add_middleware(Shortcut)
     app.add_middleware(Guard, settings, service.tokens)
     if settings.allowed_origins:
         app.add_middleware(

@@ -108,8 +108,8 @@ TRACE_SPANS = Table(
         version=1,
         reason="A trace is adjacent rows of one small row group, so a lookup is one range read. "
         "Blooms rule out files that overlap in time, and row groups that lack a searched value.",
-        sort_by=("trace_id", "service_name", "start_time"),
-        row_group_rows=2048,
+        sort_by=("trace_id", "service_name", "span_name", "start_time"),
+        row_group_rows=4096,
         target_file_rows=500_000,
         statistics=("trace_id", "start_time", "commit_version"),
         bloom_filters=("trace_id", *ATTRIBUTE_VALUE_PATHS),

@@ -34,7 +34,10 @@ def make(name):
     """Clustered, compacted, erased and newly appended files, some of them not yet derived."""
     midnight = times.micros(times.now()) * 1000 // DAY * DAY
     now = times.from_micros(midnight // 1000) + timedelta(days=1)
-    with tempfile.TemporaryDirectory() as home, mock.patch("socket.gethostname", lambda: "host"):
+    with (
+        tempfile.TemporaryDirectory() as home,
+        mock.patch("socket.gethostname", return_value="host"),
+    ):
         (out := Path(home, "out")).mkdir()
         settings = load_settings(home=home, lake_url=str(out / "lake"), postgres_schema=SCHEMA)
         try:

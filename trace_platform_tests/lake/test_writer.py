@@ -26,7 +26,7 @@ def written(lake):
 def test_the_footer_shows_the_profile(written):
     parquet = pq.ParquetFile(written[1])
     groups = [parquet.metadata.row_group(n) for n in range(parquet.metadata.num_row_groups)]
-    assert [group.num_rows for group in groups] == [2048, 2048, 904]
+    assert [group.num_rows for group in groups] == [4096, 904]
     assert parquet.metadata.metadata[b"trace_platform.profile"] == b"1"
     for group in groups:
         chunks = {
@@ -41,7 +41,7 @@ def test_the_footer_shows_the_profile(written):
         assert chunks["span_name"].has_dictionary_page
         assert not chunks["duration_ns"].has_dictionary_page
         order = [parquet.schema.column(each.column_index).path for each in group.sorting_columns]
-        assert order == ["trace_id", "service_name", "start_time"]
+        assert order == ["trace_id", "service_name", "span_name", "start_time"]
     ids = parquet.read(["trace_id"])["trace_id"].to_pylist()
     assert ids == sorted(ids)
 
@@ -50,7 +50,7 @@ def test_blooms_hold_every_value_and_few_others(lake, written):
     [footer] = lake.reader.footers(TRACE_SPANS, [written[0]])
     blooms = footer.blooms["trace_id"]
     present = pq.read_table(written[1])["trace_id"].to_pylist()
-    assert blooms.may_hold(np.arange(5000) // 2048, hash_texts(present)).all()
+    assert blooms.may_hold(np.arange(5000) // 4096, hash_texts(present)).all()
     absent = hash_texts(trace_id(-n) for n in range(1, 20_001))
     assert blooms.may_hold(np.zeros(20_000, int), absent).mean() < 0.005
 

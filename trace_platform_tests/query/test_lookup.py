@@ -207,7 +207,7 @@ class TestRequests:
                 [
                     span(named(day, hour, n), start=NOON - day * DAY + hour * HOUR + n)
                     for day in range(days)
-                    for n in range(5 if day else 5000)
+                    for n in range(5 if day else 9000)
                 ],
             )
         lake = connect(range_cache_size=0).lake

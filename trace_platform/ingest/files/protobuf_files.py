@@ -93,7 +93,7 @@ def _is_valid(payload: bytes) -> bool:
     except DecodeError:
         # That quick check also fails on deep attributes, which the decoder judges span by span.
         try:
-            wire.parse([payload])
+            wire.check(payload)
         except InvalidInputError:
             return False
     return True
