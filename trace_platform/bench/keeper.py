@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import datetime
 from functools import partial
@@ -15,17 +16,21 @@ from trace_platform.bench.data.truth import Truth
 from trace_platform.bench.data.witness import Witness
 from trace_platform.bench.data.workload import Workload
 from trace_platform.bench.results import TableFacts
-from trace_platform.bench.sampling import Timing, timed
+from trace_platform.bench.sampling import Timing, timed, within
 from trace_platform.control import state
 from trace_platform.errors import ConflictError
 from trace_platform.ingest.append import append_spans
 from trace_platform.lake import writer
+from trace_platform.lake.files import Action, DataFile
 from trace_platform.lake.handle import Change
+from trace_platform.lake.lake import Lake
 from trace_platform.lake.snapshot import Snapshot
 from trace_platform.maintenance.tasks import Status, TaskOptions, run_tasks
 from trace_platform.runtime import open_platform
 from trace_platform.settings import load_settings
 from trace_platform.tables.trace_spans import TRACE_SPANS
+
+_COMMITS_A_COMPACTION = 120
 
 
 class Keeper:
@@ -65,6 +70,45 @@ class Keeper:
     def append(self, requests: Sequence[bytes]) -> list[Timing]:
         """Commit each by itself. Decoding is not timed."""
         return [timed(partial(append_spans, self._lake, spans_of([each])))[0] for each in requests]
+
+    def race(self, request: bytes, writers: int, seconds: float) -> list[Timing]:
+        """The commits of several writers. Like servers, they follow each other's."""
+        spans, settings = spans_of([request]), load_settings(server_role="ingest")
+        with ExitStack() as stack, ThreadPoolExecutor(writers) as pool:
+            opened = (open_platform(settings, "server") for _ in range(writers))
+            lakes = [platform.lake for platform in pool.map(stack.enter_context, opened)]
+
+            def commit(lake: Lake) -> list[Timing]:
+                turns = within(seconds, itertools.count(), fewest=1)
+                return [timed(partial(append_spans, lake, spans))[0] for _ in turns]
+
+            return [timing for timings in pool.map(commit, lakes) for timing in timings]
+
+    def age(self, version: int) -> None:
+        """Lengthen the log of spans, as ingest and compaction would, without writing the files."""
+        handle = self._lake.handle(TRACE_SPANS)
+        snapshot = handle.refresh("maintenance")
+        added = next(a["add"] for a in handle.log.read(snapshot.version) or () if "add" in a)
+        versions = range(snapshot.version + 1, version + 1)
+
+        def file(number: int) -> Action:
+            return {**added, "path": f"{added['path'].rpartition('/')[0]}/{number:032x}.parquet"}
+
+        def write(place: tuple[range, int]) -> None:
+            appends, number = place
+            merged = (DataFile.from_action(TRACE_SPANS, file(each)) for each in appends)
+            removals = (
+                each.removal(added["modificationTime"], data_change=False) for each in merged
+            )
+            actions = (
+                [{"add": file(number)}] if number in appends else [{"remove": r} for r in removals]
+            )
+            handle.log.write(number, [{"commitInfo": {"operation": "WRITE"}}, *actions])
+
+        for first in range(0, len(versions), _COMMITS_A_COMPACTION):
+            some = versions[first : first + _COMMITS_A_COMPACTION]
+            self._lake.store.map(write, [(some[:-1], number) for number in some])
+        self._lake.announce(handle.refresh("maintenance"))
 
     def maintain(self, *tasks: str, thorough: bool = False, table: str | None = None) -> Timing:
         options = TaskOptions(thorough=thorough)

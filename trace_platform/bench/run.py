@@ -26,6 +26,7 @@ from trace_platform.bench.scenarios.context import Context
 from trace_platform.bench.targets import judge
 from trace_platform.errors import InvalidInputError
 
+_WRITING = ("ingest", "history", "commit_rate", "dashboard_live", "mixed_load")
 _LIBRARIES = ("trace-platform", "pyarrow", "datafusion", "deltalake", "polars", "chdb-core")
 
 
@@ -43,7 +44,7 @@ def run(options: Options, tell: Tell = lambda step: None) -> Report:
     with ExitStack() as stack:
         tell("starting the store and Postgres")
         # Only writers wait for Postgres's disk.
-        durable = any(name.startswith(("ingest", "history", "dashboard_live")) for name in names)
+        durable = any(name.startswith(_WRITING) for name in names)
         rig = stack.enter_context(open_rig(options.keep, options.latency_ms, durable=durable))
         floor = measure_floor(rig.proxy, options.scale.effort.lookups // 3 + 10)
         context = Context(options, rig, recording, with_copies, tell, stack)

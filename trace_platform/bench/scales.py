@@ -52,8 +52,10 @@ class Effort:
     writer_seconds: float = 15
     live_seconds: float = 65
     """A whole period between two runs of derive, and the next run."""
-    past_commits: int = 30
-    """The shorter of two histories. The longer has ten times as many."""
+    mixed_seconds: float = 30
+    past_commits: tuple[int, int] = (30, 3000)
+    """A short history and a long one."""
+    racing_writers: tuple[int, ...] = (1, 2, 4, 8, 16)
 
 
 @dataclass(frozen=True)
@@ -90,8 +92,11 @@ _QUICK = Effort(
     ingest_spans=10_000,
     writer_seconds=1,
     live_seconds=1,
-    past_commits=3,
+    mixed_seconds=1,
+    past_commits=(3, 30),
+    racing_writers=(2,),
 )
+_LONG = Effort(row_seconds=30, mixed_seconds=1800, past_commits=(30, 86_400))
 _FORTNIGHT = timedelta(days=14)
 
 SCALES = {
@@ -99,7 +104,7 @@ SCALES = {
     for scale in (
         Scale("smoke", Shape(spans=20_000, duration=timedelta(hours=6)), _QUICK),
         Scale("standard", Shape(spans=5_000_000, duration=_FORTNIGHT)),
-        Scale("large", Shape(spans=50_000_000, duration=_FORTNIGHT), Effort(row_seconds=30)),
+        Scale("large", Shape(spans=50_000_000, duration=_FORTNIGHT), _LONG),
         Scale(
             "dense",
             Shape(spans=36_000_000, duration=timedelta(hours=1), streamed=True, stragglers=True),

@@ -15,7 +15,7 @@ TARGET_LATENCY_MS = 30
 _MB = 10**6
 _NOISE = 1.25
 """How much two timings may differ and still count as alike."""
-_CACHES = ("footer_cache_size", "range_cache_size")
+_CACHES = ("footer_cache_size", "range_cache_size", "result_cache_size")
 
 
 class _NotMeasuredError(Exception):
@@ -124,7 +124,7 @@ def _dashboard(name: str) -> list[_Target]:
 
 def _unchanged_by_history(step: str) -> _Target:
     return _at_most(
-        f"time to {step} one batch, after ten times the commits",
+        f"time to {step} one batch, after a long history against a short one",
         _NOISE,
         "x",
         lambda run: run[f"history/{step}_long"].p50_ms / run[f"history/{step}_short"].p50_ms,
@@ -133,15 +133,17 @@ def _unchanged_by_history(step: str) -> _Target:
 
 def _memory_beyond_caches(run: _Run) -> float:
     given = run.only_at("large").report.setting.server_settings
-    footers, ranges = (
+    caches = sum(
         TypeAdapter[int](Size).validate_python(given.get(name, Settings.model_fields[name].default))
         for name in _CACHES
     )
-    # The first has answered every kind of query by then, and has no range cache.
-    reading, ingesting = (
-        run[name].peak_memory_bytes or 0 for name in ("lookup_concurrent/32", "dashboard_live")
-    )
-    return max(reading - footers, ingesting - footers - ranges) / _MB
+    return ((run["mixed_load"].peak_memory_bytes or 0) - caches) / _MB
+
+
+def _memory_growth(run: _Run) -> float:
+    """The caches fill during the first third."""
+    figures = run.only_at("large")["mixed_load"].figures
+    return figures["last_third_memory_bytes"] / figures["middle_third_memory_bytes"]
 
 
 def _throughput_gain(run: _Run) -> float:
@@ -176,7 +178,7 @@ _TARGETS = (
         lambda run: run["lookup_under_load"].p95_ms / run["small_files"].p95_ms,
     ),
     _at_most(
-        "requests of a cold start, after ten times the commits",
+        "requests of a cold start, after a long history against a short one",
         1,
         "x",
         lambda run: run["history/open_long"].requests / run["history/open_short"].requests,
@@ -237,6 +239,9 @@ _TARGETS = (
         lambda run: run["dashboard_late_span"].p50_ms / run["dashboard_all"].p50_ms,
     ),
     _at_most("a server's peak memory beyond its cache settings", 700, "MB", _memory_beyond_caches),
+    _at_most(
+        "its memory in the last ten minutes against the ten before", 1.05, "x", _memory_growth
+    ),
 )
 
 

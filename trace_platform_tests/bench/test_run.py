@@ -28,7 +28,8 @@ EFFORT = replace(
     ingest_spans=1500,
     writer_seconds=0.2,
     live_seconds=0.5,
-    past_commits=1,
+    mixed_seconds=0.5,
+    past_commits=(1, 5),
 )
 TINY = Scale("tiny", Shape(spans=2000, duration=timedelta(hours=2)), EFFORT)
 

@@ -3,7 +3,15 @@
 from collections.abc import Callable, Iterator
 
 from trace_platform.bench.results import Measurement
-from trace_platform.bench.scenarios import compaction, history, ingest, live, lookups, queries
+from trace_platform.bench.scenarios import (
+    compaction,
+    history,
+    ingest,
+    live,
+    lookups,
+    mixed,
+    queries,
+)
 from trace_platform.bench.scenarios.context import Context
 
 SCENARIOS: dict[str, Callable[[Context], Iterator[Measurement]]] = {
@@ -19,10 +27,12 @@ SCENARIOS: dict[str, Callable[[Context], Iterator[Measurement]]] = {
     "dashboard_late_span": live.dashboard_late_span,
     "lookup_concurrent": lookups.lookup_concurrent,
     "dashboard_live": live.dashboard_live,
+    "mixed_load": mixed.mixed_load,
     "small_files": compaction.compaction,
     "lookup_under_load": compaction.compaction,
     "compacted": compaction.compaction,
     "history": history.history,
+    "commit_rate": history.commit_rate,
     "ingest": ingest.ingest,
     "ingest_four_writers": ingest.ingest_four_writers,
 }

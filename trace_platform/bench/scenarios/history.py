@@ -1,4 +1,4 @@
-"""Whether opening the lake, committing and deriving cost more after more commits."""
+"""What a table's log costs: after many commits, and with many writers."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,8 +25,9 @@ def history(context: Context) -> Iterator[Measurement]:
 
     measured = context.maintainer
     with context.empty_site() as site, site.maintained_by(measured, counted=True):
-        for length, commits in (("short", effort.past_commits), ("long", 10 * effort.past_commits)):
-            site.keeper.call(Keeper.append, batches(commits - made))
+        for length, commits in zip(("short", "long"), effort.past_commits, strict=True):
+            site.keeper.call(Keeper.append, batches(effort.past_commits[0]))
+            site.keeper.call(Keeper.age, commits)
             site.keeper.call(Keeper.maintain, "derive", "compact", "checkpoint", thorough=True)
             measured.call(Keeper.facts)
             proxy.reset()
@@ -39,3 +40,18 @@ def history(context: Context) -> Iterator[Measurement]:
             for step in ("open", "commit", "derive"):
                 row = summarize(f"history/{step}_{length}", steps[step], requests)
                 yield site.described(replace(row, figures={"past_commits": commits}))
+
+
+def commit_rate(context: Context) -> Iterator[Measurement]:
+    """Writers that never pause, each with its own view of one table."""
+    start_ns, proxy = (context.midnight - times.HOUR) * 1000, context.rig.proxy
+    [request] = generated(context.options.seed, 5, per_request=5, start_ns=start_ns)
+    seconds, racer = context.effort.writer_seconds / 3, context.maintainer
+    with context.empty_site() as site, site.maintained_by(racer, counted=True):
+        for writers in context.effort.racing_writers:
+            proxy.reset()
+            timings = racer.call(Keeper.race, request, writers, seconds)
+            began, ended = min(t.start for t in timings), max(t.end for t in timings)
+            requests = [each for each in proxy.requests() if each.start >= began]
+            row = summarize(f"commit_rate/{writers}", timings, requests, alone=False)
+            yield replace(row, figures={"commits_per_second": len(timings) / (ended - began)})
