@@ -98,10 +98,14 @@ class Current:
         return gather(pieces, pa.schema(schema.field(name) for name in columns))
 
     def stored(self, *filters: Filter, columns: Sequence[str]) -> Iterator[pa.Table]:
-        """The derived rows as they are."""
-        for rows in self.view.reader.batches(
-            self.view.reader.plan(self.derived, *filters), columns
-        ):
+        """The derived rows as they are. They are on their way from this call on."""
+        reader = self.view.reader
+        return self._noted(
+            reader.batches(reader.plan(self.derived, *filters), columns, at_once=True)
+        )
+
+    def _noted(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        for rows in batches:
             self._used_derived = True
             yield rows
 
@@ -185,8 +189,9 @@ class Current:
             yield from self.stored(*filters, columns=columns)
             return
         self.fall_back("not_derived")
+        stored = self.stored(*filters, columns=[*{*columns, "trace_id"}])
         ids, fresh = self._correction(pending)
-        for rows in self.stored(*filters, columns=[*{*columns, "trace_id"}]):
+        for rows in stored:
             yield rows.select(columns).filter(pc.invert(pc.is_in(rows["trace_id"], ids)))
         yield filtered(fresh, filters, columns)
 

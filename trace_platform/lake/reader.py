@@ -1,24 +1,22 @@
 """Scans: plan from cached footers, fetch all ranges at once, and decode as they arrive."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
 
 import pyarrow as pa
 
 from trace_platform.lake.budget import current_budget
 from trace_platform.lake.cache import ByteCache
+from trace_platform.lake.fetching import Fetching
 from trace_platform.lake.files import DataFile
 from trace_platform.lake.filters import Filter, OneOf, filtered
 from trace_platform.lake.footer import Footer, read_footer
 from trace_platform.lake.plan import Plan, prune_files, prune_groups
-from trace_platform.lake.ranges import RangeRead, range_reads
+from trace_platform.lake.ranges import range_reads
 from trace_platform.lake.snapshot import Snapshot
-from trace_platform.lake.store import CONCURRENCY, Store
+from trace_platform.lake.store import Store
 from trace_platform.tables.declaration import Table
 from trace_platform.telemetry.profile import ScanNote, current_profile, stage
 
-_BYTES_IN_FLIGHT = 64 * 2**20
 _FOOTERS_AT_ONCE = 1024
 _FILTERED_AT_ONCE = 16 * 2**20
 
@@ -58,39 +56,28 @@ class Reader:
                         parts.append(part)
         return Plan(snapshot, filters, len(files), parts)
 
-    def batches(self, plan: Plan, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    def batches(
+        self, plan: Plan, columns: Sequence[str] | None = None, *, at_once: bool = False
+    ) -> Iterator[pa.Table]:
         """The rows that pass the plan's filters, in bounded pieces and in the plan's order.
 
         Without `columns`, all but the partition date. `commit_version` is never null here.
+        `at_once` sends the first requests now, so that other reads can share their round trip.
         """
-        table, budget = plan.snapshot.table, current_budget()
-        columns = _names(table, columns)
+        columns = _names(plan.snapshot.table, columns)
         needed = [*dict.fromkeys([*columns, *(n for f in plan.filters for n in f.columns)])]
-        schema = _schema(table, needed)
         with stage("plan"):
             reads = [read for part in plan.parts for read in range_reads(part, needed)]
             size = sum(read.size for read in reads)
             _note(plan, needed)
-            if budget:
+            if budget := current_budget():
                 budget.scan(size)
-        # A large scan would push out everything that lookups and dashboards come back for.
-        cache = self.range_cache if size < self.range_cache.capacity // 4 else None
-        sought = _few_keys(plan)
-        # Filtering has a fixed cost, so small pieces share it.
-        held: list[pa.Table] = []
-        held_bytes = 0
-        for read, pieces in self._fetched(reads, cache):
-            with stage("decode"):
-                held.append(read.decode(pieces, schema, sought))
-                held_bytes += held[-1].get_total_buffer_size()
-                if held_bytes < _FILTERED_AT_ONCE and read is not reads[-1]:
-                    continue
-                rows = filtered(pa.concat_tables(held), plan.filters, columns)
-                held, held_bytes = [], 0
-            if budget:
-                budget.check_time()
-            if len(rows):
-                yield rows
+            # A large scan would push out everything that lookups and dashboards come back for.
+            cache = self.range_cache if size < self.range_cache.capacity // 4 else None
+            fetching = Fetching(self._store, cache, reads)
+            if at_once:
+                fetching.start()
+        return _decoded(plan, fetching, _schema(plan.snapshot.table, needed), columns)
 
     def read(self, plan: Plan, columns: Sequence[str] | None = None) -> pa.Table:
         table = plan.snapshot.table
@@ -101,35 +88,26 @@ class Reader:
     ) -> pa.Table:
         return self.read(self.plan(snapshot, *filters), columns)
 
-    def _fetched(
-        self, reads: Sequence[RangeRead], cache: ByteCache[bytes] | None
-    ) -> Iterator[tuple[RangeRead, Sequence[bytes | memoryview]]]:
-        def fetch(read: RangeRead) -> Sequence[bytes | memoryview]:
-            return read.fetch(self._store, cache)
 
-        if len(reads) == 1:
-            with stage("ranges"):
-                pieces = fetch(reads[0])
-            yield reads[0], pieces
-            return
-        waiting, in_flight = deque(reads), 0
-        running: deque[tuple[RangeRead, Future[Sequence[bytes | memoryview]]]] = deque()
-        try:
-            while waiting or running:
-                with stage("ranges"):
-                    while (
-                        waiting and len(running) < 2 * CONCURRENCY and in_flight < _BYTES_IN_FLIGHT
-                    ):
-                        read = waiting.popleft()
-                        running.append((read, self._store.submit(fetch, read)))
-                        in_flight += read.size
-                    read, future = running.popleft()
-                    pieces = future.result()
-                    in_flight -= read.size
-                yield read, pieces
-        finally:
-            for _, future in running:
-                future.cancel()
+def _decoded(
+    plan: Plan, fetching: Fetching, schema: pa.Schema, columns: Sequence[str]
+) -> Iterator[pa.Table]:
+    sought, budget = _few_keys(plan), current_budget()
+    held: list[pa.Table] = []
+    held_bytes = 0
+    for read, pieces in fetching:
+        if budget:
+            budget.check_time()
+        with stage("decode"):
+            held.append(read.decode(pieces, schema, sought))
+            held_bytes += held[-1].get_total_buffer_size()
+            # Filtering has a fixed cost, which small pieces share.
+            if held_bytes < _FILTERED_AT_ONCE and not fetching.finished:
+                continue
+            rows = filtered(pa.concat_tables(held), plan.filters, columns)
+            held, held_bytes = [], 0
+        if len(rows):
+            yield rows
 
 
 def gather(pieces: Iterable[pa.Table], schema: pa.Schema) -> pa.Table:

@@ -47,12 +47,13 @@ class ServiceGraph(WindowQuery):
             return
         erased = current.erased(start, end)
         cover = Cover.of(without([(start, end)], erased))
-        yield from current.stored(*cover.filters(), columns=[*_KEYS.names, *MEASURES.names])
+        stored = current.stored(*cover.filters(), columns=[*_KEYS.names, *MEASURES.names])
         if pending and cover.rolled_up:
             current.fall_back("not_derived")
             yield from _difference(pending, cover.rolled_up)
         yield from _from_spans(current, erased, "erased")
         yield from _from_spans(current, cover.ragged, "ragged_edge")
+        yield from stored
 
 
 def _from_spans(current: Current, ranges: Sequence[Range], reason: Reason) -> Iterator[pa.Table]:

@@ -75,17 +75,16 @@ class _Run:
             if overflowing:
                 holes = AnyOf([[Between("time", *hole)] for hole in overflowing])
                 rows = rows.filter(pc.invert(holes.mask(rows)))
-            yield self._regrouped(rows)
+            stored = iter([rows])
         else:
-            yield from map(
-                self._regrouped, current.stored(*cover.filters(f"/{level}"), columns=columns)
-            )
+            stored = current.stored(*cover.filters(f"/{level}"), columns=columns)
         for low, high in without(cover.rolled_up, overflowing):
             if pending := current.pending(low, high):
                 yield from self._count(pending, "not_derived")
         yield from self._from_spans(overflowing, "overflow")
         yield from self._from_spans(erased, "erased")
         yield from self._from_spans(cover.ragged, "ragged_edge")
+        yield from map(self._regrouped, stored)
 
     def _regrouped(self, rollups: pa.Table) -> pa.Table:
         with stage("execute"):
