@@ -127,7 +127,7 @@ def _default(value: object) -> str:
         case bool():
             value = str(value).lower()
         case int() if value and value % 2**20 == 0:
-            value = f"{value // 2**20}MiB"
+            value = f"{value // 2**20}MiB" if value % 2**30 else f"{value // 2**30}GiB"
         case tuple():
             value = ",".join(map(str, value))
     return f"`{value}`"

@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["AccessDeniedError", "Client", "IncompleteAnswerWarning"]
+__all__ = ["Client", "IncompleteAnswerWarning"]
 
 if TYPE_CHECKING:
-    from trace_platform.client import AccessDeniedError, Client, IncompleteAnswerWarning
+    from trace_platform.client import Client, IncompleteAnswerWarning
 else:
 
     def __getattr__(name: str) -> object:

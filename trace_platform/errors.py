@@ -9,6 +9,10 @@ class InvalidInputError(PlatformError):
     """The request or file is wrong, and sending it again will not help."""
 
 
+class AccessDeniedError(PlatformError):
+    """The token is missing or unknown, or lacks the scope."""
+
+
 class NotFoundError(PlatformError):
     """The named thing does not exist."""
 

@@ -23,7 +23,6 @@ class Platform:
     settings: Settings
     lake: Lake
     engine: Engine
-    refresher: Refresher
 
 
 def postgres_url(settings: Settings) -> str:
@@ -62,6 +61,5 @@ def open_platform(
         lake.open(TABLES, create=migrate)
         open_registered(lake)
         answers = role == "server" and settings.server_role != "ingest"
-        refresher = Refresher(lake, follow=role == "server", prefetch=answers)
-        stack.callback(refresher.close)
-        yield Platform(settings, lake, Engine(lake), refresher)
+        stack.callback(Refresher(lake, follow=role == "server", prefetch=answers).close)
+        yield Platform(settings, lake, Engine(lake))

@@ -44,7 +44,7 @@ class Rig:
             "postgres_schema": lake,
         }
         # A poll of the logs would land among some sample's requests.
-        quiet = {"log_level": "warning", "log_poll_interval": "1h"}
+        quiet = {"log_level": "warning", "delta_log_poll_interval": "1h"}
         return {
             **without_settings(os.environ),
             **via.environment(),

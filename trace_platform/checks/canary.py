@@ -79,6 +79,6 @@ def _attribute(key: str, text: str) -> dict[str, Any]:
 
 def _has_servers(platform: Platform) -> bool:
     try:
-        return any(each.kind == "server" for each in pins.live_readers(platform.lake.database))
+        return bool(pins.live_servers(platform.lake.database))
     except UnavailableError:  # The check of the control schema says why.
         return False

@@ -89,6 +89,6 @@ def open_site(
                 open_registered(lake)
         except Exception as error:
             lake.faults[DATASET_REGISTRY.name] = error
-        refresher = stack.enter_context(closing(Refresher(lake, follow=False, prefetch=False)))
-        platform = Platform(settings, lake, Engine(lake), refresher)
+        stack.enter_context(closing(Refresher(lake, follow=False, prefetch=False)))
+        platform = Platform(settings, lake, Engine(lake))
         yield Site(platform, [*lake.asked_for.values()], lake.faults, control_fault, pending)

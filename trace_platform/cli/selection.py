@@ -12,6 +12,7 @@ from trace_platform.cli.output import complain
 
 Start = Annotated[str | None, typer.Option(help="RFC 3339, a date, or like now-1h; inclusive.")]
 End = Annotated[str | None, typer.Option(help="Exclusive; now by default.")]
+Percentiles = Annotated[list[float] | None, typer.Option(help="Repeat it; by default 50, 95, 99.")]
 AllowStale = Annotated[
     bool, typer.Option("--allow-stale", help="If too much is not yet derived, use what is.")
 ]
@@ -74,7 +75,9 @@ def with_selection(command: Callable[..., None]) -> Callable[..., None]:
 
 def remark(facts: Any, rows: int) -> None:
     """What a table of rows does not show."""
-    if not rows:
+    if not rows and "start" in facts:
         complain(f"Searched from {facts['start']} to {facts['end']}; --start goes further back.")
     if facts.get("stale"):
         complain(f"This is complete only until {facts['complete_until']}.")
+    if following := facts.get("next_cursor"):
+        complain(f"For more, add --cursor {following}")

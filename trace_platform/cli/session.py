@@ -32,12 +32,12 @@ def show(
     query: "Query", rows: str = "rows", *, as_json: bool, columns: Sequence[str] | None = None
 ) -> "Answer":
     """Run a query and print its answer: as the HTTP API gives it, or as a table."""
-    from trace_platform.query.render import json_rows
+    from trace_platform.query.render import document, json_rows
 
     with platform() as opened:
         answer = opened.engine.run(query)
     if as_json:
-        print_json({rows: json_rows(answer.rows), **answer.facts})
+        print_json(document(answer, rows))
     else:
         print_table(json_rows(answer.rows), columns)
     return answer

@@ -40,7 +40,7 @@ class Filters(Window, total=False):
     errors: bool | None
     min_duration: Duration
     max_duration: Duration
-    where: str | None
+    where: Values
 
 
 class CallFilters(Window, total=False):
@@ -54,7 +54,7 @@ class CallFilters(Window, total=False):
     entity: Values
     conversation: Values
     trace_id: Values
-    error: bool | None
+    errors: bool | None
 
 
 def query_string(arguments: Mapping[str, object]) -> dict[str, list[str]]:

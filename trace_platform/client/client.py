@@ -97,10 +97,10 @@ class Client:
         return frame(self._server.rows("/v1/traces", "traces", query, limit), _TRACES)
 
     def search_pages(
-        self, *, size: int = 1000, match: Match = "trace", **filters: Unpack[Filters]
+        self, *, page_size: int = 1000, match: Match = "trace", **filters: Unpack[Filters]
     ) -> Iterator[pl.DataFrame]:
         """Every trace that matches, newest first. Each page is fetched when it is asked for."""
-        pages = self._server.pages("/v1/traces", "traces", {**filters, "match": match}, size)
+        pages = self._server.pages("/v1/traces", "traces", {**filters, "match": match}, page_size)
         return (frame(rows, _TRACES) for rows in pages if rows)
 
     def span_stats(

@@ -21,18 +21,14 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
 _LARGEST_PAGE = 10_000
 
 
-class AccessDeniedError(errors.PlatformError):
-    """The token is missing or unknown, or lacks the scope."""
-
-
 class IncompleteAnswerWarning(UserWarning):
     """The answer was cut short at a limit, or is stale."""
 
 
 _ERRORS: dict[int, type[errors.PlatformError]] = {
     400: errors.InvalidInputError,
-    401: AccessDeniedError,
-    403: AccessDeniedError,
+    401: errors.AccessDeniedError,
+    403: errors.AccessDeniedError,
     404: errors.NotFoundError,
     409: errors.ConflictError,
     413: errors.TooLargeError,

@@ -34,10 +34,15 @@ class Dispatch:
         self._server = server
 
     def pending(
-        self, entity: Values = None, *, start: Time = None, limit: int | None = 100
+        self,
+        entity: Values = None,
+        *,
+        start: Time = None,
+        limit: int | None = 100,
+        allow_stale: bool = False,
     ) -> pl.DataFrame:
         """Pairs of an entity and a quiet trace that are not yet acknowledged, oldest first."""
-        query = {"entity": entity, "start": start}
+        query = {"entity": entity, "start": start, "allow_stale": allow_stale}
         return frame(self._server.rows("/v1/dispatch/pending", "pairs", query, limit), _STORED)
 
     def acknowledge(self, pairs: pl.DataFrame | Iterable[Mapping[str, Any]]) -> Receipt:

@@ -16,7 +16,7 @@ TEXT, INTEGER, FLOAT, FLAG = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean()
 TIME = pl.Datetime("us", "UTC")
 PERCENTILES = (50, 95, 99)
 
-_CODES = ("kind", "span_kind", "status", "status_code")
+_CODES = ("span_kind", "status_code")
 
 
 def frame(rows: Sequence[Json], columns: Columns) -> pl.DataFrame:

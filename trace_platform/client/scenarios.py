@@ -44,7 +44,7 @@ class Scenarios:
         rows = self._server.rows(_path(collection), "scenarios", {"start": start, "end": end}, None)
         return frame(rows, _SCENARIOS)
 
-    def collections(self) -> pl.DataFrame:
+    def list(self) -> pl.DataFrame:
         return frame(self._server.get("/v1/eval-scenarios")["collections"], _COLLECTIONS)
 
     def delete(self, collection: str, scenario_ids: str | Sequence[str] | None = None) -> int:

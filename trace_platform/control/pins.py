@@ -74,6 +74,10 @@ def forget_expired(database: Database) -> None:
         connection.execute("DELETE FROM readers WHERE expires_at < now()")
 
 
+def live_servers(database: Database) -> list[str]:
+    return [reader.id for reader in live_readers(database) if reader.kind == "server"]
+
+
 def live_readers(database: Database) -> list[Reader]:
     with database.connection() as connection:
         rows = connection.execute(

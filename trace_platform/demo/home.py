@@ -9,7 +9,13 @@ from trace_platform.settings import PREFIX
 _MARKER = "demo-home"
 _NOT_FOR_THE_DEMO = (
     # Where the user's data and alerts go.
-    *("lake_url", "postgres_url", "postgres_schema", "dagster_postgres_url", "failure_webhook_url"),
+    *(
+        "lake_url",
+        "postgres_url",
+        "postgres_schema",
+        "dagster_postgres_url",
+        "dagster_failure_webhook_url",
+    ),
     # What would keep the demo's own traffic out.
     *("ingest_tokens", "read_tokens", "admin_tokens", "tls_certificate", "tls_key", "server_role"),
 )

@@ -24,7 +24,7 @@ from trace_platform.lake.spans import (
 )
 from trace_platform.tables.declaration import VERSION_COLUMN
 from trace_platform.telemetry.profile import stage
-from trace_platform.times import DAY, END_OF_TIME
+from trace_platform.times import END_OF_TIME
 
 EVERYTHING = Committed(-1)
 
@@ -93,13 +93,7 @@ class Changes:
         if budget := current_budget():
             budget.pass_ids(len(ids))
         with stage("plan"):
-            location = self.lake.locator.locate(self.spans, ids, deep=False)
-        # Probing all history before the horizon would make each run slower than the last. There a
-        # trace is followed only to the days next to its new spans.
-        nearby = self.spans.between(first - DAY, min(last + DAY, location.searched_from or 0))
-        files = (file for partition in nearby.values() for file in partition.files.values())
-        extra = dict.fromkeys(files, ids) if location.searched_from else {}
-        return replace(location, candidates=location.candidates | extra)
+            return self.lake.locator.locate_near(self.spans, ids, first, last)
 
     def _first_copies(self, piece: Slice, rows: pa.Table) -> pa.Table:
         reader, plan, columns = self.lake.reader, piece.plan, rows.column_names

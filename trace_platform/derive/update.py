@@ -113,17 +113,15 @@ class _Run:
     until: int
     rebuilt: set[int]
     check: Callable[[], None]
+    _staged: list[writer.StagedFile] = field(default_factory=list)
     _removed: list[DataFile] = field(default_factory=list)
     _outdated: dict[int, list[pa.Table]] = field(default_factory=lambda: defaultdict(list))
     """By day, the trace ids and times of the rows that are being replaced."""
 
     def commit(self) -> int:
         table, covered = self.derivation.table, covered_version(self.derived)
-        staged = [
-            file
-            for rows in self._buffered(self._rows(covered))
-            for file in writer.write(self.lake.store, table, rows)
-        ]
+        for rows in self._buffered(self._rows(covered)):
+            self._staged += writer.write(self.lake.store, table, rows)
 
         def require(base: Snapshot) -> None:
             rebuilt_now = (base.partitions.get(day) for day in self.rebuilt)
@@ -133,16 +131,20 @@ class _Run:
             if covered_version(base) != covered or unplanned:
                 raise CommitConflictError(f"Another run has derived {table.name} meanwhile.")
 
-        self.check()
+        self._carry_on()
         change = Change(
             operation="DERIVE",
-            add=staged,
+            add=self._staged,
             remove=self._removed,
             transactions={COVERS: self.until},
             require=require,
         )
         self.lake.handle(table).commit(change)
-        return sum(file.rows for file in staged)
+        return sum(file.rows for file in self._staged)
+
+    def _carry_on(self) -> None:
+        self.check()
+        self._staged = writer.renewed(self.lake.store, self.derivation.table, self._staged)
 
     def _rows(self, covered: int) -> Iterator[pa.Table]:
         derivation, settings = self.derivation, self.lake.settings
@@ -199,7 +201,7 @@ class _Run:
     def _buffered(self, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
         held: list[pa.Table] = []
         for piece in pieces:
-            self.check()
+            self._carry_on()
             held.append(piece.cast(self.derivation.table.file_schema))
             if sum(rows.get_total_buffer_size() for rows in held) > _BUFFERED_BYTES:
                 yield self._merged(held)

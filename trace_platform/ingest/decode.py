@@ -1,7 +1,7 @@
 """OTLP requests to rows of `trace_spans`, a column at a time."""
 
 import binascii
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,10 +53,14 @@ def decode(payloads: Sequence[bytes]) -> Decoded:
     request_of = _parents(requests)[resource_of]
 
     start = spans.field("start_time_unix_nano").to_numpy()
-    _require_room(resources, scopes, resource_of, scope_of)
     resource_columns, bad_resource = _resource_columns(resources.field("resource"))
     scope_columns, bad_scope = _scope_columns(scopes.field("scope"))
-    other_fields = _other_fields(resources, scopes, spans, scope_of)
+    shared_fields = _shared_fields(resources, scopes)
+    _require_room(
+        (resource_columns.values(), resource_of),
+        ([*scope_columns.values(), shared_fields], scope_of),
+    )
+    other_fields = _other_fields(shared_fields.take(scope_of), spans)
     events, bad_events = _events(spans.field("events"), start)
     links, bad_links = _links(spans.field("links"))
     attributes = Attributes(spans.field("attributes"))
@@ -150,17 +154,13 @@ def _bad_length(ids: pa.BinaryArray, size: int) -> Mask:
     return np.asarray((lengths != 0) & (lengths != size))
 
 
-def _require_room(
-    resources: pa.StructArray, scopes: pa.StructArray, resource_of: Indices, scope_of: Indices
-) -> None:
+def _require_room(*copied: tuple[Iterable[pa.Array], Indices]) -> None:
     """Each span gets a copy of its resource and scope, so a small request can be a large table."""
-    size = 0
-    for owners, name, owner_of in (
-        (resources, "resource", resource_of),
-        (scopes, "scope", scope_of),
-    ):
-        shared = (owners.field(name), owners.field("schema_url"))
-        size += sum(int(_sizes(values)[owner_of].sum()) for values in shared)
+    size = sum(
+        int(_sizes(values) @ np.bincount(owners, minlength=len(values)))
+        for columns, owners in copied
+        for values in columns
+    )
     if size > MAX_COPIED_BYTES:
         raise InvalidInputError(
             f"With a copy for each span, the resources and scopes of one request would take over "
@@ -172,7 +172,7 @@ def _sizes(values: pa.Array) -> NDArray[np.int64]:
     """About how many bytes each element takes."""
     if pa.types.is_struct(values.type):
         return np.asarray(sum(_sizes(values.field(i)) for i in range(values.type.num_fields)))
-    if pa.types.is_list(values.type):
+    if pa.types.is_nested(values.type):
         running = np.concatenate([[0], np.cumsum(_sizes(values.values))])
         return np.diff(running[values.offsets.to_numpy()])
     if values.type in (pa.string(), pa.binary()) and values.null_count < len(values):
@@ -250,10 +250,8 @@ def _with_attributes(
     return pa.ListArray.from_arrays(lists.offsets, items), bad
 
 
-def _other_fields(
-    resources: pa.StructArray, scopes: pa.StructArray, spans: pa.StructArray, scope_of: Indices
-) -> pa.Array:
-    """The seldom-set fields share a column, since each column costs every row group and lookup."""
+def _shared_fields(resources: pa.StructArray, scopes: pa.StructArray) -> pa.Array:
+    """For each scope, the members of `other_fields` that it and its resource give."""
     resource = resources.field("resource")
     of_resource = _members(
         resource_schema_url=resources.field("schema_url"),
@@ -264,13 +262,18 @@ def _other_fields(
         scope_schema_url=scopes.field("schema_url"),
         scope_dropped_attributes=scopes.field("scope").field("dropped_attributes_count"),
     )
+    shared = of_resource.take(_parents(resources.field("scope_spans")))
+    return _join([shared, of_scope])
+
+
+def _other_fields(shared: pa.Array, spans: pa.StructArray) -> pa.Array:
+    """The seldom-set fields share a column, since each column costs every row group and lookup."""
     of_span = _members(
         dropped_attributes=spans.field("dropped_attributes_count"),
         dropped_events=spans.field("dropped_events_count"),
         dropped_links=spans.field("dropped_links_count"),
     )
-    shared = _join([of_resource.take(_parents(resources.field("scope_spans"))), of_scope])
-    members = _join([shared.take(scope_of), of_span])
+    members = _join([shared, of_span])
     document = _join(["{", pc.utf8_slice_codeunits(members, 1), "}"])
     return pc.if_else(pc.equal(members, ""), None, document)
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import ptars
 import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool
@@ -20,12 +21,19 @@ _NESTED = frozenset({("AnyValue", "array_value"), ("AnyValue", "kvlist_value")})
 _PAIRS = _NESTED | {
     (owner, "attributes") for owner in ("Resource", "InstrumentationScope", "Span", "Event", "Link")
 }
-_SPANS = _PAIRS | {("ScopeSpans", "spans")}
+# The lists of a request, outermost first. Each can be counted once those above it are decoded.
+_LEVELS = (
+    frozenset({("TracesData", "resource_spans")}),
+    frozenset({("ResourceSpans", "scope_spans"), ("Resource", "entity_refs")}),
+    frozenset({("ScopeSpans", "spans")}),
+    frozenset({("Span", "events"), ("Span", "links")}),
+)
 # TracesData and ExportTraceServiceRequest are the same on the wire.
 _REQUEST, _PAIR = trace_pb2.TracesData.DESCRIPTOR, common_pb2.KeyValue.DESCRIPTOR
 
 MAX_SPANS_PER_REQUEST = 1_000_000
-_COUNTED_FROM_BYTES = 2 * MAX_SPANS_PER_REQUEST
+MAX_PARTS_PER_REQUEST = 4_000_000
+"""Resources, entity references, scopes, spans, events and links together."""
 
 
 @functools.cache
@@ -47,14 +55,15 @@ def _handler(name: str, kept_as_bytes: frozenset[tuple[str, str]]) -> Any:
 def parse(payloads: Sequence[bytes]) -> pa.ListArray:
     """One list of ResourceSpans for each payload. Their attributes are left to `parse_pairs`."""
     for payload in payloads:
-        # An empty span is two bytes on the wire and a hundred decoded, so count before decoding.
-        if len(payload) > _COUNTED_FROM_BYTES:
-            scopes = _parse(_REQUEST, [payload], _SPANS)[0].values.field("scope_spans").values
-            if len(scopes.field("spans").values) > MAX_SPANS_PER_REQUEST:
-                raise InvalidInputError(
-                    f"A request may hold {MAX_SPANS_PER_REQUEST:,} spans at most."
-                )
-    return _parse(_REQUEST, payloads, _PAIRS)[0]
+        # An empty part is two bytes on the wire and a hundred decoded, so count before decoding.
+        if len(payload) > 2 * MAX_PARTS_PER_REQUEST:
+            _require_few_parts(payload)
+    requests = _parse(_REQUEST, payloads, _PAIRS)[0]
+    scopes = requests.values.field("scope_spans")
+    firsts = scopes.values.field("spans").offsets.take(scopes.offsets.take(requests.offsets))
+    if np.diff(firsts).max(initial=0) > MAX_SPANS_PER_REQUEST:
+        raise InvalidInputError(f"A request may hold {MAX_SPANS_PER_REQUEST:,} spans at most.")
+    return requests
 
 
 def check(payload: bytes) -> None:
@@ -66,6 +75,23 @@ def check(payload: bytes) -> None:
 def parse_pairs(pairs: pa.BinaryArray) -> pa.RecordBatch:
     """The `key` and `value` of each serialized KeyValue."""
     return _parse(_PAIR, pairs.to_pylist(), _NESTED)
+
+
+def _require_few_parts(payload: bytes) -> None:
+    for level in _LEVELS:
+        if _parts(_parse(_REQUEST, [payload], _PAIRS | level)[0]) > MAX_PARTS_PER_REQUEST:
+            raise InvalidInputError(
+                f"A request may hold {MAX_PARTS_PER_REQUEST:,} resources, scopes, spans, events "
+                "and links at most."
+            )
+
+
+def _parts(values: pa.Array) -> int:
+    if pa.types.is_list(values.type):
+        return len(values.values) + _parts(values.values)
+    if pa.types.is_struct(values.type):
+        return sum(_parts(values.field(name)) for name in values.type.names if name != "attributes")
+    return 0
 
 
 def _parse(

@@ -13,7 +13,7 @@ from trace_platform.lake.files import DataFile, Value
 from trace_platform.lake.store import Store
 from trace_platform.tables.declaration import Table
 
-_GUESSED_TAIL = 128 * 1024
+GUESSED_TAIL = 128 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Footer:
 
 def read_footer(store: Store, table: Table, file: DataFile) -> Footer:
     """One request for our own files, whose log entry says where the filters and footer start."""
-    start = max(0, file.size - (file.tail_bytes or _GUESSED_TAIL))
+    start = max(0, file.size - (file.tail_bytes or GUESSED_TAIL))
     tail = store.get_range(file.key, start, file.size)
     length = int.from_bytes(tail[-8:-4], "little") + 8
     if bytes(tail[-4:]) != b"PAR1" or length > file.size:

@@ -17,7 +17,7 @@ from trace_platform.lake.log import Log
 from trace_platform.lake.metadata import table_metadata
 from trace_platform.lake.snapshot import PROTOCOL, Snapshot
 from trace_platform.lake.store import Store
-from trace_platform.lake.writer import StagedFile
+from trace_platform.lake.writer import STAGED_SECONDS, StagedFile
 from trace_platform.tables.declaration import Table
 from trace_platform.telemetry import metrics
 from trace_platform.telemetry.profile import current_profile, stage
@@ -27,8 +27,6 @@ Origin = Literal["background", "commit", "maintenance", "request"]
 TRUSTED_SECONDS = 600
 """A missing next commit proves that a snapshot is current only if it was current this recently.
 Any older, and log cleanup may have removed its successors. Logs must be kept much longer."""
-STAGED_SECONDS = 1800
-"""How long an uploaded file may await its commit. Vacuum must spare orphans for much longer."""
 _COMMIT_SECONDS = 60
 
 

@@ -58,7 +58,6 @@ class Lake:
         *,
         create: bool = True,
         origin: Origin = "background",
-        properties: Mapping[str, str] | None = None,
     ) -> None:
         """Load and pin the tables that are not open yet. A missing one is made, or left out."""
         with self._opening:
@@ -67,7 +66,7 @@ class Lake:
             self._load(handles, origin)
             for handle in handles:
                 if create and handle.snapshot.version < 0:
-                    handle.create({**_log_properties(), **(properties or {})})
+                    handle.create(_log_properties())
                 if handle.snapshot.version >= 0:
                     opened[handle.table.name] = handle
             self.handles = opened

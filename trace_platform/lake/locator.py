@@ -2,7 +2,7 @@
 
 import binascii
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from weakref import WeakSet
 
 import numpy as np
@@ -84,6 +84,21 @@ class Locator:
         unbounded = set(uncovered) - expired if skip_expired else set(uncovered) | expired
         candidates |= dict.fromkeys(unbounded, ids)
         return Location(candidates, bool(unbounded), found.horizon if skip_expired else None)
+
+    def locate_near(
+        self, snapshot: Snapshot, ids: Sequence[str], first: int, last: int
+    ) -> Location:
+        """For traces that are known to have spans between these times.
+
+        Probing all history before the horizon would grow ever slower. There, only the days next to
+        those times are candidates.
+        """
+        location = self.locate(snapshot, ids, deep=False)
+        if not location.searched_from:
+            return location
+        nearby = snapshot.between(first - DAY, min(last + DAY, location.searched_from))
+        files = (file for partition in nearby.values() for file in partition.files.values())
+        return replace(location, candidates=location.candidates | dict.fromkeys(files, ids))
 
     def uncovered(self, snapshot: Snapshot) -> Sequence[DataFile]:
         """The files whose bounds were never recorded, or were lost."""

@@ -75,7 +75,12 @@ class RangeRead:
         try:
             source = pa.BufferReader(pa.py_buffer(image))
             reader = pq.ParquetFile(source, metadata=self.metadata, pre_buffer=False).reader
-            if sought and sought.column in leaves and lone_rows >= _NARROWED_ROWS:
+            if (
+                sought
+                and file.profile_version
+                and sought.column in leaves
+                and lone_rows >= _NARROWED_ROWS
+            ):
                 rows = self._around(reader, sought, wanted, threads)
             else:
                 rows = reader.read_row_groups(self.groups, wanted, use_threads=threads)

@@ -112,7 +112,7 @@ class Refresher:
                     versions[known.table_id] = known.delta_version
         except UnavailableError:
             return True
-        overdue = self._logs_polled + lake.settings.log_poll_interval.total_seconds()
+        overdue = self._logs_polled + lake.settings.delta_log_poll_interval.total_seconds()
         return self.failure is not None or time.monotonic() >= overdue
 
     def _read_logs(self, versions: Mapping[str, int], every_log: bool) -> None:

@@ -3,7 +3,7 @@
 import functools
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Literal
 from urllib.parse import quote
@@ -20,6 +20,8 @@ from trace_platform.lake.files import LEVEL_TAG, PROFILE_TAG, TAIL_TAG, UNVERSIO
 from trace_platform.lake.store import Store
 from trace_platform.tables.declaration import VERSION_COLUMN, Table
 
+STAGED_SECONDS = 1800
+"""How long an uploaded file may await its commit. Vacuum must spare orphans for much longer."""
 _LONGEST_STATISTIC = 128
 _LONGEST_FOLDER_VALUE = 100
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -56,6 +58,21 @@ def write(store: Store, table: Table, rows: pa.Table, *, rewrites: int = 0) -> S
 def upload(store: Store, table: Table, files: Sequence[EncodedFile]) -> Sequence[StagedFile]:
     store.map(lambda f: store.put(f"{table.name}/{f.staged.path}", f.data), files)
     return [file.staged for file in files]
+
+
+def renewed(store: Store, table: Table, files: Sequence[StagedFile]) -> list[StagedFile]:
+    """Upload ageing files again, for work that may outlast the time that uploads are spared."""
+
+    def renew(file: StagedFile) -> StagedFile:
+        now = times.elapsed()
+        if STAGED_SECONDS / 2 < now - file.staged_at < STAGED_SECONDS:
+            key = f"{table.name}/{file.path}"
+            store.put(key, store.get(key))
+            if times.elapsed() - file.staged_at < STAGED_SECONDS:
+                return replace(file, staged_at=now)
+        return file
+
+    return [renew(file) for file in files]
 
 
 def encode(table: Table, rows: pa.Table, *, rewrites: int = 0) -> Sequence[EncodedFile]:

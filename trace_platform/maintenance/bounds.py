@@ -6,7 +6,9 @@ from trace_platform.control.bounds import trace_keys
 from trace_platform.lake.files import DataFile
 from trace_platform.lake.lake import Lake
 from trace_platform.lake.snapshot import Snapshot
+from trace_platform.maintenance import trace_dates
 from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.times import DAY
 
 _FILES_AT_ONCE = 64
 
@@ -28,7 +30,23 @@ def record_files(
         progress(f"recording bounds, {start:,} of {len(files):,} files")
         some = files[start : start + _FILES_AT_ONCE]
         wanted = [file for file in some if file.time_span(TRACE_SPANS)[1] >= horizon]
-        plan = lake.reader.plan(snapshot, among=wanted)
-        for rows in lake.reader.batches(plan, ["trace_id", "start_time"]):
-            lake.locator.record(rows, [])
-        lake.bounds.inherit([], [file.path for file in some])
+        doubtful = [file for file in wanted if not _is_proven_in_place(file)]
+        _record(lake, snapshot, [file for file in wanted if file not in doubtful])
+        # Bounds lead to the partition of a span's date, so misplaced rows need the fallback.
+        misplaced = [file for file in doubtful if _record(lake, snapshot, [file]) - {file.day}]
+        lake.bounds.inherit([], [file.path for file in some if file not in misplaced])
+
+
+def _is_proven_in_place(file: DataFile) -> bool:
+    first, last = file.time_span(TRACE_SPANS)
+    return "start_time" in file.limits and first // DAY == file.day == last // DAY
+
+
+def _record(lake: Lake, snapshot: Snapshot, files: Sequence[DataFile]) -> set[int]:
+    """Gives the dates of their spans."""
+    days: set[int] = set()
+    plan = lake.reader.plan(snapshot, among=files)
+    for rows in lake.reader.batches(plan, ["trace_id", "start_time"]):
+        lake.locator.record(rows, [])
+        days.update(trace_dates.of_rows(rows["start_time"]))
+    return days

@@ -30,7 +30,7 @@ class TaskOptions:
 
 class Status(StrEnum):
     DONE = "done"
-    NOTHING_TO_DO = "nothing-to-do"
+    NOTHING_TO_DO = "nothing_to_do"
     SKIPPED = "skipped"
 
 

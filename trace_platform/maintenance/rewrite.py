@@ -13,10 +13,10 @@ from trace_platform.derive.marks import erasure_stamps
 from trace_platform.errors import IncompatibleError
 from trace_platform.lake import writer
 from trace_platform.lake.files import NO_DAY, DataFile
-from trace_platform.lake.handle import STAGED_SECONDS, Change
+from trace_platform.lake.handle import Change
 from trace_platform.lake.lake import Lake
 from trace_platform.lake.snapshot import Snapshot
-from trace_platform.lake.writer import EncodedFile, StagedFile
+from trace_platform.lake.writer import EncodedFile, StagedFile, renewed
 from trace_platform.maintenance import trace_dates
 from trace_platform.maintenance.key_ranges import KeyRanges, Limits
 from trace_platform.maintenance.layout import RUN_SEPARATOR, is_irregular, run_name
@@ -95,14 +95,7 @@ class Rewrite:
                 self._moved_traces.update(pc.unique(rows["trace_id"].filter(moved)).to_pylist())
 
     def _renew_uploads(self) -> None:
-        """A merge can be committed only whole, and may outlast the time that uploads are spared."""
-        for index, file in enumerate(self._staged):
-            now = times.elapsed()
-            if STAGED_SECONDS / 2 < now - file.staged_at < STAGED_SECONDS:
-                key = f"{self._table.name}/{file.path}"
-                self._lake.store.put(key, self._lake.store.get(key))
-                if times.elapsed() - file.staged_at < STAGED_SECONDS:
-                    self._staged[index] = replace(file, staged_at=now)
+        self._staged = renewed(self._lake.store, self._table, self._staged)
 
     def _require_known_columns(self, snapshot: Snapshot) -> None:
         stored = {f["name"] for f in orjson.loads(snapshot.metadata["schemaString"])["fields"]}

@@ -13,7 +13,7 @@ _LEAST_LOG_RETENTION = timedelta(seconds=12 * TRUSTED_SECONDS)
 
 
 def log_retention(settings: Settings) -> timedelta:
-    return max(settings.log_retention, settings.vacuum_grace, _LEAST_LOG_RETENTION)
+    return max(settings.delta_log_retention, settings.vacuum_grace, _LEAST_LOG_RETENTION)
 
 
 def vacuum_hazards(settings: Settings) -> list[str]:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from trace_platform.errors import ConflictError, IncompatibleError, InvalidInputError
+from trace_platform.errors import ConflictError, IncompatibleError, InvalidInputError, PlatformError
 from trace_platform.lake.catalog import refresh_registered
 from trace_platform.lake.lake import Lake
 from trace_platform.lake.store import MissingObjectError
@@ -94,16 +94,17 @@ def run_tasks(
 
     A fault in one table is raised at the end, so that it does not keep the others from upkeep.
     """
-    faults = []
+    faults: dict[str, PlatformError] = {}
     # Table by table, since work on an upstream table makes work for those below it.
     for name in [table_name] if table_name else tables_for(lake, task):
         try:
             for each in _tasks_on(lake, name) if task == "all" else [task]:
                 yield run_task(lake, each, name, options)
         except (ConflictError, IncompatibleError, MissingObjectError) as error:
-            faults.append(error)
+            faults[name] = error
     if faults:
-        raise faults[0]
+        kind = type(next(iter(faults.values())))
+        raise kind("\n".join(f"{name}: {error}" for name, error in faults.items()))
 
 
 def _tasks_on(lake: Lake, table_name: str) -> list[str]:

@@ -11,12 +11,11 @@ from typing import Literal
 from trace_platform import times
 from trace_platform.errors import PlatformError
 from trace_platform.lake.files import DataFile
-from trace_platform.lake.footer import Footer
+from trace_platform.lake.footer import GUESSED_TAIL, Footer
 from trace_platform.lake.lake import Lake
 from trace_platform.tables.declaration import Table
 
 _TICK_SECONDS = 0.25
-_GUESSED_FOOTER = 128 * 1024
 
 
 @dataclass
@@ -96,4 +95,4 @@ def _recent(lake: Lake, name: str) -> Iterator[tuple[Table, DataFile]]:
 
 
 def _footer_size(file: DataFile) -> int:
-    return min(file.size, file.tail_bytes or _GUESSED_FOOTER)
+    return min(file.size, file.tail_bytes or GUESSED_TAIL)

@@ -21,12 +21,12 @@ _log = logging.getLogger(__name__)
 
 
 def needed(job: Job) -> bool:
-    return bool(job.handle.snapshot.file_count and _servers(job.lake))
+    return bool(job.handle.snapshot.file_count and pins.live_servers(job.lake.database))
 
 
 def warm_servers(job: Job) -> Outcome:
     """A server that fails, or does not answer in time, is named among the problems."""
-    servers = _servers(job.lake)
+    servers = pins.live_servers(job.lake.database)
     if job.options.dry_run or not needed(job):
         return Outcome(needed(job), {"servers": len(servers)})
     with job.lease():
@@ -50,10 +50,6 @@ def warm_servers(job: Job) -> Outcome:
         "problems": problems,
     }
     return Outcome(bool(totals["files_warmed"] or problems), details)
-
-
-def _servers(lake: Lake) -> list[str]:
-    return [reader.id for reader in pins.live_readers(lake.database) if reader.kind == "server"]
 
 
 def _ask(job: Job, servers: list[str]) -> dict[str, Mapping[str, Any] | None]:

@@ -12,7 +12,7 @@ from trace_platform.lake.plan import Part, prune_files
 from trace_platform.lake.snapshot import Snapshot
 from trace_platform.lake.spans import without_canaries
 from trace_platform.lake.view import View
-from trace_platform.query.conditions import KINDS, SCOPES
+from trace_platform.query.conditions import SCOPES
 from trace_platform.query.matching import SCOPE_COLUMNS, attribute_lists
 from trace_platform.query.model import Answer, WindowQuery
 from trace_platform.query.selection import Selection
@@ -49,14 +49,6 @@ class Operations(Services):
     """Each span name and kind, of one service or all. Names past the cap share a null row."""
 
     service: str | None = None
-
-    def run(self, view: View) -> Answer:
-        answer = super().run(view)
-        codes = answer.rows["kind"].to_pylist()
-        kinds = pa.array(
-            [KINDS[code] if code in range(len(KINDS)) else str(code) for code in codes], pa.string()
-        )
-        return replace(answer, rows=answer.rows.set_column(1, "kind", kinds))
 
     def _stats(self) -> SpanStats:
         selection = Selection(service=() if self.service is None else (self.service,))

@@ -7,6 +7,8 @@ from typing import Any
 import orjson
 import pyarrow as pa
 
+from trace_platform.query.model import Answer
+
 
 def json_rows(rows: pa.Table) -> list[dict[str, Any]]:
     """Maps become objects, in which the last of a repeated key wins."""
@@ -15,10 +17,15 @@ def json_rows(rows: pa.Table) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def json_bytes(document: object, *, indent: bool = False) -> bytes:
+def document(answer: Answer, rows: str = "rows") -> dict[str, Any]:
+    """With the rows under the name given."""
+    return {rows: json_rows(answer.rows), **answer.facts}
+
+
+def json_bytes(value: object, *, indent: bool = False) -> bytes:
     """Times are RFC 3339, bytes are base64, and NaN and the infinities are null."""
     options = orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS | (orjson.OPT_INDENT_2 if indent else 0)
-    return orjson.dumps(document, default=_other, option=options)
+    return orjson.dumps(value, default=_other, option=options)
 
 
 def _python(column: pa.ChunkedArray) -> list[Any]:

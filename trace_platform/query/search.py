@@ -55,11 +55,12 @@ class Search(SelectingQuery):
     def resolved(self, now: datetime, settings: Settings) -> Self:
         if not 1 <= self.limit <= MAX_LIMIT:
             raise InvalidInputError(f"limit must be from 1 to {MAX_LIMIT:,}; page with the cursor.")
-        if len(self.trace_ids) > MAX_TRACE_IDS:
+        ids = [each for text in self.trace_ids for each in text.split(",")]
+        if len(ids) > MAX_TRACE_IDS:
             raise InvalidInputError(f"A search may name {MAX_TRACE_IDS:,} traces at most.")
         if self.by_span_time and self.match != "span":
             raise InvalidInputError("A window on span times needs match=span.")
-        query = replace(self, trace_ids=tuple(sorted({*map(parse_trace_id, self.trace_ids)})))
+        query = replace(self, trace_ids=tuple(sorted({*map(parse_trace_id, ids)})))
         if self.trace_ids and not (self.start or self.end):
             return replace(query, start=times.from_micros(0), end=times.from_micros(END_OF_TIME))
         return super(Search, query).resolved(now, settings)
@@ -138,10 +139,12 @@ class _Run:
 
     def _summaries_of(self, ids: Sequence[str]) -> pa.Table:
         """Straight from the spans, which is as quick as a lookup."""
-        view = self._view
-        location = view.lake.locator.locate(
-            view[TRACE_SPANS], ids, deep=bool(self._query.trace_ids)
-        )
+        view, locator = self._view, self._view.lake.locator
+        if self._query.trace_ids:
+            location = locator.locate(view[TRACE_SPANS], ids, deep=True)
+        else:
+            first = max(self._start, self._query.window[0])
+            location = locator.locate_near(view[TRACE_SPANS], ids, first, self._last_span())
         plan = plan_traces(view.reader, view[TRACE_SPANS], ids, location)
         spans = read_distinct(view.reader, plan, SUMMARIES.columns)
         with stage("execute"):

@@ -15,7 +15,7 @@ from trace_platform.errors import InvalidInputError
 from trace_platform.lake.filters import AnyOf, Between
 from trace_platform.lake.reader import gather
 from trace_platform.lake.view import View
-from trace_platform.query.conditions import FIELDS, leaves, required
+from trace_platform.query.conditions import FIELDS, KINDS, STATUSES, leaves, required
 from trace_platform.query.grains import Cover
 from trace_platform.query.matching import bloom_probe, columns_of, matches
 from trace_platform.query.model import Answer
@@ -28,6 +28,7 @@ from trace_platform.times import MINUTE, micros
 _ATTRIBUTE = "attribute:"
 _GROUPS = {name: column for name, column in FIELDS.items() if name != "duration"}
 _GROUPS |= {column: column for column in _GROUPS.values()}
+_CODE_NAMES = {"kind": KINDS, "status": STATUSES}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +43,10 @@ class SpanStats(SeriesQuery):
         groups = pa.schema((name, _type_of(name)) for name in self.group_by)
         names = [name for name in self.group_by if _GROUPS.get(name) == "span_name"]
         rows = self.finish(run.partials(), groups, names, view.settings)
+        for name in _CODE_NAMES.keys() & self.group_by:
+            named = [_code_name(code, _CODE_NAMES[name]) for code in rows[name].to_pylist()]
+            at = rows.schema.get_field_index(name)
+            rows = rows.set_column(at, name, pa.array(named, pa.string()))
         return self.answer(rows, run.current.facts())
 
 
@@ -132,6 +137,12 @@ class _Run:
                 maps = (rows["attributes"], rows["resource_attributes"])
                 groups[name] = pc.coalesce(*(pc.map_lookup(values, key, "last") for values in maps))
         return groups
+
+
+def _code_name(code: int | None, names: Sequence[str]) -> str | None:
+    if code is None:
+        return None
+    return names[code] if code in range(len(names)) else str(code)
 
 
 def _type_of(name: str) -> pa.DataType:

@@ -23,10 +23,10 @@ _OPEN = re.compile(
     rf"{PROBES.pattern}|GET /(|favicon\.\w+|(static|ui|docs)(/.*)?|openapi\.json)"
     r"|(GET|POST|DELETE) /v1/session"
 )
-_READS = re.compile(r"GET .*|POST /v1/(sql|traces/search)|DELETE /v1/sql/[^/]+", re.DOTALL)
+_READS = re.compile(r"GET .*|POST /v1/sql|DELETE /v1/sql/[^/]+", re.DOTALL)
 _INGESTS = re.compile(
-    rf"{SPANS.pattern}|POST /v1/datasets/[^/]+/rows|(PUT|POST) /v1/eval-scenarios/[^/]+"
-    r"|POST /v1/dispatch/(.+/)?ack\w*"
+    rf"{SPANS.pattern}|POST /v1/datasets/[^/]+/rows|PUT /v1/eval-scenarios/[^/]+"
+    r"|POST /v1/dispatch/ack"
 )
 
 

@@ -13,8 +13,8 @@ from trace_platform.errors import OverloadedError, PlatformError
 from trace_platform.ingest.batcher import Batcher
 from trace_platform.ingest.decode import Receipt
 from trace_platform.maintenance.warmup import Warmer
+from trace_platform.query import render
 from trace_platform.query.model import Query
-from trace_platform.query.render import json_bytes, json_rows
 from trace_platform.query.sql.runner import SqlRunner
 from trace_platform.runtime import Platform
 from trace_platform.server.access import Tokens
@@ -67,8 +67,8 @@ class Service:
         def work(profile: Profile) -> Response:
             answer = self.platform.engine.run(query)
             with stage("materialize"):
-                document = {rows: json_rows(answer.rows), **answer.facts}
-            return json_response(document, profile if explain else None)
+                body = render.document(answer, rows)
+            return json_response(body, profile if explain else None)
 
         return await self.respond(query.workload, work)
 
@@ -93,7 +93,7 @@ def json_response(document: dict[str, Any], explained: Profile | None = None) ->
     if explained:
         document = {**document, "explain": explained.explain()}
     with stage("materialize"):
-        return Response(json_bytes(document), media_type="application/json")
+        return Response(render.json_bytes(document), media_type="application/json")
 
 
 @contextmanager

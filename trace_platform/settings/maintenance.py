@@ -14,7 +14,7 @@ class MaintenanceSettings(Group):
     """Decoded rows that a rewrite holds at once. Its process peaks at about three times this."""
     checkpoint_commits: int = Field(default=50, ge=1)
     """Commits since a table's last checkpoint that call for the next."""
-    log_retention: Interval = timedelta(days=2)
+    delta_log_retention: Interval = timedelta(days=2)
     """How long Delta log files are kept. Never less than the vacuum's grace, or than 2 hours."""
     vacuum_grace: Duration = timedelta(hours=24)
     """How long a removed file is kept for readers that hold no pin, such as other engines."""

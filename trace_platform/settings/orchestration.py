@@ -20,7 +20,7 @@ class OrchestrationSettings(Group):
     """How long a run may take. Clustering and rebuilding get six times as long."""
     dagster_history: Interval = timedelta(days=7)
     """How long Dagster keeps its runs, asset events and check results."""
-    failure_webhook_url: SecretStr | None = None
+    dagster_failure_webhook_url: SecretStr | None = None
     """Gets a JSON POST for each Dagster run that fails."""
 
     @field_validator("dagster_postgres_url")
@@ -28,7 +28,7 @@ class OrchestrationSettings(Group):
     def _dagster_scheme(cls, url: SecretStr | None) -> SecretStr | None:
         return _starting_with(url, "postgresql://", "postgres://")
 
-    @field_validator("failure_webhook_url")
+    @field_validator("dagster_failure_webhook_url")
     @classmethod
     def _webhook_scheme(cls, url: SecretStr | None) -> SecretStr | None:
         return _starting_with(url, "https://", "http://")

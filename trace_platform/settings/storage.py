@@ -27,7 +27,7 @@ class StorageSettings(Group):
     """How long one request to the object store may take."""
     poll_interval: Interval = timedelta(seconds=2)
     """How often Postgres is asked for new commits, in case a notification was lost."""
-    log_poll_interval: Interval = timedelta(seconds=60)
+    delta_log_poll_interval: Interval = timedelta(seconds=60)
     """How often the Delta logs are checked for commits that Postgres never heard of."""
     pin_lifetime: Interval = timedelta(seconds=60)
     """How long a reader's pins outlive its last heartbeat."""

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from trace_platform.bench.s3 import HOST, find_minio
+from trace_platform.bench.s3 import HOST
 from trace_platform.errors import UnavailableError
 from trace_platform_tests.services import BUCKET
 
@@ -34,10 +34,6 @@ def test_the_server_ends_when_its_starter_is_killed(tmp_path):
     while listens(port) and time.monotonic() < deadline:
         time.sleep(0.02)
     assert (listened, listens(port)) == (True, False)
-
-
-def test_minio_is_preferred_where_installed(s3_server):
-    assert s3_server.implementation == ("minio" if find_minio() else "moto")
 
 
 def test_making_a_bucket_twice_is_harmless_and_a_bad_name_is_explained(s3_server):

@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pyarrow as pa
 import pytest
 
-from trace_platform import AccessDeniedError, Client
-from trace_platform.errors import InvalidInputError, UnavailableError
+from trace_platform import Client
+from trace_platform.errors import AccessDeniedError, InvalidInputError, UnavailableError
 
 ORDERS = "shop.sales.orders"
 TOKEN = "r" * 16

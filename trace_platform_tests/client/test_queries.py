@@ -42,7 +42,7 @@ def test_search_filters_and_pages(client, api):
     newest_first = [trace_id(n) for n in reversed(range(7))]
     assert api.search(limit=None, **WINDOW)["trace_id"].to_list() == newest_first
     assert api.search(limit=2, **WINDOW)["trace_id"].to_list() == newest_first[:2]
-    pages = [page["trace_id"].to_list() for page in api.search_pages(size=3, **WINDOW)]
+    pages = [page["trace_id"].to_list() for page in api.search_pages(page_size=3, **WINDOW)]
     assert pages == [newest_first[:3], newest_first[3:6], newest_first[6:]]
     found = api.search(
         start=date(2025, 3, 10),

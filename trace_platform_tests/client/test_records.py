@@ -58,7 +58,7 @@ def test_scenarios_come_back_as_saved_and_an_empty_list_deletes_nothing(api):
         api.scenarios.delete("smoke", [])
     assert api.scenarios.delete("smoke", "a") == 1
     assert api.scenarios.delete("copy") == 2
-    assert api.scenarios.collections().select("collection", "scenarios").rows() == [("smoke", 1)]
+    assert api.scenarios.list().select("collection", "scenarios").rows() == [("smoke", 1)]
 
 
 def test_pending_pairs_are_acknowledged_as_they_came(client, api):

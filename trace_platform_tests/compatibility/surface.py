@@ -1,10 +1,13 @@
 """The public surface, one fact a line. `make surface` adds the new facts to surface.txt."""
 
 import inspect
+import itertools
+import re
 from enum import EnumType
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Unpack, get_args, get_origin, get_type_hints
+from typing import Literal, Unpack, get_args, get_origin, get_type_hints
+from unittest import mock
 
 import typer
 from prometheus_client.metrics import MetricWrapperBase
@@ -13,6 +16,8 @@ from pydantic import BaseModel
 import trace_platform
 from trace_platform import errors
 from trace_platform.cli import build
+from trace_platform.orchestration.assembly import build_definitions
+from trace_platform.orchestration.platforms import Lookout
 from trace_platform.server.app import create_app
 from trace_platform.settings import PREFIX, Settings
 from trace_platform.tables import TABLES
@@ -26,7 +31,8 @@ def recorded():
 
 
 def current():
-    return {*_routes(), *_commands(), *_settings(), *_python(), *_columns(), *_metrics()}
+    kinds = (_routes, _commands, _settings, _python, _columns, _metrics, _dagster)
+    return {line for kind in kinds for line in kind()}
 
 
 def _routes():
@@ -38,22 +44,49 @@ def _routes():
             required = [each["name"] for each in parameters if each.get("required")]
             yield (route := f"route {method.upper()} {path}") + _needing(required)
             yield from (f"{route} takes {each['name']}" for each in parameters)
+            body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
+            members = body.get("schema", {}).get("properties", ())
+            yield from (f"{route} takes {member} in its body" for member in members)
 
 
 def _commands(command=None, name="command trace-platform"):
     command = command or typer.main.get_command(build())
-    yield name + _needing(each.opts[0] for each in command.params if each.required)
+    places = (f"argument-{place}" for place in itertools.count(1))
+    flags = {
+        each: each.opts if each.opts[0][0] == "-" else [next(places)] for each in command.params
+    }
+    yield name + _needing(flags[each][0] for each in command.params if each.required)
     for each in command.params:
-        for flag in (*each.opts, *each.secondary_opts):
+        for flag in (*flags[each], *each.secondary_opts):
             yield f"{name} takes {flag}"
-        if isinstance(kind := each.type_descriptor.annotation, EnumType):
-            yield from (f"{name} takes {each.opts[0]} {choice.value}" for choice in kind)
+        for choice in _choices(each.type_descriptor.annotation):
+            yield f"{name} takes {flags[each][0]} {choice}"
     for word, inner in getattr(command, "commands", {}).items():
         yield from _commands(inner, f"{name} {word}")
 
 
+def _choices(kind):
+    if isinstance(kind, EnumType):
+        return [choice.value for choice in kind]
+    if get_origin(kind) is Literal:
+        return get_args(kind)
+    return [choice for inner in get_args(kind) for choice in _choices(inner)]
+
+
+def _dagster():
+    with mock.patch("trace_platform.orchestration.assembly.known_tables", return_value=TABLES):
+        settings = Settings(home=RECORD.parent)
+        repository = build_definitions(settings, Lookout(settings)).get_repository_def()
+    yield from (f"dagster job {name}" for name in repository.job_names if name[0] != "_")
+    graph = repository.asset_graph
+    yield from (f"dagster asset {key.to_user_string()}" for key in graph.get_all_asset_keys())
+    yield from (f"dagster check {key.to_user_string()}" for key in graph.asset_check_keys)
+
+
 def _settings():
-    return (f"setting {PREFIX}{name.upper()}" for name in Settings.model_fields)
+    yield from (f"setting {PREFIX}{name.upper()}" for name in Settings.model_fields)
+    source = inspect.getsource(trace_platform.Client)
+    yield from (f"setting {name}" for name in re.findall(rf'"({PREFIX}\w+)"', source))
 
 
 def _python():

@@ -3,6 +3,7 @@
 import pyarrow as pa
 import pytest
 
+from trace_platform import times
 from trace_platform.derive import slices
 from trace_platform.derive.changes import Changes
 from trace_platform.derive.registry import DERIVATIONS
@@ -10,6 +11,7 @@ from trace_platform.derive.rollups import add_up
 from trace_platform.derive.update import derive, is_behind
 from trace_platform.errors import UnavailableError
 from trace_platform.lake.filters import Committed
+from trace_platform.lake.writer import STAGED_SECONDS
 from trace_platform.maintenance.delete import Selection, delete_traces
 from trace_platform.maintenance.tasks import TaskOptions, run_task
 from trace_platform.telemetry.profile import profiled
@@ -176,3 +178,19 @@ def test_a_large_hour_is_cut_into_slices_that_share_no_trace(lake, monkeypatch):
     assert len(pieces) > 2
     assert sum(map(len, pieces)) == 24_000
     assert sum(len(piece["trace_id"].unique()) for piece in pieces) == 6000
+
+
+def test_a_long_run_renews_its_uploads(lake, monkeypatch):
+    ingest(lake, [span(trace_id(day), start=NOON + day * DAY) for day in range(6)])
+    real, paused = times.elapsed, [0]
+    monkeypatch.setattr(times, "elapsed", lambda: real() + paused[0])
+    monkeypatch.setattr("trace_platform.derive.update._BUFFERED_BYTES", 0)
+
+    def dawdle():
+        paused[0] += STAGED_SECONDS / 4
+
+    derive(
+        lake, "trace_summaries", days=list(lake.snapshot("trace_spans").partitions), check=dawdle
+    )
+    assert paused[0] > STAGED_SECONDS
+    assert lake.snapshot("trace_summaries").row_count == 6

@@ -72,8 +72,8 @@ def test_an_unknown_model_has_no_cost_until_it_is_given_a_price(serve):
     ("filters", "spans"),
     [
         ({"tool": "find"}, [3]),
-        ({"error": "true"}, [3]),
-        ({"error": "false", "operation": ["chat", "execute_tool"]}, [4, 2]),
+        ({"errors": "true"}, [3]),
+        ({"errors": "false", "operation": ["chat", "execute_tool"]}, [4, 2]),
         ({"error_type": "Timeout", "agent": "support", "service": "shop"}, [3]),
         ({"model": "gpt-4o", "provider": "openai", "conversation": "c/1"}, [4, 2]),
         ({"trace_id": trace_id("a").upper(), "agent": ""}, [4, 3, 2, 9]),
@@ -195,7 +195,9 @@ def test_the_commands_show_statistics_lists_and_transcripts(client, deployment):
 
     table = deployment.run("genai", "stats", *window, "--group-by", "model,tool").stdout
     assert re.search(r"gpt-4o +3 .* 1000 ", table)
-    listed = deployment.run("genai", "spans", *window, "--error", "--tool", "find", "--json").stdout
+    listed = deployment.run(
+        "genai", "spans", *window, "--errors", "--tool", "find", "--json"
+    ).stdout
     assert [each["error_type"] for each in json.loads(listed)["spans"]] == ["Timeout"]
     transcript = deployment.run("genai", "conversation", "c/1").stdout
     assert "    user: Hi\\x1b[2J\n    assistant: Hello\n" in transcript

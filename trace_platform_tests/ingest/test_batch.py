@@ -1,7 +1,10 @@
 import random
 
+import pytest
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
 from trace_platform.errors import InvalidInputError
-from trace_platform.ingest import batch, decode
+from trace_platform.ingest import batch, decode, wire
 from trace_platform.ingest.batch import ingest_batch
 from trace_platform.ingest.decode import Receipt
 from trace_platform_tests.spans import looked_up, payload, span, trace_id
@@ -39,3 +42,34 @@ def test_damaged_requests_are_stored_or_refused_but_never_fail_their_batch(lake)
         requests.append(bytes(damaged))
     assert {type(o) for o in ingest_batch(lake, requests)} == {Receipt, InvalidInputError}
     assert looked_up(lake, A)
+
+
+def test_copies_are_weighed_as_they_are_stored(monkeypatch):
+    monkeypatch.setattr(decode, "MAX_COPIED_BYTES", 50_000)
+    request = TracesData.FromString(payload([span(A) for _ in range(10)]))
+    escaped = request.resource_spans[0].resource.attributes[0].value.array_value.values.add()
+    escaped.string_value = "\x01" * 1000
+    with pytest.raises(InvalidInputError, match="a copy for each span"):
+        decode.decode([request.SerializeToString()])
+
+
+@pytest.mark.parametrize(
+    "resources",
+    [
+        [{}] * 101,
+        [{"resource": {"entity_refs": [{}] * 101}}],
+        [{"scope_spans": [{}] * 101}],
+        [{"scope_spans": [{"spans": [{}] * 101}]}],
+        [{"scope_spans": [{"spans": [{"events": [{}] * 50, "links": [{}] * 50}]}]}],
+    ],
+)
+def test_empty_parts_are_counted_before_they_are_decoded(resources, monkeypatch):
+    monkeypatch.setattr(wire, "MAX_PARTS_PER_REQUEST", 100)
+    with pytest.raises(InvalidInputError, match="100 resources, scopes"):
+        decode.decode([payload(TracesData(resource_spans=resources))])
+
+
+def test_the_limit_of_spans_is_for_each_request(lake, monkeypatch):
+    monkeypatch.setattr(wire, "MAX_SPANS_PER_REQUEST", 3)
+    outcomes = ingest_batch(lake, [with_resource(A, 1, count) for count in (3, 3, 4)])
+    assert [type(outcome) for outcome in outcomes] == [Receipt, Receipt, InvalidInputError]

@@ -95,3 +95,13 @@ def test_a_newer_format_is_refused_unless_it_allows_this_release(path, connect):
     mark(**{OLDEST_READER_PROPERTY: "2"})
     with pytest.raises(IncompatibleError, match=r"format version 2.*Upgrade"):
         connect()
+
+
+def test_a_file_with_string_views_is_read(lake):
+    theirs = [span(trace_id(n)) for n in range(600)]
+    rows = decode([payload(theirs)]).spans
+    rows = rows.set_column(0, "trace_id", rows["trace_id"].cast(pa.string_view()))
+    rows = rows.append_column("partition_date", [[date(2025, 3, 10)] * 600])
+    deltalake.write_deltalake(f"{lake.store.url}/trace_spans", rows, mode="append")
+    lake.handle("trace_spans").refresh("background")
+    assert looked_up(lake, trace_id(5)) == by_trace(payload(theirs[5:6]))

@@ -91,7 +91,7 @@ def test_clustering_merges_as_the_policy_says(lake, merge):
         assert stored(lake, table) == Counter(expected)
         assert len(outside(lake, "SELECT value FROM t", table.name)) == len(expected)
         assert {run(lake, t, table.name).status for t in ("cluster", "compact")} == {
-            "nothing-to-do"
+            "nothing_to_do"
         }
 
     check()
@@ -135,7 +135,7 @@ def test_an_older_profile_is_rewritten_and_a_newer_one_left(lake):
 
     lake.handle(table).redeclare(table)
     append(lake, table, [("eu", "b", 1, 1)])
-    assert run(lake, "cluster", table.name).status == "nothing-to-do"
+    assert run(lake, "cluster", table.name).status == "nothing_to_do"
 
 
 def test_a_table_that_keeps_the_latest_row_can_tell_which_that_is():

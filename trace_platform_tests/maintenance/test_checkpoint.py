@@ -25,7 +25,7 @@ def test_a_checkpoint_keeps_our_tags_and_transactions(configure, connect, tmp_pa
     fill(lake, 1)
     lake.handle(SPANS).commit(Change(operation="TEST", transactions={"mark": 2**55}))
     assert run(lake, "checkpoint").details["checkpoint_version"] == 8
-    assert run(lake, "checkpoint").status == "nothing-to-do"
+    assert run(lake, "checkpoint").status == "nothing_to_do"
     fresh = connect().lake
     assert facts(fresh) == facts(lake)
     assert fresh.snapshot(SPANS).transactions == {"mark": 2**55}
@@ -81,5 +81,5 @@ def test_the_tables_own_retentions_are_raised_to_cover_a_long_grace(lake, connec
     properties = connect().lake.snapshot(SPANS).properties
     assert properties["delta.deletedFileRetentionDuration"] == "interval 10 days"
     assert properties["delta.logRetentionDuration"] == "interval 10 days"
-    assert run(patient, "checkpoint").status == "nothing-to-do"
+    assert run(patient, "checkpoint").status == "nothing_to_do"
     assert_holds(patient, sent)

@@ -8,7 +8,7 @@ from trace_platform.cli.commands.maintain import Task
 from trace_platform.errors import NotFoundError
 from trace_platform.maintenance.lease import hold
 from trace_platform.maintenance.tasks import TASKS
-from trace_platform_tests.maintenance.lakes import SPANS, fill, on_disk
+from trace_platform_tests.maintenance.lakes import SPANS, files, fill, on_disk, run
 from trace_platform_tests.spans import DAY, NOON
 
 
@@ -101,3 +101,16 @@ def test_wrong_usage_exits_2(command, arguments):
 def test_an_unknown_table_is_named(command):
     with pytest.raises(NotFoundError, match="no table 'spans'"):
         command("maintain", "all", "--table", "spans")
+
+
+def test_a_damaged_table_keeps_no_other_from_its_upkeep(lake, deployment):
+    fill(lake)
+    run(lake, "derive", "trace_summaries")
+    fill(lake, traces=6)
+    lake.store.put(files(lake, "trace_summaries")[0].key, bytes(10_000))
+    done = deployment.run("maintain", "all", "--json", expect=1)
+    assert "trace_summaries" in done.stderr
+    worked = {
+        each["table"] for each in json.loads(done.stdout)["tasks"] if each["status"] == "done"
+    }
+    assert {"trace_spans", "span_metrics"} <= worked

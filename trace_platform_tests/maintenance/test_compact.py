@@ -7,7 +7,8 @@ from trace_platform import times
 from trace_platform.derive.marks import erased_days
 from trace_platform.errors import IncompatibleError, UnavailableError
 from trace_platform.lake.files import UNVERSIONED
-from trace_platform.lake.handle import STAGED_SECONDS, Change
+from trace_platform.lake.handle import Change
+from trace_platform.lake.writer import STAGED_SECONDS
 from trace_platform.maintenance.rewrite import Rewrite
 from trace_platform.maintenance.tasks import needs
 from trace_platform_tests.maintenance.lakes import (
@@ -46,7 +47,7 @@ def test_small_files_become_one_for_each_hour_and_a_second_run_does_nothing(lake
     assert_holds(lake, by_trace(payload(spans)))
     assert not lake.locator.uncovered(lake.snapshot(SPANS))
     assert not needs(lake, "compact", SPANS)
-    assert {run(lake, task).status for task in ("compact", "cluster")} == {"nothing-to-do"}
+    assert {run(lake, task).status for task in ("compact", "cluster")} == {"nothing_to_do"}
 
 
 def test_repeats_go_and_rows_keep_the_version_that_first_held_them(lake):
@@ -79,7 +80,7 @@ def test_an_hour_larger_than_memory_becomes_files_with_disjoint_ids(connect, dig
     assert all(one[1] < other[0] for one, other in pairwise(ranges))
     counts = outside(lake, "SELECT count(*) AS n FROM t GROUP BY trace_id")["n"].to_pylist()
     assert counts == [6] * 400
-    assert run(lake, "cluster").status == "nothing-to-do"
+    assert run(lake, "cluster").status == "nothing_to_do"
 
 
 def test_one_trace_larger_than_memory_is_split_too(connect):
@@ -103,7 +104,7 @@ def test_cluster_waits_until_a_date_is_closed(connect):
     now = [moment(NOON)]
     lake = connect(clock=lambda: now[0]).lake
     fill(lake)
-    assert run(lake, "cluster").status == "nothing-to-do"
+    assert run(lake, "cluster").status == "nothing_to_do"
     now[0] += timedelta(hours=14)
     assert needs(lake, "cluster", SPANS)
     assert run(lake, "cluster").files_after == 1

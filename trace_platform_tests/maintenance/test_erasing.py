@@ -61,7 +61,7 @@ def three_days_on():
 
 def test_retention_is_off_by_default(lake):
     fill(lake)
-    assert {report.status for report in run_tasks(lake, "retention")} == {"nothing-to-do"}
+    assert {report.status for report in run_tasks(lake, "retention")} == {"nothing_to_do"}
 
 
 @pytest.mark.parametrize("setting", [{"retention": "2d"}, {"table_retention": {SPANS: "2d"}}])
@@ -220,4 +220,4 @@ def test_all_leaves_nothing_for_the_next_run(connect):
         list(run_tasks(lake, "derive"))
     worked = {report.task for report in everything(lake) if report.status == "done"}
     assert worked >= {"retention", "compact", "checkpoint", "vacuum"}
-    assert [report for report in everything(lake) if report.status != "nothing-to-do"] == []
+    assert [report for report in everything(lake) if report.status != "nothing_to_do"] == []

@@ -40,7 +40,7 @@ def test_removed_files_stay_for_the_grace_and_then_go(connect):
     sent = fill(lake)
     run(lake, "compact")
     ahead["hours"] = 23
-    assert run(lake, "vacuum").status == "nothing-to-do"
+    assert run(lake, "vacuum").status == "nothing_to_do"
     ahead["hours"] = 25
     assert run(lake, "vacuum", dry_run=True).details["files_deleted"] == 5
     assert len(on_disk(lake)) == 6
@@ -60,7 +60,7 @@ def test_the_grace_runs_from_a_files_removal_however_old_the_file(connect):
         os.utime(path, (time.time() - 10 * 86400,) * 2)
     run(lake, "compact")
     run(lake, "checkpoint")
-    assert run(lake, "vacuum").status == "nothing-to-do"
+    assert run(lake, "vacuum").status == "nothing_to_do"
 
 
 @pytest.mark.parametrize("pins_honoured", [True, False])
@@ -99,7 +99,7 @@ def test_a_pin_spares_later_files_whose_tombstones_a_checkpoint_dropped(connect)
     assert not lake.handle(SPANS).log.checkpoint_actions({"version": 7}, ["remove"])
     ahead["days"] = 10
     run(lake, "checkpoint")
-    assert run(lake, "vacuum").status == "nothing-to-do"
+    assert run(lake, "vacuum").status == "nothing_to_do"
 
 
 def test_a_dead_servers_pin_expires(lake, deployment):
@@ -108,7 +108,7 @@ def test_a_dead_servers_pin_expires(lake, deployment):
     server.process.kill()
     server.process.wait()
     run(lake, "compact")
-    assert run(lake, "vacuum").status == "nothing-to-do"
+    assert run(lake, "vacuum").status == "nothing_to_do"
     expire(lake, "readers")
     assert run(lake, "vacuum").details["files_deleted"] == 5
     assert [reader.id for reader in pins.live_readers(lake.database)] == [lake.reader_id]
@@ -119,7 +119,7 @@ def test_a_file_uploaded_but_not_yet_committed_survives(lake):
     staged = writer.write(
         lake.store, lake.handle(SPANS).table, lake.reader.scan(lake.snapshot(SPANS))
     )
-    assert run(lake, "vacuum").status == "nothing-to-do"
+    assert run(lake, "vacuum").status == "nothing_to_do"
     assert (
         len(lake.reader.scan(lake.handle(SPANS).commit(Change(operation="WRITE", add=staged)))) == 6
     )

@@ -52,7 +52,7 @@ def test_the_task_warms_every_live_server(lake, serve):
     expected = {"servers": 2, "files_tried": 6, "files_warmed": 6, "errors": 0, "problems": []}
     assert expected.items() <= report.details.items()
     assert [cached_hours(server.platform.lake) for server in servers] == [[0, 0, 0]] * 2
-    assert run(lake, "warmup").status == "nothing-to-do"
+    assert run(lake, "warmup").status == "nothing_to_do"
 
 
 def test_a_silent_server_is_named(connect, monkeypatch):

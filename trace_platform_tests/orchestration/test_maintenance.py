@@ -154,7 +154,7 @@ def webhook():
 
 
 def test_a_failed_run_is_posted_to_the_webhook_once(lake, load, webhook):
-    daemon = load(failure_webhook_url=webhook.url, dagster_url="http://dagster.test")
+    daemon = load(dagster_failure_webhook_url=webhook.url, dagster_url="http://dagster.test")
     daemon.sense("failed_runs")
     daemon.run("compact")
     failed = daemon.run("compact", UNKNOWN_TABLE)
@@ -169,7 +169,7 @@ def test_a_failed_run_is_posted_to_the_webhook_once(lake, load, webhook):
 def test_a_refusing_webhook_fails_the_tick_without_giving_its_url_away(lake, load, webhook, caplog):
     caplog.set_level("INFO")
     webhook.status = 500
-    daemon = load(failure_webhook_url=webhook.url)
+    daemon = load(dagster_failure_webhook_url=webhook.url)
     daemon.sense("failed_runs")
     daemon.run("compact", UNKNOWN_TABLE)
 

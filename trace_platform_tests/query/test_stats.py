@@ -25,6 +25,7 @@ from trace_platform_tests.spans import (
     ingest,
     metric,
     moment,
+    post,
     span,
     trace_id,
 )
@@ -232,3 +233,10 @@ def test_the_demo_recording_counts_the_same_before_and_after_deriving_and_sent_t
         [of_spans] = platform.engine.run(SpanStats(**window)).rows.to_pylist()
         [of_traces] = platform.engine.run(TraceStats(**window)).rows.to_pylist()
         assert (of_spans["count"], of_spans["errors"], of_traces["count"]) == (64_151, 3869, 13_211)
+
+
+def test_kind_and_status_come_back_as_they_are_asked_for(client):
+    post(client, [span(trace_id(1), kind=2, error=True)])
+    groups = {"group_by": "kind,status,span_kind", "start": "2025-03-10", "end": "2025-03-11"}
+    [row] = client.get("/v1/stats/spans", params=groups).json()["rows"]
+    assert (row["kind"], row["status"], row["span_kind"]) == ("server", "error", 2)

@@ -37,11 +37,12 @@ def send(client, headers):
     [
         (None, ["GET /", "GET /static/a.js", "GET /readyz", "GET /docs", "POST /v1/session"]),
         ("read", ["GET /new", "GET /metrics", "GET /staticky", "GET /healthz\n", "POST /v1/sql"]),
-        ("read", ["POST /v1/traces/search", "GET /api/traces", "GET /v1/session/x"]),
+        ("read", ["GET /api/traces", "GET /v1/session/x"]),
         ("ingest", ["POST /v1/traces", "POST /api/v2/spans", "PUT /v1/eval-scenarios/a"]),
         ("ingest", ["POST /v1/datasets/a.b.c/rows", "POST /v1/dispatch/ack"]),
         ("admin", ["POST /new", "POST /static/a", "PUT /v1/datasets/a", "DELETE /v1/traces"]),
         ("admin", ["DELETE /v1/eval-scenarios/a", "DELETE /v1/datasets/a/rows", "PATCH /v1/sql"]),
+        ("admin", ["POST /v1/eval-scenarios/a", "POST /v1/dispatch/a/ack"]),
     ],
 )
 def test_each_request_needs_its_scope(scope, actions):

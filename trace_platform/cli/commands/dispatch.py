@@ -6,7 +6,7 @@ import typer
 from trace_platform.cli import session
 from trace_platform.cli.inputs import read_input
 from trace_platform.cli.output import JsonFlag, complain, print_json, say
-from trace_platform.cli.selection import AllowStale, Start
+from trace_platform.cli.selection import AllowStale, Start, remark
 
 app = typer.Typer()
 dispatch = typer.Typer(help="Traces that await evaluation.", no_args_is_help=True)
@@ -34,8 +34,8 @@ def pending(
     )
     columns = ("entity_id", "trace_id", "span_count", "start_time", "end_time")
     answer = session.show(query, "pairs", as_json=as_json, columns=columns)
-    if not as_json and (following := answer.facts["next_cursor"]):
-        complain(f"There are more: --cursor {following}")
+    if not as_json:
+        remark(answer.facts, len(answer.rows))
 
 
 @dispatch.command()

@@ -1,19 +1,14 @@
-import gzip
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from trace_platform.cli import session
 from trace_platform.cli.output import JsonFlag, complain, print_json
 from trace_platform.cli.selection import End, MatchChoice, MatchOption, Start, with_selection
-from trace_platform.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from trace_platform.query.selection import Selection
@@ -47,6 +42,7 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write whole traces as OTLP, which `ingest` reads back. Exits 1 if an id is unknown."""
+    from trace_platform.cli.destination import destination
     from trace_platform.query import export as exporting
     from trace_platform.query.search import Search
     from trace_platform.query.selection import Selection
@@ -54,13 +50,15 @@ def export(
     if ids and (start or end or limit or selection != Selection()):
         raise typer.BadParameter("Give trace ids or a search, not both.")
     output = None if output == Path("-") else output
+    if as_json and output is None:
+        raise typer.BadParameter("--json reports on standard output, so it needs --output.")
     on_screen = output is None and sys.stdout.isatty()
     if on_screen and encoding is Format.protobuf:
         raise typer.BadParameter("Protobuf is not for a terminal; give --output.")
     encode = exporting.as_frame if encoding is Format.protobuf else exporting.as_line
     search = Search(start=start, end=end, selection=selection, match=match.value)
     named, report = exporting.named_ids(ids or ()), exporting.ExportReport()
-    with session.platform() as platform, _destination(output) as file:
+    with session.platform() as platform, destination(output) as file:
         steps = named or exporting.found_ids(platform.engine, search, limit)
         for request in exporting.requests(platform.engine, steps, report):
             if on_screen:
@@ -69,40 +67,10 @@ def export(
                 file.write(encode(request))
     for trace_id in report.missing:
         complain(f"There is no trace {trace_id}.")
-    if as_json and output:
+    if as_json:
         print_json(asdict(report))
     else:
         complain(f"Exported {report.traces:,} traces with {report.spans:,} spans.")
     if not (ids or start or report.traces):
         complain("The search covered only the default window; --start goes further back.")
     raise typer.Exit(1 if report.missing else 0)
-
-
-@contextmanager
-def _destination(path: Path | None) -> Iterator[IO[bytes] | gzip.GzipFile]:
-    """A file appears only once it is whole, so that a failure leaves an earlier one as it was."""
-    import zstandard
-
-    if path is None:
-        yield sys.stdout.buffer
-        return
-    target = path.resolve()
-    in_place = path.exists() and not path.is_file()  # Such as a pipe.
-    draft = path if in_place else target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            if path.suffix == ".gz":
-                with gzip.GzipFile(path.stem, "wb", 6, file) as compressed:
-                    yield compressed
-            elif path.suffix == ".zst":
-                with zstandard.ZstdCompressor().stream_writer(file, closefd=False) as writer:
-                    yield writer
-            else:
-                yield file
-        if not in_place:
-            draft.replace(target)
-    except OSError as error:
-        raise InvalidInputError(f"Cannot write {path}: {error.strerror}") from error
-    finally:
-        if not in_place and draft.exists():
-            draft.unlink()

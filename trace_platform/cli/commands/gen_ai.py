@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trace_platform.cli import session
-from trace_platform.cli.output import JsonFlag, complain, print_json
+from trace_platform.cli.output import JsonFlag, print_json
 from trace_platform.cli.selection import AllowStale, End, Start, remark
 
 if TYPE_CHECKING:
@@ -14,7 +14,9 @@ genai = typer.Typer(help="Model, agent and tool calls.", no_args_is_help=True)
 app.add_typer(genai, name="genai")
 
 Values = Annotated[list[str] | None, typer.Option(help="A filter; repeat it to match any.")]
-Failed = Annotated[bool | None, typer.Option("--error/--no-error", help="Whether the call failed.")]
+Failed = Annotated[
+    bool | None, typer.Option("--errors/--no-errors", help="Whether the call failed.")
+]
 Cursor = Annotated[str | None, typer.Option(help="Where the page before this one ended.")]
 
 _FIGURES = ("calls", "errors", "p50_ns", "p95_ns", "input_tokens", "output_tokens", "cost_usd")
@@ -29,7 +31,7 @@ def _calls(context: typer.Context) -> "Calls":
     from trace_platform.query.gen_ai.calls import DIMENSIONS, Calls
 
     given = {name: tuple(context.params.get(name) or ()) for name in (*DIMENSIONS, "trace_id")}
-    return Calls(**given, error=context.params["error"])
+    return Calls(**given, errors=context.params["errors"])
 
 
 @genai.command()
@@ -49,7 +51,7 @@ def stats(
     entity: Values = None,
     conversation: Values = None,
     trace_id: Values = None,
-    error: Failed = None,
+    errors: Failed = None,
     allow_stale: AllowStale = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -86,7 +88,7 @@ def spans(
     entity: Values = None,
     conversation: Values = None,
     trace_id: Values = None,
-    error: Failed = None,
+    errors: Failed = None,
     content: Annotated[bool, typer.Option("--content", help="Put messages in the JSON.")] = False,
     limit: int = 50,
     cursor: Cursor = None,
@@ -108,8 +110,6 @@ def spans(
     answer = session.show(query, "spans", as_json=as_json, columns=_LISTED)
     if not as_json:
         remark(answer.facts, len(answer.rows))
-        if following := answer.facts["next_cursor"]:
-            complain(f"There are more: --cursor {following}")
 
 
 @genai.command("conversation")
@@ -123,7 +123,7 @@ def show_conversation(
     """Show one conversation, in order."""
     from trace_platform.cli.transcript import print_transcript
     from trace_platform.query.gen_ai.spans import Conversation
-    from trace_platform.query.render import json_rows
+    from trace_platform.query.render import document
 
     with session.platform() as platform:
         query = Conversation(
@@ -131,9 +131,7 @@ def show_conversation(
         )
         answer = platform.engine.run(query)
     if as_json:
-        print_json({"spans": json_rows(answer.rows), **answer.facts})
+        print_json(document(answer, "spans"))
         return
     print_transcript(answer.rows)
     remark(answer.facts, len(answer.rows))
-    if following := answer.facts["next_cursor"]:
-        complain(f"There is more: --cursor {following}")

@@ -66,10 +66,18 @@ def maintain(
     first = times.day_number(start.date()) if start else 0
     stop = times.day_number(end.date()) if end else times.END_OF_TIME // times.DAY + 1
     settings = session.settings().model_copy(update=overrides)
-    with working() as progress, open_platform(settings, writes=not dry_run) as platform:
-        days = range(first, stop) if start or end else ()
-        options = TaskOptions(dry_run=dry_run, thorough=True, days=days, progress=progress)
-        reports = list(run_tasks(platform.lake, task.value, table, options))
+    reports: list[TaskReport] = []
+    try:
+        with working() as progress, open_platform(settings, writes=not dry_run) as platform:
+            days = range(first, stop) if start or end else ()
+            options = TaskOptions(dry_run=dry_run, thorough=True, days=days, progress=progress)
+            reports += run_tasks(platform.lake, task.value, table, options)
+    finally:  # What was done before a failure is reported too.
+        if reports:
+            _show(reports, as_json=as_json, dry_run=dry_run)
+
+
+def _show(reports: "list[TaskReport]", *, as_json: bool, dry_run: bool) -> None:
     if as_json:
         print_json({"tasks": [asdict(report) for report in reports]})
         return
@@ -89,7 +97,9 @@ def _row(report: "TaskReport") -> dict[str, object]:
     return {
         "task": report.task,
         "table": report.table,
-        "status": "to do" if report.dry_run and report.status == "done" else report.status.value,
+        "status": "to do"
+        if report.dry_run and report.status == "done"
+        else report.status.replace("_", " "),
         "files": f"{report.files_before:,} → {report.files_after:,}",
         "bytes": f"{report.bytes_before:,} → {report.bytes_after:,}",
         "details": "; ".join(facts),

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trace_platform.cli import session
-from trace_platform.cli.output import JsonFlag, complain
+from trace_platform.cli.output import JsonFlag
 from trace_platform.cli.selection import (
     AllowStale,
     End,
@@ -49,5 +49,3 @@ def search(
     answer = session.show(query, "traces", as_json=as_json, columns=COLUMNS[:7])
     if not as_json:
         remark(answer.facts, len(answer.rows))
-        if following := answer.facts["next_cursor"]:
-            complain(f"For more, add --cursor {following}")

@@ -10,6 +10,7 @@ from trace_platform.cli.selection import (
     End,
     MatchChoice,
     MatchOption,
+    Percentiles,
     Start,
     remark,
     with_selection,
@@ -35,6 +36,7 @@ def stats(
     end: End = None,
     step: Annotated[str | None, typer.Option(help="Like 5m; without it, one bucket.")] = None,
     group_by: Annotated[list[str] | None, typer.Option(help="Like service,operation.")] = None,
+    percentile: Percentiles = None,
     match: MatchOption = MatchChoice.trace,
     allow_stale: AllowStale = False,
     as_json: JsonFlag = False,
@@ -45,7 +47,10 @@ def stats(
 
     fields: dict[str, Any] = {"start": start, "end": end, "step": step, "selection": selection}
     fields |= {"group_by": tuple(group_by or ()), "allow_stale": allow_stale}
+    fields |= {"percentiles": tuple(percentile)} if percentile else {}
     of_spans = subject is Subject.spans
+    if of_spans and match is not MatchChoice.trace:
+        raise typer.BadParameter("--match goes only with `stats traces`.")
     query = SpanStats(**fields) if of_spans else TraceStats(match=match.value, **fields)
     answer = session.show(query, as_json=as_json)
     if not as_json:

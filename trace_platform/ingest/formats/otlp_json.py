@@ -14,8 +14,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from trace_platform.ingest.formats import fields, json_text
 from trace_platform.ingest.formats.fields import FieldError
-
-MAX_VALUE_DEPTH = 32
+from trace_platform.tables.attribute_values import MAX_NESTING
 
 # Stores a JSON value in a message that lies inside so many attribute arrays and maps.
 _Setter = Callable[[Any, Any, int], None]
@@ -113,7 +112,7 @@ def _message_setter(field: Any) -> _Setter:
         child = getattr(message, name)
         child.SetInParent()
         # One empty level past the limit is enough for the decoder to reject this span alone.
-        if depth + nests <= MAX_VALUE_DEPTH:
+        if depth + nests <= MAX_NESTING:
             _fill(child, source, _setters(descriptor), depth + nests)
 
     return set_message

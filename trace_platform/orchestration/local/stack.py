@@ -158,7 +158,7 @@ def _embedded_postgres(settings: Settings) -> Iterator[str]:
 
 def _has_servers(url: str, schema: str) -> bool:
     with suppress(UnavailableError), closing(Database(url, schema, migrate=False)) as database:
-        return any(reader.kind == "server" for reader in pins.live_readers(database))
+        return bool(pins.live_servers(database))
     return False
 
 

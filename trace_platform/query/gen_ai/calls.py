@@ -50,7 +50,7 @@ class Calls:
     entity: tuple[str, ...] = ()
     conversation: tuple[str, ...] = ()
     trace_id: tuple[str, ...] = ()
-    error: bool | None = None
+    errors: bool | None = None
 
     @property
     def are_few(self) -> bool:
@@ -67,6 +67,6 @@ class Calls:
             filters.append(AnyOf([[OneOf(n, self.model)] for n in ("model", "response_model")]))
         if self.trace_id:
             filters.append(OneOf("trace_id", map(parse_trace_id, self.trace_id)))
-        if self.error is not None:
-            filters.append(_Failed(self.error))
+        if self.errors is not None:
+            filters.append(_Failed(self.errors))
         return filters

@@ -27,10 +27,10 @@ async def _calls(
     entity: Values = None,
     conversation: Values = None,
     trace_id: Values = None,
-    error: bool | None = None,
+    errors: bool | None = None,
 ) -> Calls:
-    lists = {name: given(values) for name, values in locals().items() if name != "error"}
-    return Calls(**lists, error=error)
+    lists = {name: given(values) for name, values in locals().items() if name != "errors"}
+    return Calls(**lists, errors=errors)
 
 
 Matching = Annotated[Calls, Depends(_calls)]

@@ -1,4 +1,4 @@
-"""The pages: their files, and what they need to know about this installation."""
+"""The pages' files."""
 
 import hashlib
 from dataclasses import dataclass
@@ -8,9 +8,6 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 
 from trace_platform.errors import NotFoundError
-from trace_platform.server.service import json_response, service_of
-from trace_platform.tables import TABLES
-from trace_platform.telemetry.profile import Profile
 
 _FOLDER = Path(__file__).parent.parent / "static"
 _MEDIA_TYPES = {
@@ -78,26 +75,3 @@ async def get_page(request: Request) -> Response:
 @router.get("/favicon.ico", include_in_schema=False)
 async def get_icon(request: Request) -> Response:
     return await get_file(request, "favicon.svg")
-
-
-@router.get("/v1/tables", summary="The built-in tables with their sizes, and Dagster's address")
-async def get_tables(request: Request) -> Response:
-    service = service_of(request)
-    lake = service.platform.lake
-
-    def work(_: Profile) -> Response:
-        tables = [
-            {
-                "name": snapshot.table.name,
-                "description": snapshot.table.description,
-                "written_by": snapshot.table.written_by,
-                "version": snapshot.version,
-                "rows": snapshot.row_count,
-                "files": snapshot.file_count,
-                "bytes": snapshot.size,
-            }
-            for snapshot in map(lake.snapshot, TABLES)
-        ]
-        return json_response({"tables": tables, "dagster_url": lake.settings.dagster_url})
-
-    return await service.respond("records", work)

@@ -28,7 +28,7 @@ async def search(
         end=end,
         selection=selection,
         match=match,
-        trace_ids=tuple(each for text in given(trace_id) for each in text.split(",")),
+        trace_ids=given(trace_id),
         limit=limit,
         cursor=cursor,
         allow_stale=allow_stale,

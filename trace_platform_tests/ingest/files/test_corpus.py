@@ -1,12 +1,11 @@
 import csv
-from pathlib import Path
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from trace_platform.ingest.files import Record, read_traces
+from trace_platform_tests.services import CORPUS
 
-CORPUS = Path(__file__).parents[4] / "shared" / "corpus"
 # Its ids are base64 of words such as "TRACEID1", which have the wrong length.
 UNUSABLE_IDS = "otlp/data-prepper/test-request-multiple-traces.json"
 
