@@ -14,14 +14,14 @@ arguments = parser.parse_args()
 
 folder = Path(tempfile.mkdtemp(prefix="trace-platform-soak-"))
 print(f"Logs are in {folder}, which is kept if anything fails.")
-with run_cluster(folder, servers=3, maintainers=1, dagster=True) as cluster:
+with run_cluster(folder, servers=3, maintainers=2, dagster=True) as cluster:
     ledger = suffer(cluster, arguments.faults, arguments.seed, lambda line: print(line, flush=True))
     problems = verdict(cluster, ledger)
-    finished = cluster.maintainers[0].exits.count(0)
+    done = dict(cluster.tasks_done())
 print(*problems[:50], sep="\n")
 print(
     f"{arguments.faults} faults, {len(ledger.facts):,} spans, {ledger.reads:,} reads, "
-    f"{finished} whole rounds of maintenance: {len(problems)} problems."
+    f"tasks {done}: {len(problems)} problems."
 )
 if not problems:
     shutil.rmtree(folder)

@@ -1,11 +1,13 @@
 """The processes of a soak: each is started again whenever it ends."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import threading
+from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +38,7 @@ class Kept:
     """A command that runs, again and again, in a process group of its own."""
 
     def __init__(self, command, environment, log):
-        self.log, self.exits = log, []
+        self.log = log
         self._command, self._environment = command, environment
         self._closed, self._lock, self._process = threading.Event(), threading.Lock(), None
         self._thread = threading.Thread(target=self._keep, daemon=True)
@@ -60,11 +62,12 @@ class Kept:
                 self._process = subprocess.Popen(
                     self._command,
                     env=self._environment,
+                    cwd=ROOT,
                     stdout=log,
                     stderr=log,
                     start_new_session=True,
                 )
-            self.exits.append(self._process.wait())
+            self._process.wait()
             with self._lock:
                 self._process = None
 
@@ -89,6 +92,10 @@ class Cluster:
         )
         assert done.returncode == 0, (arguments, done.stdout, done.stderr)
         return done.stdout
+
+    def tasks_done(self):
+        logs = "".join(log.read_text() for log in self.folder.glob("maintainer-*.log"))
+        return Counter(re.findall(r"^done (\w+)$", logs, re.MULTILINE))
 
     def await_servers(self):
         def ready(client):
@@ -135,7 +142,8 @@ def run_cluster(folder, *, servers, maintainers, dagster):
         )
         cluster.await_servers()
         cluster.maintainers += [
-            keep(f"maintainer-{n}", *COMMAND, "maintain", "all") for n in range(maintainers)
+            keep(f"maintainer-{n}", sys.executable, "-m", f"{__package__}.maintainer")
+            for n in range(maintainers)
         ]
         if dagster:
             (home := folder / "dagster").mkdir()

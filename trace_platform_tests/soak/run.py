@@ -6,9 +6,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from trace_platform.control.database import Database
+from trace_platform_tests.processes import eventually
 from trace_platform_tests.soak import load
 from trace_platform_tests.soak.faults import FAULTS
 from trace_platform_tests.soak.ledger import Ledger
+from trace_platform_tests.soak.maintainer import TASKS
 
 _SETTLING_SECONDS = 90
 
@@ -30,7 +32,9 @@ def suffer(cluster, faults, seed, report=print):
                 progress = f"{len(ledger.facts):,} spans, {ledger.reads:,} reads"
                 report(f"{number}: {fault.__name__} for {seconds} s; {progress}")
                 fault(cluster, chance, lambda seconds=seconds: time.sleep(seconds))
-                time.sleep(0.3)
+                time.sleep(chance.choice([0.1, 0.3, 1]))
+            # A soak in which some task never had work to do would prove nothing about it.
+            eventually(lambda: ledger.reads and cluster.tasks_done().keys() == {*TASKS}, 180)
         finally:
             stopping.set()
     for worker in workers:

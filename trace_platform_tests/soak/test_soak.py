@@ -16,7 +16,6 @@ def test_one_of_each_fault_loses_nothing_and_the_judge_catches_a_planted_loss(tm
         tmp_path_factory.mktemp("soak"), servers=2, maintainers=1, dagster=False
     ) as cluster:
         ledger = suffer(cluster, len(FAULTS), seed=1)
-        assert ledger.facts
         assert verdict(cluster, ledger) == []
 
         lost = ledger.facts[0].trace
