@@ -176,7 +176,10 @@ def _sizes(values: pa.Array) -> NDArray[np.int64]:
         running = np.concatenate([[0], np.cumsum(_sizes(values.values))])
         return np.diff(running[values.offsets.to_numpy()])
     if values.type in (pa.string(), pa.binary()) and values.null_count < len(values):
-        return np.asarray(pc.binary_length(values).fill_null(0).to_numpy()).astype(np.int64)
+        lengths: NDArray[np.int64] = (
+            pc.binary_length(values).cast(pa.int64()).fill_null(0).to_numpy()
+        )
+        return lengths
     return np.ones(len(values), np.int64)
 
 

@@ -2,7 +2,8 @@
 
 from datetime import timedelta
 
-from trace_platform.lake.handle import STAGED_SECONDS, TRUSTED_SECONDS
+from trace_platform.lake.handle import TRUSTED_SECONDS
+from trace_platform.lake.writer import STAGED_SECONDS
 from trace_platform.settings import Settings
 from trace_platform.times import format_duration
 
