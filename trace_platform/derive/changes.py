@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from trace_platform.derive.derivation import Derivation
 from trace_platform.derive.slices import Slice, slices
+from trace_platform.derive.sparse import SparingReader
 from trace_platform.lake.budget import current_budget
 from trace_platform.lake.files import DataFile
 from trace_platform.lake.filters import Between, Committed, Filter, OneOf, filtered
@@ -18,7 +19,6 @@ from trace_platform.lake.snapshot import Snapshot
 from trace_platform.lake.spans import (
     KEY,
     plan_traces,
-    read_distinct,
     without_canaries,
     without_repeats,
 )
@@ -58,7 +58,9 @@ class Changes:
             if len(rows) and len(rows := self._first_copies(piece, rows)):
                 yield rows
 
-    def touched_traces(self, columns: Iterable[str]) -> Iterator[pa.Table]:
+    def touched_traces(
+        self, columns: Iterable[str], sparing: SparingReader | None = None
+    ) -> Iterator[pa.Table]:
         """Each trace with one of these spans, once and whole as of the last of the versions."""
         wanted = [*{*columns, *KEY, VERSION_COLUMN}]
         straddling: set[str] = set()  # Given already, though a later slice may hold them too.
@@ -71,7 +73,8 @@ class Changes:
                 continue
             location = self._locate(ids, *_time_range(seeds))
             plan = plan_traces(self.lake.reader, self.spans, ids, location, self._so_far)
-            spans = read_distinct(self.lake.reader, plan, wanted)
+            rows = (sparing or self.lake.reader).read(plan, wanted)
+            spans = without_repeats(self.lake.reader, plan, rows, wanted)
             outside = spans["trace_id"].filter(pc.invert(piece.times.mask(spans)))
             straddling.update(outside.unique().to_pylist())
             yield spans

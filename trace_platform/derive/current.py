@@ -13,6 +13,7 @@ from trace_platform.derive.derivation import Derivation
 from trace_platform.derive.marks import covered_version, erased_days
 from trace_platform.derive.ranges import Range, merged, without
 from trace_platform.derive.reach import reaching
+from trace_platform.derive.sparse import SparingReader
 from trace_platform.lake.budget import refuse
 from trace_platform.lake.files import DataFile
 from trace_platform.lake.filters import Between, Committed, Filter, filtered
@@ -200,9 +201,10 @@ class Current:
         key = frozenset(pending.among or ())
         if key not in self._corrections:
             ids = [pa.array([], pa.string())]
+            sparing = SparingReader(self.view.lake, self.derivation, self.derived)
 
             def fresh() -> Iterator[pa.Table]:
-                for spans in pending.touched_traces(self.derivation.columns):
+                for spans in pending.touched_traces(self.derivation.columns, sparing):
                     with stage("execute"):
                         ids.append(spans["trace_id"].unique())
                         rows = self.derivation.rows(spans, self.view.settings)

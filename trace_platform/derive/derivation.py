@@ -10,6 +10,17 @@ from trace_platform.tables.declaration import Merge, Table
 
 
 @dataclass(frozen=True, kw_only=True)
+class Sparse:
+    """Wide columns of `trace_spans` that matter only in traces with some rare kind of span."""
+
+    columns: tuple[str, ...]
+    marked: Callable[[pa.Table, Settings], pa.ChunkedArray]
+    """The trace ids of the spans of that kind."""
+    evidence: str | None = None
+    """A list column that only such traces fill. Without one, only they have rows at all."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Derivation:
     """A function of whole, deduplicated traces, in which no trace affects another's rows.
 
@@ -25,6 +36,7 @@ class Derivation:
     """From at least one span to rows of the table, without its partition column."""
     by_span: bool = False
     """Each span counts on its own, so the rest of its trace need not be read."""
+    sparse: Sparse | None = None
 
     @property
     def additive(self) -> bool:

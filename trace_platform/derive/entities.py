@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trace_platform.settings import Settings
+
 ENTITY_COLUMNS = ("attributes", "resource_attributes")
 
 
@@ -23,3 +25,7 @@ def entity_mentions(spans: pa.Table, keys: Sequence[str]) -> pa.Table:
                 pieces.append(pa.table({"row": rows, "entity_id": flat.field(1).take(at)}))
             first += len(chunk)
     return pa.concat_tables(pieces).filter(pc.field("entity_id") != "")
+
+
+def traces_with_entities(spans: pa.Table, settings: Settings) -> pa.ChunkedArray:
+    return spans["trace_id"].take(entity_mentions(spans, settings.entity_attributes)["row"])

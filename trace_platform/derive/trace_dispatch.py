@@ -4,8 +4,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_platform.derive.derivation import Derivation
-from trace_platform.derive.entities import ENTITY_COLUMNS, entity_mentions
+from trace_platform.derive.derivation import Derivation, Sparse
+from trace_platform.derive.entities import ENTITY_COLUMNS, entity_mentions, traces_with_entities
 from trace_platform.settings import Settings
 from trace_platform.tables.trace_dispatch import TRACE_DISPATCH
 
@@ -36,4 +36,9 @@ def _compute(spans: pa.Table, settings: Settings) -> pa.Table:
     )
 
 
-DISPATCH = Derivation(table=TRACE_DISPATCH, columns=(*_COLUMNS, *ENTITY_COLUMNS), compute=_compute)
+DISPATCH = Derivation(
+    table=TRACE_DISPATCH,
+    columns=(*_COLUMNS, *ENTITY_COLUMNS),
+    compute=_compute,
+    sparse=Sparse(columns=ENTITY_COLUMNS, marked=traces_with_entities),
+)

@@ -3,8 +3,8 @@
 import polars as pl
 import pyarrow as pa
 
-from trace_platform.derive.derivation import Derivation
-from trace_platform.derive.entities import ENTITY_COLUMNS, entity_mentions
+from trace_platform.derive.derivation import Derivation, Sparse
+from trace_platform.derive.entities import ENTITY_COLUMNS, entity_mentions, traces_with_entities
 from trace_platform.settings import Settings
 from trace_platform.tables.trace_spans import STATUS_ERROR
 from trace_platform.tables.trace_summaries import TRACE_SUMMARIES
@@ -56,5 +56,8 @@ def _compute(spans: pa.Table, settings: Settings) -> pa.Table:
 
 
 SUMMARIES = Derivation(
-    table=TRACE_SUMMARIES, columns=(*_COLUMNS, *ENTITY_COLUMNS), compute=_compute
+    table=TRACE_SUMMARIES,
+    columns=(*_COLUMNS, *ENTITY_COLUMNS),
+    compute=_compute,
+    sparse=Sparse(columns=ENTITY_COLUMNS, marked=traces_with_entities, evidence="entity_ids"),
 )

@@ -13,6 +13,7 @@ from trace_platform.derive.derivation import Derivation
 from trace_platform.derive.marks import covered_version, erased_days
 from trace_platform.derive.registry import DERIVATIONS
 from trace_platform.derive.rollups import add_up, negated
+from trace_platform.derive.sparse import SparingReader
 from trace_platform.lake import writer
 from trace_platform.lake.files import UNVERSIONED, DataFile
 from trace_platform.lake.filters import Between, Committed, OneOf, filtered
@@ -160,7 +161,8 @@ class _Run:
             for spans in changes.new_spans(derivation.columns):
                 yield self._elsewhere(derivation.rows(spans, settings))
             return
-        for spans in changes.touched_traces(derivation.columns):
+        sparing = None if self.rebuilt else SparingReader(self.lake, derivation, self.derived)
+        for spans in changes.touched_traces(derivation.columns, sparing):
             yield self._elsewhere(derivation.rows(spans, settings))
             before = filtered(spans, [Committed(-1, covered)], spans.column_names)
             if len(old := self._elsewhere(derivation.rows(before, settings))):

@@ -1,5 +1,7 @@
 """After each awkward history, the stored rows alone equal those derived from scratch."""
 
+import random
+
 import pyarrow as pa
 import pytest
 
@@ -15,10 +17,11 @@ from trace_platform.lake.writer import STAGED_SECONDS
 from trace_platform.maintenance.delete import Selection, delete_traces
 from trace_platform.maintenance.tasks import TaskOptions, run_task
 from trace_platform.telemetry.profile import profiled
+from trace_platform_tests.gen_ai.calls import call
 from trace_platform_tests.spans import DAY, HOUR, MINUTE, NOON, ingest, span, trace_id
 
 A, B = trace_id("a"), trace_id("b")
-TABLES = ("trace_summaries", "span_metrics", "service_edges")
+TABLES = tuple(DERIVATIONS)
 
 
 def normal(name, rows):
@@ -194,3 +197,39 @@ def test_a_long_run_renews_its_uploads(lake, monkeypatch):
     )
     assert paused[0] > STAGED_SECONDS
     assert lake.snapshot("trace_summaries").row_count == 6
+
+
+def test_sparing_the_attributes_of_older_spans_changes_no_row(lake, monkeypatch):
+    monkeypatch.setattr("trace_platform.derive.sparse.WORTHWHILE_ROWS", 1)
+    dice, sent = random.Random(0), []
+    kinds = [{}] * 6 + [{"entity.id": "bot"}, {"gen_ai.conversation.id": "c"}, None]
+    for number in range(1, 9):
+        batch = dice.sample(sent, min(len(sent), 3))
+        for trace in map(trace_id, dice.sample(range(40), 20)):
+            place = {"id": number, "parent": number - 1, "start": NOON + dice.randrange(DAY)}
+            kind = dice.choice(kinds)
+            batch += [
+                call(trace=trace, **place)
+                if kind is None
+                else span(trace, attributes=kind, **place)
+            ]
+        sent += batch
+        ingest(lake, batch)
+        if number == 5:
+            run_task(lake, "compact", "trace_spans", TaskOptions(thorough=True))
+        derive_and_check(lake)
+    assert all(lake.snapshot(name).row_count for name in ("gen_ai_spans", "trace_dispatch"))
+
+
+def test_a_late_span_of_a_plain_trace_decodes_no_older_attributes(lake, monkeypatch):
+    monkeypatch.setattr("trace_platform.derive.sparse.WORTHWHILE_ROWS", 1)
+    ingest(lake, [span(A), call(1, trace=B)])
+    [older] = lake.snapshot("trace_spans").files()
+    derive_and_check(lake)
+    ingest(lake, [span(A)])
+    with profiled("maintenance") as profile:
+        for name in TABLES:
+            derive(lake, name)
+    wide = {path for scan in profile.scans if "attributes" in scan.columns for path in scan.files}
+    assert len(wide) == 1
+    assert older.path not in wide

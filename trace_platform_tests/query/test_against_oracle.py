@@ -210,6 +210,7 @@ def check(engine, facts, pick):
 def test_every_query_equals_the_oracle_after_every_step(connect, monkeypatch, seed):
     if seed % 2:  # Small steps, so that a few spans take the paths of many.
         monkeypatch.setattr(slices, "SLICE_ROWS", 8)
+        monkeypatch.setattr("trace_platform.derive.sparse.WORTHWHILE_ROWS", 1)
         monkeypatch.setattr(update, "_SPANS_A_COMMIT", 15)
         monkeypatch.setattr(update, "_BUFFERED_BYTES", 2000)
         monkeypatch.setattr(

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_platform.derive.derivation import Derivation
+from trace_platform.derive.derivation import Derivation, Sparse
 from trace_platform.derive.entities import ENTITY_COLUMNS
 from trace_platform.derive.gen_ai import messages
 from trace_platform.derive.gen_ai.attributes import Attributes, has_any
@@ -36,6 +36,10 @@ def _compute(spans: pa.Table, settings: Settings) -> pa.Table:
     parts = min(spans.nbytes // _PART_BYTES + 1, len(traces))
     part = pc.index_in(spans["trace_id"], traces).to_numpy() % parts
     return pa.concat_tables(_rows(spans.filter(part == n), settings) for n in range(parts))
+
+
+def _marked_traces(spans: pa.Table, _: Settings) -> pa.ChunkedArray:
+    return spans["trace_id"].filter(has_any(spans["attributes"], MARKS))
 
 
 def _rows(spans: pa.Table, settings: Settings) -> pa.Table:
@@ -149,4 +153,5 @@ GEN_AI = Derivation(
     table=GEN_AI_SPANS,
     columns=(*_COPIED, "status_code", *ENTITY_COLUMNS, "events"),
     compute=_compute,
+    sparse=Sparse(columns=(*ENTITY_COLUMNS, "events"), marked=_marked_traces),
 )

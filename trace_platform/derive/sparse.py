@@ -1,0 +1,65 @@
+"""Following late spans to their traces without decoding the attributes of all their neighbours.
+
+Each late span costs a whole row group, most of it attributes, which few traces need. The derived
+table already knows which of the older ones do.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trace_platform.derive.derivation import Derivation, Sparse
+from trace_platform.derive.marks import covered_version, erased_days
+from trace_platform.derive.ranges import merged
+from trace_platform.lake.filters import AnyOf, Between, OneOf
+from trace_platform.lake.lake import Lake
+from trace_platform.lake.plan import Plan
+from trace_platform.lake.snapshot import Snapshot
+
+WORTHWHILE_ROWS = 50_000
+"""Fewer older rows take less time to decode than the two more round trips would."""
+
+
+@dataclass(frozen=True)
+class SparingReader:
+    lake: Lake
+    derivation: Derivation
+    derived: Snapshot
+
+    def read(self, plan: Plan, columns: Sequence[str]) -> pa.Table:
+        """Spans that give the same derived rows as the plan's own would."""
+        reader, sparse = self.lake.reader, self.derivation.sparse
+        covered = covered_version(self.derived)
+        older = replace(plan, parts=[part for part in plan.parts if part.file.version <= covered])
+        if not sparse or older.rows < WORTHWHILE_ROWS or erased_days(plan.snapshot, covered):
+            return reader.read(plan, columns)
+        newer = replace(plan, parts=[part for part in plan.parts if part.file.version > covered])
+        spans = reader.read(newer, columns)
+        ids = sparse.marked(spans, self.lake.settings).unique().to_pylist()
+        marked = OneOf("trace_id", [*ids, *self._marked_before(plan, sparse)])
+        pieces = [spans, reader.read(older.narrowed(marked), columns)]
+        if sparse.evidence:
+            others = reader.read(older, [name for name in columns if name not in sparse.columns])
+            others = others.filter(pc.invert(marked.mask(others)))
+            for field in map(spans.schema.field, sparse.columns):
+                others = others.append_column(field, pa.nulls(len(others), field.type))
+            pieces.append(others.select(columns))
+        return pa.concat_tables(pieces)
+
+    def _marked_before(self, plan: Plan, sparse: Sparse) -> list[str]:
+        """A derived row's time is that of one of its trace's spans."""
+        limits = (part.file.time_span(plan.snapshot.table) for part in plan.parts)
+        ranges = merged((first, last + 1) for first, last in limits)
+        time = self.derived.table.time_column
+        rows = self.lake.reader.scan(
+            self.derived,
+            Between(time, ranges[0][0], ranges[-1][1]),
+            AnyOf([[Between(time, *each)] for each in ranges]),
+            *(each for each in plan.filters if isinstance(each, OneOf)),
+            columns=["trace_id", *filter(None, [sparse.evidence])],
+        )
+        if sparse.evidence:
+            rows = rows.filter(pc.greater(pc.list_value_length(rows[sparse.evidence]), 0))
+        return list(rows["trace_id"].unique().to_pylist())
