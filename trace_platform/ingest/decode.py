@@ -174,7 +174,7 @@ def _sizes(values: pa.Array) -> NDArray[np.int64]:
         return np.asarray(sum(_sizes(values.field(i)) for i in range(values.type.num_fields)))
     if pa.types.is_nested(values.type):
         running = np.concatenate([[0], np.cumsum(_sizes(values.values))])
-        return np.diff(running[values.offsets.to_numpy()])
+        return np.asarray(np.diff(running[values.offsets.to_numpy()]))
     if values.type in (pa.string(), pa.binary()) and values.null_count < len(values):
         lengths: NDArray[np.int64] = (
             pc.binary_length(values).cast(pa.int64()).fill_null(0).to_numpy()
