@@ -1,4 +1,5 @@
 import os
+import signal
 import uuid
 from contextlib import ExitStack
 
@@ -29,6 +30,15 @@ def _no_settings_of_the_developer():
             patch.delenv(name)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
+
+
+@pytest.fixture(autouse=True)
+def _sigterm_is_not_left_ignored():
+    """Dagster gives it SIGINT's handler, which a background shell ignores. Children inherit that."""
+    handler = signal.getsignal(signal.SIGTERM)
+    yield
+    if signal.getsignal(signal.SIGTERM) is not handler:
+        signal.signal(signal.SIGTERM, handler)
 
 
 @pytest.fixture

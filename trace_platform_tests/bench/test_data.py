@@ -147,7 +147,8 @@ def test_a_page_in_another_order_is_wrong(witnessed):
 
 
 def test_a_restamped_request_differs_only_in_ids_and_times(recording):
-    old, new = spans_of(recording), spans_of(restamped(recording, 7, 5000))
+    order = [(name, "ascending") for name in ("start_time", "start_time_nanos", "duration_ns")]
+    old, new = (spans_of(r).sort_by(order) for r in (recording, restamped(recording, 7, 5000)))
     moved = ["trace_id", "span_id", "parent_span_id", "start_time"]
     assert new.drop_columns(moved).equals(old.drop_columns(moved))
     assert (microseconds(new) - microseconds(old) == 5).all()

@@ -51,7 +51,7 @@ def test_a_file_with_default_writer_properties_is_named_until_maintenance_rewrit
         ({"sort_by": ("start_time",)}, "is sorted by start_time"),
         ({"encodings": ()}, "does not encode trace_id"),
         ({"row_group_rows": 2}, "a row group of 2 rows"),
-        ({"row_group_rows": 9999, "spans": 2049}, "a row group of 2,049 rows"),
+        ({"row_group_rows": 9999, "spans": 4097}, "a row group of 4,097 rows"),
     ],
 )
 def test_a_footer_that_differs_from_the_profile_it_records_is_named(lake, gate, changes, fault):
