@@ -34,7 +34,7 @@ def _no_settings_of_the_developer():
 
 @pytest.fixture(autouse=True)
 def _sigterm_is_not_left_ignored():
-    """Dagster gives it SIGINT's handler, which a background shell ignores. Children inherit that."""
+    """Dagster gives it SIGINT's handler, which a background shell ignores, as would children."""
     handler = signal.getsignal(signal.SIGTERM)
     yield
     if signal.getsignal(signal.SIGTERM) is not handler:

@@ -84,7 +84,9 @@ class Server(Client):
 
     def metrics(self) -> Counter[tuple[str, ...]]:
         """By a short name and its labels' values, like `("lookups", "miss")`."""
-        lines = self.get("/metrics").body.decode().splitlines(keepends=True)
+        # On a new connection, since the server closes one that has idled through a long row.
+        with closing(Client(self.port)) as client:
+            lines = client.get("/metrics").body.decode().splitlines(keepends=True)
         wanted = "".join(line for line in lines if line.startswith(_METRICS))
         counted = Counter[tuple[str, ...]]()
         for family in text_string_to_metric_families(wanted):
