@@ -67,26 +67,28 @@ class RangeRead:
         for (start, end), piece in zip(self.ranges, pieces, strict=True):
             image[start:end] = piece
         wanted = [leaf for name in schema.names for leaf in leaves.get(name, ())]
-        lone_rows = self.part.footer.rows[self.part.groups[self.groups[0]]] * (
-            len(self.groups) == 1
-        )
         # Threads shorten a request's wait, but cost CPU.
         threads = bool(current_profile()) and self.size >= _THREADED_BYTES
         try:
             source = pa.BufferReader(pa.py_buffer(image))
             reader = pq.ParquetFile(source, metadata=self.metadata, pre_buffer=False).reader
-            if (
-                sought
-                and file.profile_version
-                and sought.column in leaves
-                and lone_rows >= _NARROWED_ROWS
-            ):
+            if sought and self._can_stop_early(sought):
                 rows = self._around(reader, sought, wanted, threads)
             else:
                 rows = reader.read_row_groups(self.groups, wanted, use_threads=threads)
         except (pa.ArrowException, OSError) as error:
             raise IncompatibleError(f"{file.key} is damaged: {error}") from error
         return pa.Table.from_arrays([_column(rows, f, file) for f in schema], schema=schema)
+
+    def _can_stop_early(self, sought: OneOf) -> bool:
+        """In one large row group of our own: another tool's column may need a cast first."""
+        part = self.part
+        return (
+            len(self.groups) == 1
+            and part.footer.rows[part.groups[self.groups[0]]] >= _NARROWED_ROWS
+            and bool(part.file.profile_version)
+            and sought.column in part.footer.leaves
+        )
 
     def _around(self, reader: Any, sought: OneOf, wanted: Sequence[int], threads: bool) -> pa.Table:
         """pyarrow cannot skip the rows before the first that passes, but can stop at the last."""
