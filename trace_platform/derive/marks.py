@@ -4,10 +4,14 @@ from collections.abc import Iterable
 from datetime import date
 
 from trace_platform import times
+from trace_platform.lake.files import NO_DAY
 from trace_platform.lake.lake import COVERS
+from trace_platform.lake.outside_changes import ERASED, UNKNOWN_TRACES_ERASED, erasure_stamp
 from trace_platform.lake.snapshot import Snapshot
 
-_ERASED = "trace_platform.erased/"
+PLANNED_FROM = "trace_platform.planned_from"
+"""A derived table's transaction: its own version when its last derive run began. That run has
+replaced whatever other tools had changed in the table by then."""
 
 
 def covered_version(derived: Snapshot) -> int:
@@ -21,13 +25,30 @@ def erasure_stamps(days: Iterable[int]) -> list[str]:
     Name every date that has, or had, a span of an affected trace. Derived rows of those dates are
     not trusted until they have been derived again.
     """
-    return [f"{_ERASED}{times.from_day_number(day)}" for day in sorted(set(days))]
+    return [erasure_stamp(day) for day in sorted(set(days))]
+
+
+def stale_days(spans: Snapshot, derived: Snapshot, *, by_span: bool) -> set[int]:
+    """The dates whose derived rows must not be trusted until they have been derived again.
+
+    `by_span` says that each derived row depends only on spans of its own date.
+    """
+    covered = covered_version(derived)
+    days = _stamped_days(spans, covered) if by_span else erased_days(spans, covered)
+    return days | _stamped_days(derived, derived.transactions.get(PLANNED_FROM, -1))
 
 
 def erased_days(spans: Snapshot, since: int) -> set[int]:
-    """The dates named by erasures after a version."""
+    """The dates that have lost spans after a version, and those that share a trace with them."""
+    unknown_traces = spans.transactions.get(UNKNOWN_TRACES_ERASED, -1) > since
+    return _stamped_days(spans, since) | (
+        spans.partitions.keys() - {NO_DAY} if unknown_traces else set()
+    )
+
+
+def _stamped_days(snapshot: Snapshot, since: int) -> set[int]:
     return {
-        times.day_number(date.fromisoformat(name.removeprefix(_ERASED)))
-        for name, version in spans.transactions.items()
-        if version > since and name.startswith(_ERASED)
+        times.day_number(date.fromisoformat(name.removeprefix(ERASED)))
+        for name, version in snapshot.transactions.items()
+        if version > since and name.startswith(ERASED)
     }

@@ -1,17 +1,18 @@
 """A table's Parquet file, as the Delta log describes it."""
 
+import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any
-from urllib.parse import unquote
 
 import orjson
 import pyarrow as pa
 
 from trace_platform import times
-from trace_platform.tables.declaration import Table
+from trace_platform.lake.paths import resolve
+from trace_platform.tables.declaration import VERSION_COLUMN, Merge, Table
 
 Action = dict[str, Any]
 Value = int | str
@@ -51,14 +52,22 @@ class DataFile:
     """0 for an append; for a rewrite, one more than the most among its sources."""
     modified_ms: int
     log_path: str = field(repr=False)
+    checksum: int = field(default=0, repr=False)
+    """Of its path. 0 for spans that another tool appended, on which nothing derived rests."""
+    ignores_stored_versions: bool = False
+    """Whether all its rows count as `UNVERSIONED`, whatever another tool put in their column."""
 
     @classmethod
-    def from_action(cls, table: Table, add: Action) -> "DataFile":
+    def from_action(cls, table: Table, add: Action, table_url: str = "") -> "DataFile":
         stats = orjson.loads(add.get("stats") or "{}")
         tags = dict(add.get("tags") or ())
         values = dict(add.get("partitionValues") or ())
         day = values.get(table.partition_column)
-        path = unquote(add["path"])
+        path, limits = resolve(table_url, add["path"]), _limits(table, stats)
+        # Where the latest row of a key wins, copied versions still tell which one that is.
+        ignores_versions = VERSION_TAG not in tags and table.maintenance.merge is not Merge.LATEST
+        if ignores_versions:
+            limits.pop(VERSION_COLUMN, None)
         return cls(
             path=path,
             key=f"{table.name}/{path}",
@@ -66,13 +75,15 @@ class DataFile:
             rows=stats.get("numRecords"),
             day=times.day_number(date.fromisoformat(day)) if day else NO_DAY,
             partition_values=values,
-            limits=_limits(table, stats),
+            limits=limits,
             version=int(tags.get(VERSION_TAG, UNVERSIONED)),
             profile_version=int(tags[PROFILE_TAG]) if PROFILE_TAG in tags else None,
             tail_bytes=int(tags[TAIL_TAG]) if TAIL_TAG in tags else None,
             rewrites=int(tags.get(LEVEL_TAG, 0)),
             modified_ms=add.get("modificationTime") or 0,
             log_path=add["path"],
+            checksum=_checksum(path) if VERSION_TAG in tags or table.upstream else 0,
+            ignores_stored_versions=ignores_versions,
         )
 
     def time_span(self, table: Table) -> tuple[int, int]:
@@ -92,6 +103,10 @@ class DataFile:
             "partitionValues": self.partition_values,
             "size": self.size,
         }
+
+
+def _checksum(path: str) -> int:
+    return int.from_bytes(hashlib.blake2b(path.encode(), digest_size=7).digest())
 
 
 def _limits(table: Table, stats: Action) -> dict[str, tuple[Value, Value]]:

@@ -1,18 +1,21 @@
 """One version of a table: its live files, by date. The next version shares what did not change."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from urllib.parse import unquote
 
-from trace_platform.errors import IncompatibleError
+from trace_platform.errors import ConflictError, IncompatibleError
 from trace_platform.lake.files import NO_DAY, Action, DataFile
+from trace_platform.lake.paths import resolve
 from trace_platform.tables.declaration import Table
 from trace_platform.times import DAY
 
 FORMAT_PROPERTY = "trace_platform.format_version"
 OLDEST_READER_PROPERTY = "trace_platform.oldest_format_reader"
 PROTOCOL = {"minReaderVersion": 1, "minWriterVersion": 2}
+CHECKSUM = "trace_platform.files/"
+"""With a day's number, the transaction that holds the checksum of that date's files."""
+_CONSTRAINT = "delta.constraints."
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +33,15 @@ class Partition:
     def newest_version(self) -> int:
         return max(file.version for file in self.files.values())
 
+    @cached_property
+    def checksum(self) -> int:
+        """Differs when the files do, and is the same in every process."""
+        return sum(file.checksum for file in self.files.values()) % 2**63
+
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """While anything refers to a snapshot, this process pins its version against vacuum."""
+    """One version of a table. Read its files within `Lake.reading`, which keeps vacuum off them."""
 
     table: Table
     version: int
@@ -42,10 +50,35 @@ class Snapshot:
     """By days since 1970."""
     transactions: Mapping[str, int]
     """Delta's application transactions: a number by name, committed together with rows."""
+    url: str = ""
+    """Of the table's folder."""
+    writer_version: int = PROTOCOL["minWriterVersion"]
+    checksums: Mapping[int, int] = field(default_factory=dict)
+    """Of each date's files, as the log last recorded them. See `outside_changes`."""
+    unrecorded: frozenset[str] = frozenset()
+    """The transactions that this process has inferred, and that its next commit must record."""
 
     @classmethod
-    def before_creation(cls, table: Table) -> "Snapshot":
-        return cls(table, -1, {}, {}, {})
+    def before_creation(cls, table: Table, url: str = "") -> "Snapshot":
+        return cls(table, -1, {}, {}, {}, url)
+
+    def require_writable(self, *, removing_rows: bool = False) -> None:
+        """Raise if another tool has set rules for the table that such a write would break."""
+        name, properties = self.table.name, self.properties
+        constraints = [k.removeprefix(_CONSTRAINT) for k in properties if k.startswith(_CONSTRAINT)]
+        # Writer version 3 asks for nothing but CHECK constraints.
+        if self.writer_version > 3 or (self.writer_version == 3 and constraints):
+            remedy = f" Drop the constraints: {', '.join(constraints)}." if constraints else ""
+            raise IncompatibleError(
+                f"Another tool raised the Delta protocol of {name} to writer "
+                f"{self.writer_version}, so trace-platform reads the table but does not write to "
+                f"it.{remedy}"
+            )
+        if removing_rows and str(properties.get("delta.appendOnly")).lower() == "true":
+            raise ConflictError(
+                f"{name} has the property delta.appendOnly, so no rows can be deleted from it. "
+                "Set the property to false first."
+            )
 
     @property
     def table_id(self) -> str:
@@ -86,7 +119,7 @@ class Snapshot:
     def after(self, version: int, actions: Iterable[Action]) -> "Snapshot":
         """The snapshot that results from these actions, which lead up to `version`."""
         changed: dict[int, dict[str, DataFile]] = {}
-        metadata, stamps = self.metadata, {}
+        metadata, writer_version, stamps, checksums = self.metadata, self.writer_version, {}, {}
 
         def editable(day: int) -> dict[str, DataFile]:
             if day not in changed:
@@ -95,21 +128,26 @@ class Snapshot:
 
         for action in actions:
             if add := action.get("add"):
-                file = DataFile.from_action(self.table, add)
+                file = DataFile.from_action(self.table, add, self.url)
                 editable(file.day)[file.path] = file
             elif remove := action.get("remove"):
-                path = unquote(remove["path"])
+                path = resolve(self.url, remove["path"])
                 for day in {*changed, *self.partitions}:
                     if path in (changed[day] if day in changed else self.partitions[day].files):
                         del editable(day)[path]
                         break
             elif transaction := action.get("txn"):
-                stamps[transaction["appId"]] = transaction["version"]
+                name, number = transaction["appId"], transaction["version"]
+                if name.startswith(CHECKSUM):
+                    checksums[int(name.removeprefix(CHECKSUM))] = number
+                else:
+                    stamps[name] = number
             elif action.get("metaData"):
                 metadata = action["metaData"]
                 _require_format(self.table, dict(metadata.get("configuration") or ()))
             elif protocol := action.get("protocol"):
-                _require_protocol(self.table, protocol)
+                _require_readable(self.table, protocol)
+                writer_version = protocol["minWriterVersion"]
 
         partitions = {day: part for day, part in self.partitions.items() if day not in changed}
         partitions |= {day: Partition(files) for day, files in changed.items() if files}
@@ -120,6 +158,9 @@ class Snapshot:
             metadata=metadata,
             partitions=partitions,
             transactions=transactions,
+            writer_version=writer_version,
+            checksums={**self.checksums, **checksums} if checksums else self.checksums,
+            unrecorded=self.unrecorded.difference(stamps),
         )
 
     def added_since(self, earlier: "Snapshot") -> Sequence[DataFile]:
@@ -140,8 +181,8 @@ def _require_format(table: Table, properties: Mapping[str, str]) -> None:
         )
 
 
-def _require_protocol(table: Table, protocol: Action) -> None:
-    if any(protocol[name] > highest for name, highest in PROTOCOL.items()):
+def _require_readable(table: Table, protocol: Action) -> None:
+    if protocol["minReaderVersion"] > PROTOCOL["minReaderVersion"]:
         raise IncompatibleError(
             f"Another tool raised the Delta protocol of {table.name} to reader "
             f"{protocol['minReaderVersion']} and writer {protocol['minWriterVersion']}. "
