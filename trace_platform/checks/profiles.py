@@ -89,10 +89,18 @@ def _file_faults(store: Store, table: Table, file: DataFile) -> list[str]:
 def _layout_faults(profile: WriterProfile, footer: Footer) -> Iterator[str]:
     if sum(footer.rows) > profile.target_file_rows:
         yield f"has {sum(footer.rows):,} rows, not up to {profile.target_file_rows:,}"
-    full = () if profile.row_group_break else footer.rows[:-1]
-    for rows in (max(footer.rows), *full):
-        if rows > profile.row_group_rows or (full and rows < profile.row_group_rows):
+    sizes = footer.decoded.of(range(len(footer.rows))).tolist()
+    for index, (rows, size) in enumerate(zip(footer.rows, sizes, strict=True)):
+        may_be_short = (
+            profile.row_group_break
+            or index == len(sizes) - 1
+            or sum(sizes[max(0, index - 1) : index + 2]) > profile.row_group_stored_bytes / 2
+        )
+        if rows > profile.row_group_rows or (rows < profile.row_group_rows and not may_be_short):
             yield f"has a row group of {rows:,} rows, not of {profile.row_group_rows:,}"
+        # The writer cuts by the sizes of rows, which leave out the bits that mark nulls.
+        if rows > 1 and size > profile.row_group_bytes * 1.25:
+            yield f"has a row group of {size:,} decoded bytes, over {profile.row_group_bytes:,}"
     if limits := footer.limits.get(profile.sort_by[0]):
         ends = [end for pair in zip(*limits, strict=True) for end in pair]
         if any(later < earlier for earlier, later in pairwise(ends)):  # type: ignore[operator]

@@ -1,16 +1,22 @@
 """Cutting a large plan of spans into slices that fit in memory and share no span."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
+
+import numpy as np
 
 from trace_platform.lake.filters import Between
 from trace_platform.lake.plan import Plan
+from trace_platform.lake.reader import Reader
+from trace_platform.lake.sizes import row_sizes, runs
 from trace_platform.times import HOUR, MINUTE, SECOND
 
 SLICE_ROWS = 250_000
-_SLICE_BYTES = 32 * 2**20
-"""As stored. Spans that carry prompts or images pass this long before they pass the rows."""
+SLICE_BYTES = 128 * 2**20
+"""Decoded. Spans that carry prompts or images pass this long before they pass the rows."""
 _LAST_ID = "\U0010ffff"
 
 
@@ -23,23 +29,44 @@ class Slice:
     ids: Between
 
 
-def slices(plan: Plan, start: int, end: int) -> Iterator[Slice]:
+def slices(
+    plan: Plan,
+    start: int,
+    end: int,
+    columns: Sequence[str] | None = None,
+    reader: Reader | None = None,
+) -> Iterator[Slice]:
     """Appended files divide by time and compacted ones by id, so each cut takes the cheaper way."""
     whole = Slice(plan, Between("start_time", start, end), Between("trace_id", "", _LAST_ID))
     waiting = [whole] if plan.parts else []
     while waiting:
         piece = waiting.pop()
-        cuts = list(_cuts(piece)) if _is_large(piece.plan) else []
+        heavy = piece.plan.decoded_size(columns) > SLICE_BYTES
+        cuts = list(_cuts(piece)) if heavy or piece.plan.rows > SLICE_ROWS else []
         useful = [cut for cut in cuts if max(half.plan.rows for half in cut) < piece.plan.rows]
         if useful:
             best = min(useful, key=lambda cut: sum(half.plan.rows**2 for half in cut))
             waiting += [half for half in reversed(best) if half.plan.parts]
-        else:
-            yield replace(piece, plan=piece.plan.narrowed(piece.times))
+            continue
+        piece = replace(piece, plan=piece.plan.narrowed(piece.times))
+        yield from _by_trace_ids(reader, piece, columns) if heavy and reader else [piece]
 
 
-def _is_large(plan: Plan) -> bool:
-    return plan.rows > SLICE_ROWS or plan.size > _SLICE_BYTES
+def _by_trace_ids(reader: Reader, piece: Slice, columns: Sequence[str] | None) -> Iterator[Slice]:
+    """Cuts that pass through row groups, which are then decoded for each slice: a last resort."""
+    weights = Counter[str]()
+    for rows in reader.batches(piece.plan, columns and [*{"trace_id", *columns}]):
+        for trace_id, size in zip(
+            rows["trace_id"].to_pylist(), row_sizes(rows).tolist(), strict=True
+        ):
+            weights[trace_id] += size
+    ids = sorted(weights)
+    starts = [
+        ids[run.start] for run in runs(np.array([weights[each] for each in ids]), SLICE_BYTES)
+    ]
+    for low, high in pairwise([piece.ids.low, *starts[1:], piece.ids.high]):
+        some = replace(piece.ids, low=low, high=high)
+        yield Slice(_within(piece.plan, some), piece.times, some)
 
 
 def _cuts(piece: Slice) -> Iterator[list[Slice]]:

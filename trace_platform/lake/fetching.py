@@ -23,10 +23,6 @@ class Fetching:
         self._running: deque[tuple[RangeRead, Future[Pieces]]] = deque()
         self._in_flight = 0
 
-    @property
-    def finished(self) -> bool:
-        return not (self._waiting or self._running)
-
     def start(self) -> None:
         while (
             self._waiting
@@ -39,7 +35,7 @@ class Fetching:
 
     def __iter__(self) -> Iterator[tuple[RangeRead, Pieces]]:
         try:
-            while not self.finished:
+            while self._waiting or self._running:
                 with stage("ranges"):
                     fetched = self._next()
                 yield fetched

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trace_platform.errors import IncompatibleError
 from trace_platform.lake import thrift
 from trace_platform.lake.bloom import Blooms
+from trace_platform.lake.damage import damaged, read_range
 from trace_platform.lake.files import DataFile, Value
+from trace_platform.lake.sizes import SIZES_KEY, GroupSizes
 from trace_platform.lake.store import Store
 from trace_platform.tables.declaration import Table
 
@@ -26,6 +27,9 @@ class Footer:
     blooms: Mapping[str, Blooms]
     leaves: Mapping[str, range]
     """The leaf columns of each top-level column."""
+    decoded: GroupSizes
+    key_values: Mapping[bytes, bytes]
+    """The Parquet metadata that our writer added."""
 
     def metadata(self, groups: Sequence[int] | None = None) -> pq.FileMetaData:
         """As if the file had only these row groups."""
@@ -35,28 +39,29 @@ class Footer:
     @property
     def size(self) -> int:
         per_group = 80 + 160 * len(self.limits)
-        pieces = [self.parts.head, self.parts.tail, *self.parts.groups]
+        pieces = [self.parts.head, self.parts.tail, *self.parts.groups, *self.key_values.values()]
         blooms = sum(bloom.size for bloom in self.blooms.values())
-        return sum(map(len, pieces)) + blooms + per_group * len(self.rows) + 160 * len(self.leaves)
+        parsed = per_group * len(self.rows) + 160 * len(self.leaves) + self.decoded.size
+        return sum(map(len, pieces)) + blooms + parsed
 
 
 def read_footer(store: Store, table: Table, file: DataFile) -> Footer:
     """One request for our own files, whose log entry says where the filters and footer start."""
     start = max(0, file.size - (file.tail_bytes or GUESSED_TAIL))
-    tail = store.get_range(file.key, start, file.size)
+    tail = read_range(store, file, start, file.size)
     length = int.from_bytes(tail[-8:-4], "little") + 8
     if bytes(tail[-4:]) != b"PAR1" or length > file.size:
-        raise IncompatibleError(f"{file.key} is damaged: it does not end like a Parquet file.")
+        raise damaged(file, "it does not end like a Parquet file")
     if length > len(tail):
         start = file.size - length
-        tail = store.get_range(file.key, start, file.size)
+        tail = read_range(store, file, start, file.size)
     try:
-        return _parse(table, tail, start, length)
-    except (pa.ArrowException, OSError, LookupError) as error:
-        raise IncompatibleError(f"{file.key} is damaged: {error}") from error
+        return _parse(table, file, tail, start, length)
+    except (pa.ArrowException, OSError, LookupError, ValueError) as error:
+        raise damaged(file, error) from error
 
 
-def _parse(table: Table, tail: memoryview, start: int, length: int) -> Footer:
+def _parse(table: Table, file: DataFile, tail: memoryview, start: int, length: int) -> Footer:
     metadata = pq.read_metadata(pa.BufferReader(tail[-length:]))
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     paths = {leaf.path: index for index, leaf in enumerate(metadata.schema)}
@@ -80,7 +85,11 @@ def _parse(table: Table, tail: memoryview, start: int, length: int) -> Footer:
         leaves[name] = range(leaves[name].start if name in leaves else index, index + 1)
 
     parts = thrift.split(bytes(tail[-length:-8]))
-    return Footer(parts, [group.num_rows for group in groups], limits, blooms, leaves)
+    # Another tool may have copied the metadata from a file of ours, along with some of its rows.
+    key_values = dict(metadata.metadata or {}) if file.profile_version else {}
+    decoded = GroupSizes(parts.groups, leaves, key_values.pop(SIZES_KEY.encode(), None))
+    rows = [group.num_rows for group in groups]
+    return Footer(parts, rows, limits, blooms, leaves, decoded, key_values)
 
 
 def _limits(

@@ -21,6 +21,10 @@ class Part:
     def rows(self) -> int:
         return sum(self.footer.rows[group] for group in self.groups)
 
+    def decoded_size(self, columns: Sequence[str] | None = None) -> int:
+        """The bytes that these columns, or all, take in memory before rows are filtered."""
+        return int(self.footer.decoded.of(self.groups, columns).sum())
+
     def narrowed(self, by: Filter) -> "Part":
         return Part(self.file, self.footer, by.keep_groups(self.file, self.footer, [*self.groups]))
 
@@ -28,7 +32,6 @@ class Part:
 @dataclass(frozen=True)
 class Plan:
     snapshot: Snapshot
-    """Held so that its version stays pinned while the plan is read."""
     filters: Sequence[Filter]
     files_considered: int
     parts: Sequence[Part]
@@ -40,8 +43,12 @@ class Plan:
 
     @property
     def size(self) -> int:
-        """About how many bytes all the columns take."""
+        """About how many bytes all the columns take as stored."""
         return sum(p.file.size * p.rows // sum(p.footer.rows) for p in self.parts)
+
+    def decoded_size(self, columns: Sequence[str] | None = None) -> int:
+        """The bytes that these columns, or all, take in memory before rows are filtered."""
+        return sum(part.decoded_size(columns) for part in self.parts)
 
     def narrowed(self, *by: Filter) -> "Plan":
         parts = [part for part in self.parts if all(each.keeps_file(part.file) for each in by)]

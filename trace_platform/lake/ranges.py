@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from trace_platform.errors import IncompatibleError
 from trace_platform.lake.cache import ByteCache
+from trace_platform.lake.damage import damaged, read_range
 from trace_platform.lake.files import DataFile
 from trace_platform.lake.filters import OneOf
 from trace_platform.lake.plan import Part
+from trace_platform.lake.sizes import runs
 from trace_platform.lake.store import Store
 from trace_platform.tables.declaration import VERSION_COLUMN
 from trace_platform.telemetry.profile import current_profile
@@ -24,6 +25,11 @@ _REQUEST_BYTES = 8 * 2**20
 _REQUEST_ROWS = 128 * 1024
 _THREADED_BYTES = 8 * 1024
 _NARROWED_ROWS = 512
+PIECE_BYTES = 16 * 2**20
+"""About the most that is decoded at once."""
+_STEP_BYTES = 2**20
+"""Far below a piece, because a row group's large rows may all lie together."""
+_FOREIGN_STEP_ROWS = 256
 
 Range = tuple[int, int]
 
@@ -50,7 +56,7 @@ class RangeRead:
         fetched: dict[Range, memoryview] = {}
         if missing:
             base = min(start for start, _ in missing)
-            data_read = store.get_range(key, base, max(end for _, end in missing))
+            data_read = read_range(store, self.part.file, base, max(end for _, end in missing))
             for start, end in missing:
                 fetched[start, end] = piece = data_read[start - base : end - base]
                 if cache:
@@ -59,8 +65,8 @@ class RangeRead:
 
     def decode(
         self, pieces: Sequence[bytes | memoryview], schema: pa.Schema, sought: OneOf | None
-    ) -> pa.Table:
-        """With `sought`, rows that fail it may be left out."""
+    ) -> Iterator[pa.Table]:
+        """The rows, in tables of bounded size. Those that fail `sought` may be left out."""
         file, leaves = self.part.file, self.part.footer.leaves
         # The reader wants true offsets. Untouched pages of an anonymous map take no memory.
         image = mmap.mmap(-1, file.size, flags=mmap.MAP_PRIVATE)
@@ -72,21 +78,41 @@ class RangeRead:
         try:
             source = pa.BufferReader(pa.py_buffer(image))
             reader = pq.ParquetFile(source, metadata=self.metadata, pre_buffer=False).reader
-            if sought and self._can_stop_early(sought):
-                rows = self._around(reader, sought, wanted, threads)
-            else:
-                rows = reader.read_row_groups(self.groups, wanted, use_threads=threads)
+            for rows in self._read(reader, schema.names, wanted, sought, threads):
+                yield pa.Table.from_arrays([_column(rows, f, file) for f in schema], schema=schema)
         except (pa.ArrowException, OSError) as error:
-            raise IncompatibleError(f"{file.key} is damaged: {error}") from error
-        return pa.Table.from_arrays([_column(rows, f, file) for f in schema], schema=schema)
+            raise damaged(file, error) from error
+
+    def _read(
+        self,
+        reader: Any,
+        columns: Sequence[str],
+        wanted: Sequence[int],
+        sought: OneOf | None,
+        threads: bool,
+    ) -> Iterator[pa.Table]:
+        footer, numbers = self.part.footer, [self.part.groups[index] for index in self.groups]
+        sizes = footer.decoded.of(numbers, columns)
+        # The sizes of another tool's file may be guesses.
+        foreign = bool(wanted) and not self.part.file.profile_version
+        for run in runs(sizes, PIECE_BYTES):
+            groups = self.groups[run.start : run.stop]
+            if foreign or sizes[run.start] > PIECE_BYTES:
+                step = footer.rows[numbers[run.start]] * _STEP_BYTES // (int(sizes[run.start]) + 1)
+                step = max(1, min(step, _FOREIGN_STEP_ROWS) if foreign else step)
+                for batch in reader.iter_batches(step, groups, wanted, use_threads=False):
+                    yield pa.Table.from_batches([batch])
+            elif sought and self._can_stop_early(sought):
+                yield self._around(reader, sought, wanted, threads)
+            else:
+                yield reader.read_row_groups(groups, wanted, use_threads=threads)
 
     def _can_stop_early(self, sought: OneOf) -> bool:
-        """In one large row group of our own: another tool's column may need a cast first."""
+        """In one row group of many rows."""
         part = self.part
         return (
             len(self.groups) == 1
             and part.footer.rows[part.groups[self.groups[0]]] >= _NARROWED_ROWS
-            and bool(part.file.profile_version)
             and sought.column in part.footer.leaves
         )
 
@@ -139,6 +165,8 @@ def _column(rows: pa.Table, field: pa.Field, file: DataFile) -> pa.Array | pa.Ch
     if field.name in file.partition_values:
         value = pa.scalar(file.partition_values[field.name], pa.string()).cast(field.type)
         return pa.repeat(value, len(rows))
+    if field.name == VERSION_COLUMN and file.ignores_stored_versions:
+        return pa.repeat(pa.scalar(file.version, field.type), len(rows))
     index = rows.schema.get_field_index(field.name)
     values = rows.column(index) if index >= 0 else pa.nulls(len(rows), field.type)
     if values.type != field.type:

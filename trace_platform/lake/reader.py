@@ -11,14 +11,13 @@ from trace_platform.lake.files import DataFile
 from trace_platform.lake.filters import Filter, OneOf, filtered
 from trace_platform.lake.footer import Footer, read_footer
 from trace_platform.lake.plan import Plan, prune_files, prune_groups
-from trace_platform.lake.ranges import range_reads
+from trace_platform.lake.ranges import PIECE_BYTES, range_reads
 from trace_platform.lake.snapshot import Snapshot
 from trace_platform.lake.store import Store
 from trace_platform.tables.declaration import Table
 from trace_platform.telemetry.profile import ScanNote, current_profile, stage
 
 _FOOTERS_AT_ONCE = 1024
-_FILTERED_AT_ONCE = 16 * 2**20
 
 
 class Reader:
@@ -92,22 +91,28 @@ class Reader:
 def _decoded(
     plan: Plan, fetching: Fetching, schema: pa.Schema, columns: Sequence[str]
 ) -> Iterator[pa.Table]:
-    sought, budget = _few_keys(plan), current_budget()
-    held: list[pa.Table] = []
-    held_bytes = 0
-    for read, pieces in fetching:
-        if budget:
-            budget.check_time()
+    sought = _few_keys(plan)
+    decoded = (rows for read, pieces in fetching for rows in read.decode(pieces, schema, sought))
+    while True:
         with stage("decode"):
-            held.append(read.decode(pieces, schema, sought))
-            held_bytes += held[-1].get_total_buffer_size()
-            # Filtering has a fixed cost, which small pieces share.
-            if held_bytes < _FILTERED_AT_ONCE and not fetching.finished:
-                continue
+            if not (held := _next_piece(decoded)):
+                return
             rows = filtered(pa.concat_tables(held), plan.filters, columns)
-            held, held_bytes = [], 0
+            held.clear()
         if len(rows):
             yield rows
+
+
+def _next_piece(decoded: Iterator[pa.Table]) -> list[pa.Table]:
+    """Filtering has a fixed cost, which small tables share."""
+    budget, held, size = current_budget(), [], 0
+    for rows in decoded:
+        if budget:
+            budget.check_time()
+        held.append(rows)
+        if (size := size + rows.get_total_buffer_size()) >= PIECE_BYTES:
+            break
+    return held
 
 
 def gather(pieces: Iterable[pa.Table], schema: pa.Schema) -> pa.Table:

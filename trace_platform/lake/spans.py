@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,6 +13,7 @@ from trace_platform.lake.locator import Location
 from trace_platform.lake.plan import Plan, prune_groups
 from trace_platform.lake.reader import Reader
 from trace_platform.lake.snapshot import Snapshot
+from trace_platform.tables.declaration import VERSION_COLUMN
 from trace_platform.tables.trace_spans import CANARY_DAY, CANARY_SERVICE, TRACE_SPANS
 from trace_platform.telemetry.profile import stage
 
@@ -61,17 +63,16 @@ def without_repeats(reader: Reader, plan: Plan, rows: pa.Table, columns: Sequenc
         return rows.select(columns)
 
     # Only whole rows can tell a repeat from another span with the same ids.
-    ids = rows["trace_id"].take(suspects).unique()
-    probe = OneOf("trace_id", ids.to_pylist())
-    pieces = [rows.filter(pc.invert(pc.is_in(rows["trace_id"], ids))).select(columns)]
-    for some in _in_steps(probe.values, int(pc.sum(probe.mask(rows)).as_py())):
-        whole = reader.read(plan.narrowed(OneOf("trace_id", some)))
+    probe = OneOf("trace_id", rows["trace_id"].take(suspects).unique().to_pylist())
+    span_ids = rows["span_id"].take(suspects).unique()
+    kept = [*dict.fromkeys([*columns, VERSION_COLUMN])]
+    again, digests = [], []
+    # Whole rows can be very large, so only their digests are held.
+    for whole in reader.batches(plan.narrowed(probe)):
         with stage("execute"):
-            pieces.append(repeats.distinct(whole, KEY).select(columns))
-    return pa.concat_tables(pieces)
-
-
-def _in_steps(ids: Sequence[str], spans: int, most: int = 100_000) -> list[Sequence[str]]:
-    """Runs of the sorted ids with about `most` spans each, since whole rows are large."""
-    step = max(1, len(ids) * most // max(spans, 1))
-    return [ids[start : start + step] for start in range(0, len(ids), step)]
+            again.append(whole.select(kept))
+            digests.append(repeats.digests(whole, pc.is_in(whole["span_id"], span_ids)))
+    with stage("execute"):
+        firsts = repeats.first_copies(pa.concat_tables(again), np.concatenate(digests))
+        others = rows.select(columns).filter(pc.invert(probe.mask(rows)))
+    return pa.concat_tables([others, firsts.select(columns)])

@@ -5,8 +5,9 @@ the rest of a lookup. Footers are in Thrift's compact protocol.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET = range(1, 11)
 _STRUCT = 12
@@ -25,6 +26,42 @@ class SplitFooter:
         count = bytes([0xF0 | _STRUCT]) + _encode_varint(len(chosen))
         body = b"".join([self.head, count, *(self.groups[index] for index in chosen), self.tail])
         return b"PAR1" + body + len(body).to_bytes(4, "little") + b"PAR1"
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """What a footer says of the size of one leaf column in one row group."""
+
+    physical_type: int
+    values: int
+    uncompressed_bytes: int
+    unencoded_bytes: int | None
+    """The length of all its byte arrays, repeated ones included. pyarrow writes but hides it."""
+
+
+def chunks(group: bytes) -> Iterator[Chunk]:
+    """The column chunks of a serialized RowGroup. Field numbers are those of parquet.thrift."""
+    at, count, _ = _list(group, 1)
+    for _ in range(count):
+        at, chunk = _integers(group, at)
+        metadata = chunk[3]
+        yield Chunk(metadata[1], metadata[5], metadata[6], metadata.get(16, {}).get(1))
+
+
+def _integers(data: bytes, at: int) -> tuple[int, dict[int, Any]]:
+    """The position after a struct, and its unsigned integers and inner structs by field number."""
+    fields: dict[int, Any] = {}
+    number = 0
+    while data[at]:
+        at, number, kind = _field(data, at, number)
+        if kind in (_I32, _I64):
+            at, zigzag = read_varint(data, at)
+            fields[number] = zigzag >> 1
+        elif kind == _STRUCT:
+            at, fields[number] = _integers(data, at)
+        else:
+            at = _skip(data, at, kind)
+    return at + 1, fields
 
 
 def split(footer: bytes) -> SplitFooter:

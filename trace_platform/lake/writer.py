@@ -16,12 +16,20 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from trace_platform import times
-from trace_platform.lake.files import LEVEL_TAG, PROFILE_TAG, TAIL_TAG, UNVERSIONED, Action
+from trace_platform.lake.files import (
+    LEVEL_TAG,
+    PROFILE_TAG,
+    TAIL_TAG,
+    UNVERSIONED,
+    Action,
+)
+from trace_platform.lake.sizes import SIZES_KEY, cut
 from trace_platform.lake.store import Store
-from trace_platform.tables.declaration import VERSION_COLUMN, Table
+from trace_platform.tables.declaration import VERSION_COLUMN, Table, WriterProfile
 
 STAGED_SECONDS = 1800
 """How long an uploaded file may await its commit. Vacuum must spare orphans for much longer."""
+_LARGE_ROW_BYTES = 4096
 _LONGEST_STATISTIC = 128
 _LONGEST_FOLDER_VALUE = 100
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -83,11 +91,11 @@ def encode(table: Table, rows: pa.Table, *, rewrites: int = 0) -> Sequence[Encod
     table's file span.
     """
     span = table.maintenance.file_span if rewrites else "day"
-    return [
-        _encode_file(table, values, part.slice(start, table.profile.target_file_rows), rewrites)
-        for values, part in _sorted_partitions(table, rows, span)
-        for start in range(0, len(part), table.profile.target_file_rows)
-    ]
+    profile, files = table.profile, []
+    for values, part in _sorted_partitions(table, rows, span):
+        for some in cut(part, profile.target_file_bytes, profile.target_file_rows):
+            files.append(_encode_file(table, values, some, rewrites))
+    return files
 
 
 def leaf_paths(schema: pa.Schema) -> list[str]:
@@ -155,16 +163,32 @@ def _encode_file(
 ) -> EncodedFile:
     profile = table.profile
     breaks = [rows[profile.row_group_break]] if profile.row_group_break else []
-    sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(sink, rows.schema, **_options(table)) as writer:
-        for start, end in pairwise(_edges(breaks, len(rows))):
-            writer.write_table(rows.slice(start, end - start), profile.row_group_rows)
-        writer.add_key_value_metadata({PROFILE_TAG: str(profile.version)})
-    data = sink.getvalue().to_pybytes()
+    groups = [
+        fitted
+        for start, end in pairwise(_edges(breaks, len(rows)))
+        for group in cut(rows[start:end], profile.row_group_bytes, profile.row_group_rows)
+        for fitted in _fitted(profile, group, _guess_stored_bytes(profile, group))
+    ]
+    key_values = {PROFILE_TAG: str(profile.version)}
+    if table.file_metadata:
+        key_values |= table.file_metadata(rows)
+    while True:  # Only writing tells how well rows compress. Nearly always, once is enough.
+        data = _parquet(table, groups, key_values)
+        metadata = pq.read_metadata(pa.BufferReader(data))
+        ends = [_end(metadata.row_group(index)) for index in range(len(groups))]
+        stored = zip(groups, np.diff([0, *ends]).tolist(), strict=True)
+        groups = [fitted for group, size in stored for fitted in _fitted(profile, group, size)]
+        if len(groups) == len(ends):
+            break
 
     folders = "".join(f"{name}={_folder(value)}/" for name, value in values.items())
     path = f"{folders}{uuid.uuid4().hex}.parquet"
-    tags = {PROFILE_TAG: profile.version, TAIL_TAG: _tail_bytes(data), LEVEL_TAG: rewrites}
+    tags = {
+        PROFILE_TAG: profile.version,
+        TAIL_TAG: len(data) - ends[-1],
+        LEVEL_TAG: rewrites,
+        SIZES_KEY: rows.nbytes,
+    }
     action = {
         "path": quote(path, safe="/="),
         "partitionValues": values,
@@ -177,6 +201,33 @@ def _encode_file(
     return EncodedFile(
         StagedFile(path, len(data), len(rows), action, newest, times.elapsed()), data
     )
+
+
+def _guess_stored_bytes(profile: WriterProfile, group: pa.Table) -> int:
+    """From a sample of large rows, to spare writing them twice. Small rows are taken to fit."""
+    size = group.nbytes
+    if size <= profile.row_group_stored_bytes or size / len(group) < _LARGE_ROW_BYTES:
+        return 0
+    sample = group[: max(1, len(group) // 8)].combine_chunks().to_batches()[0].serialize()
+    return int(size * len(pa.compress(sample, profile.codec)) / len(sample))
+
+
+def _fitted(profile: WriterProfile, group: pa.Table, stored_bytes: int) -> list[pa.Table]:
+    """The row group, in several if it takes too many bytes as stored."""
+    if stored_bytes <= profile.row_group_stored_bytes:
+        return [group]
+    # Parts compress less well than the whole, so they aim lower.
+    return cut(group, group.nbytes * 0.8 * profile.row_group_stored_bytes / stored_bytes)
+
+
+def _parquet(table: Table, groups: Sequence[pa.Table], key_values: dict[str, str]) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, groups[0].schema, **_options(table)) as writer:
+        for group in groups:
+            writer.write_table(group, len(group))
+        sizes = [[values.nbytes for values in group.columns] for group in groups]
+        writer.add_key_value_metadata(key_values | {SIZES_KEY: orjson.dumps(sizes).decode()})
+    return bytes(sink.getvalue().to_pybytes())
 
 
 def _options(table: Table) -> dict[str, Any]:
@@ -206,12 +257,9 @@ def _folder(value: str | None) -> str:
     return "".join(safe)[:_LONGEST_FOLDER_VALUE]
 
 
-def _tail_bytes(data: bytes) -> int:
-    """Everything after the last row group: bloom filters, then the footer."""
-    metadata = pq.read_metadata(pa.BufferReader(data))
-    last = metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1)
-    start = last.dictionary_page_offset or last.data_page_offset
-    return int(len(data) - start - last.total_compressed_size)
+def _end(group: pq.RowGroupMetaData) -> int:
+    last = group.column(group.num_columns - 1)
+    return int((last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size)
 
 
 def _statistics(table: Table, rows: pa.Table) -> Action:

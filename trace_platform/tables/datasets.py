@@ -42,7 +42,7 @@ _ADDED_COLUMNS = (
     COMMIT_VERSION,
     partition_date("partition_date", TIME_COLUMN),
 )
-_LAYOUT_VERSION = 1
+_LAYOUT_VERSION = 2
 """Raise it with any change to how `declare` makes a profile."""
 _COLUMNS_WITH_STATISTICS = 32
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,62}(\.[a-z][a-z0-9_]{0,62}){2}")

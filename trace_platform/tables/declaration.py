@@ -1,5 +1,6 @@
 """What a table's declaration states. Writers, maintenance, assets, checks and docs all read it."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
@@ -31,6 +32,12 @@ class WriterProfile:
     sort_by: tuple[str, ...]
     row_group_rows: int
     target_file_rows: int
+    row_group_bytes: int = 8 * 2**20
+    """Decoded. A larger row has a row group to itself. 4,096 ordinary spans take about 5 MB."""
+    row_group_stored_bytes: int = 3 * 2**19
+    """Compressed. It bounds what the lookup of a small row reads of its large neighbours."""
+    target_file_bytes: int = 512 * 2**20
+    """Decoded."""
     statistics: tuple[str, ...]
     """Columns whose least and greatest values go in the footer and in the Delta log."""
     bloom_filters: tuple[str, ...] = ()
@@ -80,6 +87,8 @@ class Table:
     extra_partitions: tuple[str, ...] = ()
     profile: WriterProfile
     maintenance: MaintenancePolicy
+    file_metadata: Callable[[pa.Table], Mapping[str, str]] | None = None
+    """Describes a file's rows for its Parquet metadata, which queries find in the footer."""
     upstream: tuple[str, ...] = ()
     written_by: Literal["ingest", "derive", "api"]
     format_version: int = 1

@@ -35,7 +35,7 @@ EVAL_SCENARIOS = Table(
     partition_column="created_date",
     written_by="api",
     profile=WriterProfile(
-        version=1,
+        version=2,
         reason="A collection is loaded whole and in order, so its rows are adjacent. The bloom "
         "finds the older copy of a scenario that is saved again, on whichever date it lies.",
         sort_by=("collection", "created_at", "position"),

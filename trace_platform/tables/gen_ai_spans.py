@@ -87,12 +87,13 @@ GEN_AI_SPANS = Table(
     upstream=("trace_spans",),
     written_by="derive",
     profile=WriterProfile(
-        version=1,
+        version=2,
         reason="Dashboards and lists read ranges of time and stop short of the messages. Blooms "
         "find a conversation in all of history, and a trace's rows when a late span changes them.",
         sort_by=("start_time", "trace_id", "span_id"),
         row_group_rows=4096,
         target_file_rows=32_768,
+        target_file_bytes=64 * 2**20,
         statistics=("start_time",),
         bloom_filters=("conversation_id", "trace_id"),
         encodings=(
@@ -105,7 +106,7 @@ GEN_AI_SPANS = Table(
     ),
     maintenance=MaintenancePolicy(
         reason="Each derive run adds a file. Rows hold whole prompts and a late span rewrites the "
-        "file that holds its trace, so files have few rows.",
+        "file that holds its trace, so files are small.",
         merge=Merge.KEEP,
     ),
 )

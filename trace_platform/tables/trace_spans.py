@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from trace_platform.tables import attribute_arrays
 from trace_platform.tables.declaration import (
     COMMIT_VERSION,
     TIMESTAMP,
@@ -104,8 +105,9 @@ TRACE_SPANS = Table(
     schema=_SCHEMA,
     time_column="start_time",
     written_by="ingest",
+    file_metadata=attribute_arrays.file_metadata,
     profile=WriterProfile(
-        version=1,
+        version=2,
         reason="A trace is adjacent rows of one small row group, so a lookup is one range read. "
         "Blooms rule out files that overlap in time, and row groups that lack a searched value.",
         sort_by=("trace_id", "service_name", "span_name", "start_time"),
