@@ -24,7 +24,7 @@ _SCALARS = (
 
 
 class Attributes:
-    """Lists of serialized pairs. Only the distinct pairs are decoded."""
+    """Turns lists of serialized pairs into columns. Only the distinct pairs are decoded."""
 
     def __init__(self, lists: pa.ListArray) -> None:
         distinct = lists.values.dictionary_encode()

@@ -6,27 +6,25 @@ import pyarrow as pa
 
 from trace_platform.errors import InvalidInputError
 from trace_platform.ingest.append import append_spans
-from trace_platform.ingest.decode import Decoded, Receipt, decode
+from trace_platform.ingest.decode import Decoded, IngestResult, decode
 from trace_platform.lake.lake import Lake
 from trace_platform.telemetry import metrics
-
-Outcome = Receipt | InvalidInputError
 
 _MOST_HELD_BYTES = 128 * 2**20
 
 
-def ingest_batch(lake: Lake, payloads: Sequence[bytes]) -> list[Outcome]:
+def ingest_batch(lake: Lake, payloads: Sequence[bytes]) -> list[IngestResult | InvalidInputError]:
     """Commit the good spans of these OTLP requests, and say what became of each request.
 
     That is one commit, unless their rows are too large to decode together.
     """
-    outcomes: list[Outcome] = []
+    outcomes: list[IngestResult | InvalidInputError] = []
     held: list[pa.Table] = []
     for part in _decoded(payloads):
         if isinstance(part, InvalidInputError):
             outcomes.append(part)
             continue
-        outcomes += part.receipts
+        outcomes += part.results
         held.append(part.spans)
         if sum(spans.get_total_buffer_size() for spans in held) > _MOST_HELD_BYTES:
             append_spans(lake, pa.concat_tables(held))
@@ -34,7 +32,7 @@ def ingest_batch(lake: Lake, payloads: Sequence[bytes]) -> list[Outcome]:
     if held:
         append_spans(lake, pa.concat_tables(held))
     for outcome in outcomes:
-        if isinstance(outcome, Receipt):
+        if isinstance(outcome, IngestResult):
             metrics.INGEST_SPANS.labels("accepted").inc(outcome.accepted)
             metrics.INGEST_SPANS.labels("rejected").inc(outcome.rejected)
     return outcomes

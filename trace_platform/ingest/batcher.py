@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from trace_platform.errors import OverloadedError, PlatformError, UnavailableError
 from trace_platform.ingest.batch import ingest_batch
-from trace_platform.ingest.decode import Receipt
+from trace_platform.ingest.decode import IngestResult
 from trace_platform.lake.lake import Lake
 from trace_platform.telemetry import metrics
 
@@ -21,9 +21,9 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Request:
+class _QueuedRequest:
     payload: bytes
-    answer: Future[Receipt]
+    answer: Future[IngestResult]
     arrived: float
 
 
@@ -40,10 +40,12 @@ class Reservation:
 
 
 class Batcher:
+    """A server's queue of requests, and the thread that commits them in batches."""
+
     def __init__(self, lake: Lake) -> None:
         self._lake, self._settings = lake, lake.settings
         self._changed = threading.Condition()
-        self._queue: deque[_Request] = deque()
+        self._queue: deque[_QueuedRequest] = deque()
         self._queued = self._reserved = 0
         self._closed = False
         self._began = self._answered = float("-inf")
@@ -63,13 +65,13 @@ class Batcher:
                 self._reserved -= reservation.size
                 metrics.INGEST_WAITING_BYTES.set(self._reserved)
 
-    def submit(self, payload: bytes) -> Future[Receipt]:
+    def submit(self, payload: bytes) -> Future[IngestResult]:
         """Queue a serialized OTLP request. The future is done once its spans are committed."""
-        answer = Future[Receipt]()
+        answer = Future[IngestResult]()
         with self._changed:
             if self._closed:
                 raise UnavailableError("The server is shutting down.")
-            self._queue.append(_Request(payload, answer, time.monotonic()))
+            self._queue.append(_QueuedRequest(payload, answer, time.monotonic()))
             self._queued += len(payload)
             self._changed.notify()
         return answer
@@ -99,13 +101,13 @@ class Batcher:
             outcomes = self._commit(batch)
             self._answered, self._last_count = time.monotonic(), len(batch)
             for request, outcome in zip(batch, outcomes, strict=True):
-                if isinstance(outcome, Receipt):
+                if isinstance(outcome, IngestResult):
                     request.answer.set_result(outcome)
                 else:
                     request.answer.set_exception(outcome)
             del batch
 
-    def _commit(self, batch: list[_Request]) -> list[Receipt | PlatformError]:
+    def _commit(self, batch: list[_QueuedRequest]) -> list[IngestResult | PlatformError]:
         try:
             return [*ingest_batch(self._lake, [r.payload for r in batch])] if batch else []
         except Exception as error:
@@ -116,7 +118,7 @@ class Batcher:
             cause = str(error) if known else "The commit failed; the server's log has the cause."
             return [UnavailableError(cause) for _ in batch]
 
-    def _next_batch(self) -> list[_Request] | None:
+    def _next_batch(self) -> list[_QueuedRequest] | None:
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._closed)
             due = self._began + self._settings.ingest_interval.total_seconds()

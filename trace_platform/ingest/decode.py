@@ -27,7 +27,7 @@ Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Receipt:
+class IngestResult:
     """What became of one request's spans."""
 
     accepted: int
@@ -35,11 +35,16 @@ class Receipt:
     reason: str = ""
 
 
+Receipt = IngestResult
+
+
 @dataclass(frozen=True)
 class Decoded:
+    """Requests as rows to write, and an answer for each request."""
+
     spans: pa.Table
     """The accepted spans of all the requests, in the order that a file holds them."""
-    receipts: list[Receipt]
+    results: list[IngestResult]
 
 
 def decode(payloads: Sequence[bytes]) -> Decoded:
@@ -118,15 +123,17 @@ def decode(payloads: Sequence[bytes]) -> Decoded:
     ):
         columns |= {name: values.take(owners) for name, values in shared.items()}
     table = pa.Table.from_pydict(columns, schema=TRACE_SPANS.file_schema)
-    return Decoded(table, _receipts(len(payloads), request_of, bad, faults))
+    return Decoded(table, _results(len(payloads), request_of, bad, faults))
 
 
-def _receipts(count: int, request_of: Indices, bad: Mask, faults: dict[str, Mask]) -> list[Receipt]:
+def _results(
+    count: int, request_of: Indices, bad: Mask, faults: dict[str, Mask]
+) -> list[IngestResult]:
     accepted = np.bincount(request_of[~bad], minlength=count).tolist()
     rejected = np.bincount(request_of[bad], minlength=count).tolist()
     culprits = {reason: set(request_of[mask].tolist()) for reason, mask in faults.items()}
     return [
-        Receipt(accepted[i], rejected[i], "; ".join(r for r in culprits if i in culprits[r]))
+        IngestResult(accepted[i], rejected[i], "; ".join(r for r in culprits if i in culprits[r]))
         for i in range(count)
     ]
 

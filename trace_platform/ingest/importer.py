@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from trace_platform.ingest.batch import ingest_batch
-from trace_platform.ingest.decode import Receipt
+from trace_platform.ingest.decode import IngestResult
 from trace_platform.ingest.files import BrokenRecord, Record
 from trace_platform.lake.lake import Lake
 
 
 @dataclass
 class ImportReport:
+    """How much of an import went in, and how much did not."""
+
     spans: int = 0
     rejected: int = 0
     """Spans that could be read but not stored."""
@@ -35,7 +37,7 @@ def import_records(
     for batch in _batches(readable(), lake.settings.ingest_batch_size):
         outcomes = ingest_batch(lake, [record.payload for record in batch])
         for record, outcome in zip(batch, outcomes, strict=True):
-            if not isinstance(outcome, Receipt):
+            if not isinstance(outcome, IngestResult):
                 report.broken += 1
                 complain(f"{record.origin}: {outcome}")
                 continue

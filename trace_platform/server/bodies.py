@@ -1,17 +1,16 @@
 """Reading a request's body within a limit, inflating it as it arrives."""
 
 import asyncio
-import io
-import zlib
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
 
-import zstandard
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 
 from trace_platform.errors import InvalidInputError, TooLargeError
+from trace_platform.ingest.files import streams
 
-_STEP = 2**20
+_TURN_SECONDS = 0.002
 SILENCE_SECONDS = 30
 _MOST_MEMBERS = 100
 _ENCODINGS = ("identity", "gzip", "deflate", "zstd")
@@ -53,41 +52,16 @@ async def read_body(
         return body
 
     inflated, keep = collector()
+    turn_ends = time.monotonic() + _TURN_SECONDS
     try:
-        for piece in _inflate(body, encoding):
+        for piece in streams.decompress(streams.Stream([body]), encoding, _MOST_MEMBERS):
             keep(piece)
-            await asyncio.sleep(0)  # Other requests get their turn during a large one.
-    except (zlib.error, zstandard.ZstdError) as error:
-        raise InvalidInputError(f"The body is not valid {encoding}: {error}") from None
+            if time.monotonic() > turn_ends:
+                await asyncio.sleep(0)  # Other requests get their turn during a large one.
+                turn_ends = time.monotonic() + _TURN_SECONDS
+    except InvalidInputError as error:
+        raise InvalidInputError(f"The body is not valid {encoding}: {error}.") from None
     return b"".join(inflated)
-
-
-def _inflate(data: bytes, encoding: str) -> Iterator[bytes]:
-    if encoding == "zstd":
-        decompressor = zstandard.ZstdDecompressor()
-        reader = decompressor.stream_reader(io.BytesIO(data), read_across_frames=True)
-        yield from iter(lambda: reader.read(_STEP), b"")
-        # The stream reader is silent about a frame that is cut short. The size is safe by now.
-        for _ in range(_MOST_MEMBERS):
-            frame = decompressor.decompressobj()
-            frame.decompress(data)
-            if not frame.eof:
-                raise zstandard.ZstdError("it is cut short")
-            if not (data := frame.unused_data):
-                return
-            yield b""
-    else:
-        for _ in range(_MOST_MEMBERS):
-            inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-            while not inflater.eof:
-                piece = inflater.decompress(data, _STEP)
-                data = inflater.unconsumed_tail
-                if not (piece or data or inflater.eof):
-                    raise zlib.error("it is cut short")
-                yield piece
-            if not (data := inflater.unused_data):
-                return
-    raise InvalidInputError(f"The body is more than {_MOST_MEMBERS} {encoding} streams in a row.")
 
 
 def too_large(limit: int) -> TooLargeError:

@@ -30,7 +30,10 @@ _log = logging.getLogger(__name__)
 
 
 class Receiver:
-    """Make it on the loop that will run it. With no port, a busy default only leaves it idle."""
+    """The gRPC server that takes OTLP spans.
+
+    Make it on the loop that will run it. With no port, a busy default only leaves it idle.
+    """
 
     def __init__(self, service: Service, host: str, port: int | None) -> None:
         self._service, settings = service, service.platform.settings

@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 from google.rpc import code_pb2, status_pb2
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from trace_platform.ingest.decode import Receipt
+from trace_platform.ingest.decode import IngestResult
 from trace_platform.server.problems import status_headers
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
@@ -27,11 +27,11 @@ def media_type(headers: Mapping[str, str]) -> str:
     return headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
-def export_response(receipt: Receipt) -> ExportTraceServiceResponse:
+def export_response(result: IngestResult) -> ExportTraceServiceResponse:
     response = ExportTraceServiceResponse()
-    if receipt.rejected:
-        response.partial_success.rejected_spans = receipt.rejected
-        response.partial_success.error_message = receipt.reason
+    if result.rejected:
+        response.partial_success.rejected_spans = result.rejected
+        response.partial_success.error_message = result.reason
     return response
 
 

@@ -13,7 +13,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from trace_platform.bench.proxy.faults import Fault
 from trace_platform.errors import InvalidInputError
 from trace_platform.ingest.batch import ingest_batch
-from trace_platform.ingest.decode import Receipt
+from trace_platform.ingest.decode import IngestResult
 from trace_platform_tests.processes import eventually
 from trace_platform_tests.server.sending import assert_sdk_trace_arrived, sdk_trace, stored_rows
 from trace_platform_tests.spans import (
@@ -114,7 +114,7 @@ def test_a_refused_body_gets_a_status_that_names_the_cause(serve):
 def test_a_bad_request_does_not_sink_the_others_in_its_batch(lake):
     requests = [payload([span(A)]), b"\xff\xff", payload([span(B), span("0" * 32)]), b"\n\x09a"]
     first, second, third, fourth = ingest_batch(lake, requests)
-    assert first == Receipt(1)
+    assert first == IngestResult(1)
     assert (third.accepted, third.rejected) == (1, 1)
     assert [type(second), type(fourth)] == [InvalidInputError] * 2
     assert lake.snapshot("trace_spans").version == 1

@@ -8,11 +8,14 @@ from trace_platform.errors import InvalidInputError
 from trace_platform.ingest.files import json_files, protobuf_files, streams, tar
 from trace_platform.ingest.files.records import BrokenRecord, Origin, Record
 from trace_platform.ingest.files.streams import Stream
+from trace_platform.ingest.text import detect_encoding
 
 MAX_LAYERS = 4
 MAX_BROKEN_IN_A_ROW = 1000
 
 _HEAD_BYTES = 2**16
+# A trace file opens with keys in ASCII, which show its encoding best.
+_ENCODING_SAMPLE_BYTES = 64
 _OTHER_CONTAINERS = {
     "a zip archive": re.compile(rb"PK\x03\x04"),
     "bzip2 data": re.compile(rb"BZh[1-9]"),
@@ -56,13 +59,14 @@ def _read_archive(stream: Stream, origin: Origin, layers: int) -> Iterator[Recor
 def _read_plain(stream: Stream, head: bytes, origin: Origin) -> Iterator[Record | BrokenRecord]:
     if protobuf_files.is_framed(head):
         return protobuf_files.read_frames(stream, origin)
-    if streams.wide_encoding(head) is None and protobuf_files.is_request(head[:512]):
+    if protobuf_files.is_request(head[:512]):
         return protobuf_files.read_request(stream, origin)
     for container, signature in _OTHER_CONTAINERS.items():
         if signature.match(head):
             return iter([BrokenRecord(origin, f"this is {container}: unpack it first")])
-    if json_files.is_json(head):
-        return json_files.read_json(stream, origin)
+    encoding = detect_encoding(head[:_ENCODING_SAMPLE_BYTES])
+    if json_files.is_json(head.decode(encoding, "replace")):
+        return json_files.read_json(stream, encoding, origin)
     cause = "not a trace file: expected OTLP (protobuf or JSON), Jaeger JSON or Zipkin v2 JSON"
     return iter([BrokenRecord(origin, cause)])
 

@@ -20,6 +20,8 @@ _MAX_DEPTH = 32
 
 @dataclass(frozen=True, slots=True)
 class Document:
+    """One parsed JSON value, the line on which it starts, and its length in characters."""
+
     value: Any
     line: int
     size: int
@@ -27,6 +29,8 @@ class Document:
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:
+    """A stretch of a file that is not JSON, or is past a limit."""
+
     cause: str
     line: int
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from trace_platform.ingest.files import json_documents, records, streams
+from trace_platform.ingest.files import json_documents, records
 from trace_platform.ingest.files.json_scanner import Scanner
 from trace_platform.ingest.files.records import BrokenRecord, Origin, Record
 from trace_platform.ingest.files.streams import Stream
@@ -19,15 +19,15 @@ _OPENING = re.compile(r'^[\s\ufeff\x1e\0]{0,256}(\{\s*["}]|\[\s*[\[\]{]|[\[{]\s*
 _OTHER_SIGNALS = {"resourceLogs", "resourceMetrics", "resource_logs", "resource_metrics"}
 
 
-def is_json(head: bytes) -> bool:
-    text = head.decode(streams.wide_encoding(head) or "utf-8", "replace").lstrip("\ufeff \t\r\n")
+def is_json(head: str) -> bool:
+    text = head.lstrip("\ufeff \t\r\n")
     return not text or text[0] in "[{" or _OPENING.search(text) is not None
 
 
-def read_json(stream: Stream, origin: Origin) -> Iterator[Record | BrokenRecord]:
+def read_json(stream: Stream, encoding: str, origin: Origin) -> Iterator[Record | BrokenRecord]:
     loose_spans: list[PlacedSpan] = []
     loose_size, loose_origin = 0, origin
-    for document in json_documents.documents(Scanner(stream)):
+    for document in json_documents.documents(Scanner(stream, encoding)):
         here = replace(origin, line=document.line)
         if isinstance(document, json_documents.Unreadable):
             yield BrokenRecord(here, document.cause)

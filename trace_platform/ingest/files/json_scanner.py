@@ -14,7 +14,6 @@ from trace_platform.ingest.formats.json_text import JsonSyntaxError
 
 # With the marks that concatenating files, JSON text sequences and log rotation leave behind.
 _SPACE = re.compile("[ \t\n\ufeff\x1e\0]*")
-_UNDECODED = re.compile("[\ud800-\udfff]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 # An error this near the end of the buffer may be a token that the next chunk completes.
 _LONGEST_TOKEN = 16
@@ -22,12 +21,12 @@ _DECODER = json.JSONDecoder()
 
 
 class Scanner:
-    def __init__(self, stream: Stream) -> None:
-        encoding = streams.wide_encoding(stream.peek(4))
-        decoder = codecs.getincrementaldecoder(encoding or "utf-8")
-        self._decoder = io.IncrementalNewlineDecoder(
-            decoder("replace" if encoding else "surrogateescape"), translate=True
-        )
+    """Reads JSON values from a stream, and keeps count of lines for error messages."""
+
+    def __init__(self, stream: Stream, encoding: str) -> None:
+        # A string that was cut within a character gets U+FFFD there.
+        decoder = codecs.getincrementaldecoder(encoding)("replace")
+        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
         self._stream = stream
         self._text = ""
         self._at = 0
@@ -76,8 +75,6 @@ class Scanner:
         if end - self._at > limit:
             raise TooLargeError
         text = self._text[self._at : end]
-        if not text.isascii() and (byte := _UNDECODED.search(text)):
-            raise self._error("the text is neither UTF-8 nor UTF-16", self._at + byte.start())
         if _SURROGATE_ESCAPE.search(text):
             value = _DECODER.decode(json_text.without_lone_surrogates(text))
         self.advance(len(text))

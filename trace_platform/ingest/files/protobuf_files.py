@@ -17,8 +17,9 @@ from trace_platform.ingest.formats import otlp_json
 
 # Empty frames, then a length under 144 MiB, then a request in protobuf, JSON or zstd.
 _FRAMED = re.compile(rb"(?:\0{4})*[\0-\x08]...(?:\n|\{|\x28\xb5\x2f\xfd)", re.DOTALL)
-# A request opens with the same byte as a blank line, but its other tags are never in text.
-_REQUEST = re.compile(rb"\n.*[\x01-\x08\x10-\x1a]", re.DOTALL)
+# A request opens with the same byte as a blank line, but its other tags are never in text,
+# and it does not start with two empty parts.
+_REQUEST = re.compile(rb"\n(?!\0.\0).*[\x01-\x08\x10-\x1a]", re.DOTALL)
 _RESOURCE_SPANS_HEADER = re.compile(rb"\n([\x80-\xff]{0,9}[\0-\x7f])")
 
 

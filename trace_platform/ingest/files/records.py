@@ -25,7 +25,7 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """`payload` is a serialized ExportTraceServiceRequest."""
+    """A part of a file, ready to ingest: `payload` is a serialized ExportTraceServiceRequest."""
 
     payload: bytes
     origin: Origin
@@ -33,6 +33,8 @@ class Record:
 
 @dataclass(frozen=True, slots=True)
 class BrokenRecord:
+    """A part of a file that could not be read, and why."""
+
     origin: Origin
     cause: str
 

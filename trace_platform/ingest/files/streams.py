@@ -1,6 +1,7 @@
-"""Bytes that arrive in chunks: looking ahead, decompressing, and telling a text's encoding."""
+"""Bytes that arrive in chunks: looking ahead, and decompressing in bounded steps."""
 
 import codecs
+import math
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,8 @@ _GZIP = re.compile(rb"\x1f\x8b")
 _ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
 # A decompressor returns all that its input holds. At each codec's best ratio, this much input
 # gives at most about 16 MiB.
-_STEP_BYTES = {"gzip": 16384, "zstd": 512}
+_STEP_BYTES = {"gzip": 16384, "deflate": 16384, "zstd": 512}
+_ANY_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -26,7 +28,10 @@ _BYTE_ORDER_MARKS = (
 
 
 class Stream:
-    """Damage ends the stream and is kept in `damage`, so that all before it is still read."""
+    """Chunks of bytes, read like a file that can look ahead.
+
+    Damage ends the stream and is kept in `damage`, so that all before it is still read.
+    """
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks = iter(chunks)
@@ -60,15 +65,20 @@ def compression(head: bytes) -> str | None:
     return "gzip" if _GZIP.match(head) else "zstd" if _ZSTD.match(head) else None
 
 
-def decompress(source: Stream, codec: str) -> Iterator[bytes]:
-    """Reads across concatenated members, and raises InvalidInputError on damage."""
+def decompress(source: Stream, codec: str, most_members: float = math.inf) -> Iterator[bytes]:
+    """The content of gzip, deflate or zstd data, in chunks of at most about 16 MiB.
+
+    Reads across concatenated members, and raises InvalidInputError on damage.
+    """
     zstd = zstandard.ZstdDecompressor()
-    pending = b""
-    # Tapes and some uploaders pad with zeros.
+    pending, members = b"", 0
     while pending or (pending := source.read(_STEP_BYTES[codec])):
-        if not (pending := pending.lstrip(b"\0")):
+        # Tapes and some uploaders pad with zeros.
+        if members and not (pending := pending.lstrip(b"\0")):
             continue
-        member: Any = zlib.decompressobj(wbits=31) if codec == "gzip" else zstd.decompressobj()
+        if (members := members + 1) > most_members:
+            raise InvalidInputError(f"there are more than {most_members} {codec} streams in a row")
+        member: Any = zstd.decompressobj() if codec == "zstd" else zlib.decompressobj(_ANY_HEADER)
         while not member.eof:
             if not (pending := pending or source.read(_STEP_BYTES[codec])):
                 raise InvalidInputError(f"the {codec} data is cut short")

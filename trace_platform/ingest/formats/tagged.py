@@ -1,6 +1,6 @@
 """What Zipkin and Jaeger share: spans whose scope and status travel as tags."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Sp
 
 from trace_platform.ingest.formats import fields
 
-Value = str | bool | int | float | bytes | list[str] | None
+Value = str | bool | int | float | bytes | Sequence[str] | None
 Tags = list[tuple[str, Value]]
 
 KINDS = {
@@ -68,7 +68,8 @@ def take_choice(tags: Tags, key: str, choices: dict[str, Any]) -> Any:
     return None
 
 
-def attributes(tags: Tags) -> list[KeyValue]:
+def attributes(tags: Iterable[tuple[str, Value]]) -> list[KeyValue]:
+    """Pairs of a key and a Python value as OTLP attributes."""
     return [KeyValue(key=key, value=_any_value(value)) for key, value in tags]
 
 
@@ -84,7 +85,7 @@ def _any_value(value: Value) -> AnyValue:
             return AnyValue(double_value=value)
         case bytes():
             return AnyValue(bytes_value=value)
-        case list():
+        case list() | tuple():
             return AnyValue(array_value=ArrayValue(values=map(_any_value, value)))
     return AnyValue()
 

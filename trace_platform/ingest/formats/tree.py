@@ -21,7 +21,10 @@ _ANY = object()
 
 @dataclass(frozen=True, slots=True)
 class TreeSpan:
-    """Ids may be of any one type. A start of zero means that the time is unknown."""
+    """What is needed of a span to place it in its trace's tree.
+
+    Ids may be of any one type. A start of zero means that the time is unknown.
+    """
 
     span_id: Hashable
     parent_id: Hashable | None
@@ -32,7 +35,7 @@ class TreeSpan:
 
 @dataclass(frozen=True, slots=True)
 class TreeRow:
-    """`index` and `parent` are positions in the input.
+    """A span's place in the waterfall. `index` and `parent` are positions in the input.
 
     A detached span names a parent but is shown at the top: the parent is missing, or is the span's
     own descendant.

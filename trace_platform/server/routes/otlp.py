@@ -6,7 +6,7 @@ from collections.abc import Callable
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from trace_platform.errors import InvalidInputError, PlatformError
-from trace_platform.ingest.decode import Receipt
+from trace_platform.ingest.decode import IngestResult
 from trace_platform.ingest.formats import otlp_json, zipkin
 from trace_platform.server import otlp_replies
 from trace_platform.server.bodies import read_body
@@ -29,12 +29,12 @@ async def export(request: Request) -> Response:
     try:
         if media not in (PROTOBUF, "application/protobuf", JSON):
             raise HTTPException(415, f"Content-Type must be {PROTOBUF} or {JSON}.")
-        receipt = await _receive(request, otlp_json.to_protobuf if media == JSON else None)
+        result = await _receive(request, otlp_json.to_protobuf if media == JSON else None)
     except PlatformError as error:
         return otlp_replies.failure(status_of(error), str(error), media)
     except HTTPException as error:
         return otlp_replies.failure(error.status_code, error.detail, media)
-    return otlp_replies.reply(200, otlp_replies.export_response(receipt), media)
+    return otlp_replies.reply(200, otlp_replies.export_response(result), media)
 
 
 @router.post(
@@ -46,17 +46,17 @@ async def export_zipkin(request: Request) -> Response:
     # Zipkin's own server takes any other type for JSON, and its senders rely on that.
     if otlp_replies.media_type(request.headers).endswith(("protobuf", "thrift")):
         raise HTTPException(415, "Only Zipkin's v2 JSON is read; set the sender's encoding to it.")
-    receipt = await _receive(request, zipkin.to_protobuf)
-    if not receipt.rejected:
+    result = await _receive(request, zipkin.to_protobuf)
+    if not result.rejected:
         return Response(status_code=202)
-    if not receipt.accepted:
-        raise InvalidInputError(f"Every span was rejected: {receipt.reason}.")
-    response = json_response({"rejected": receipt.rejected, "reason": receipt.reason})
+    if not result.accepted:
+        raise InvalidInputError(f"Every span was rejected: {result.reason}.")
+    response = json_response({"rejected": result.rejected, "reason": result.reason})
     response.status_code = 202
     return response
 
 
-async def _receive(request: Request, convert: Callable[[bytes], bytes] | None) -> Receipt:
+async def _receive(request: Request, convert: Callable[[bytes], bytes] | None) -> IngestResult:
     """Commit the spans in a request's body, which `convert` first turns into OTLP protobuf."""
     service = service_of(request)
     with service.batcher.reservation() as room:

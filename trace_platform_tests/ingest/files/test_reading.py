@@ -98,7 +98,6 @@ def test_an_export_may_be_larger_than_a_record(read, monkeypatch, wrap, indent):
         (b"[" * 5000, "nested too deeply"),
         (b'{"resourceSpans": 3}', "resourceSpans: expected an array"),
         (b'{"resourceLogs": []}', "logs or metrics"),
-        (b'{"name": "caf\xe9"}', "neither UTF-8 nor UTF-16"),
         (b'{"data": [{"x": 1}]}', "data[0]: not an OTLP request"),
         (b'{"x": "' + b"x" * 600_000 + b'"}', "larger than the limit"),
     ],

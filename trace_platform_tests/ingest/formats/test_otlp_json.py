@@ -189,5 +189,5 @@ def test_a_value_deeper_than_32_spoils_only_its_span(wrap):
         value = wrap(value)
     data = body(*({"attributes": [{"key": "k", "value": each}]} for each in [*values, value]))
     payload = otlp_json.to_protobuf(data)
-    [receipt] = decode([payload]).receipts
-    assert (receipt.accepted, receipt.rejected, payload.count(b"innermost")) == (1, 2, 1)
+    [result] = decode([payload]).results
+    assert (result.accepted, result.rejected, payload.count(b"innermost")) == (1, 2, 1)
