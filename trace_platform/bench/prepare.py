@@ -33,7 +33,8 @@ Tell = Callable[[str], None]
 _MANIFEST = "prepared.json"
 DERIVE_EVERY: timedelta = Settings.model_fields["dagster_derive_interval"].default
 _COMPACT_EVERY: timedelta = Settings.model_fields["dagster_compact_interval"].default
-_CLOSED = 3 * times.HOUR
+CLOSED_AFTER = 3 * times.HOUR
+"""By this long after the last span, maintenance gives the data its final layout."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def _fill(site: Site, workload: Workload, identity: str, tell: Tell) -> Prepared
     keeper.call(Keeper.begin, workload)
     upkeep = (_stream if workload.shape.streamed else _write_settled)(site, workload, tell)
     tell("preparing: deriving, clustering and checkpointing")
-    keeper.call(Keeper.set_clock, workload.end + _CLOSED)
+    keeper.call(Keeper.set_clock, workload.end + CLOSED_AFTER)
     keeper.call(Keeper.maintain, "derive", "cluster", "checkpoint", thorough=True)
     truth = keeper.call(Keeper.truth)
     figures = {
@@ -146,7 +147,7 @@ def _stream(site: Site, workload: Workload, tell: Tell) -> dict[str, float]:
                 compacting += timing.end - timing.start
         deriving = cpu_seconds(deriver.pid) - idle
         tell("preparing: clustering")
-        compactor.call(Keeper.set_clock, workload.end + _CLOSED)
+        compactor.call(Keeper.set_clock, workload.end + CLOSED_AFTER)
         timing = compactor.call(Keeper.maintain, "cluster")
         return {
             "derive_cpu_seconds": deriving,

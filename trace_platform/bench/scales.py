@@ -49,6 +49,7 @@ class Effort:
     """The same for one peer on one layout."""
     small_files: int = 300
     ingest_spans: int = 500_000
+    llm_calls: int = 50_000
     writer_seconds: float = 15
     live_seconds: float = 65
     """A whole period between two runs of derive, and the next run."""
@@ -90,6 +91,7 @@ _QUICK = Effort(
     peer_seconds=0.1,
     small_files=12,
     ingest_spans=10_000,
+    llm_calls=500,
     writer_seconds=1,
     live_seconds=1,
     mixed_seconds=1,

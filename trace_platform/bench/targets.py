@@ -105,11 +105,14 @@ def _near_floor(name: str, limit: float, what: str = "") -> _Target:
     return _at_most(what, limit, "x", lambda run: run[name].p50_ms / run.floor)
 
 
+def _one_round_trip(name: str) -> _Target:
+    what = f"{name} serial round trips"
+    return _at_most(what, 1, "", lambda run: run.floor and run[name].round_trips)
+
+
 def _dashboard(name: str) -> list[_Target]:
     return [
-        _at_most(
-            f"{name} serial round trips", 1, "", lambda run: run.floor and run[name].round_trips
-        ),
+        _one_round_trip(name),
         _at_least(
             f"{name} speed against local MergeTree", 4, "x", lambda run: run.lead(name, _local)
         ),
@@ -154,6 +157,42 @@ def _throughput_gain(run: _Run) -> float:
 def _derive_against_ingest(run: _Run) -> float:
     ingesting = run.lake("spans") / run["ingest"].figures["spans_per_cpu_second"]
     return run.lake("derive_cpu_seconds") / ingesting
+
+
+def _llm_targets() -> Iterator[_Target]:
+    """The other scenarios' targets, on LLM traffic, and a bound on each process's memory."""
+
+    def lookup(name: str) -> Iterator[_Target]:
+        yield _at_most(
+            f"{name} requests, at worst", 1, "", lambda run: run[name].figures["most_requests"]
+        )
+        yield _at_most(
+            f"{name} bytes read, at worst",
+            4,
+            "MB",
+            lambda run: run[name].figures["most_read_bytes"] / _MB,
+        )
+        yield _near_floor(name, 1.2)
+
+    def memory(name: str) -> _Target:
+        def megabytes(run: _Run) -> float | None:
+            peak = run[name].peak_memory_bytes
+            return None if peak is None else peak / _MB
+
+        return _at_most(f"{name} peak memory", 1500, "MB", megabytes)
+
+    yield from lookup("llm/lookup_small")
+    yield from lookup("llm/lookup_chat")
+    yield _one_round_trip("llm/dashboard")
+    yield _near_floor("llm/dashboard", 5)
+    yield _at_most(
+        "llm/derive CPU against llm/append",
+        1,
+        "x",
+        lambda r: r["llm/derive"].figures["cpu_seconds"] / r["llm/append"].figures["cpu_seconds"],
+    )
+    for step in ("lookup_concurrent", "dashboard", "derive", "compaction"):
+        yield memory(f"llm/{step}")
 
 
 _TARGETS = (
@@ -242,6 +281,7 @@ _TARGETS = (
     _at_most(
         "its memory in the last ten minutes against the ten before", 1.05, "x", _memory_growth
     ),
+    *_llm_targets(),
 )
 
 

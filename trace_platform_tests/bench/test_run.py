@@ -26,6 +26,7 @@ EFFORT = replace(
     queries=1,
     small_files=3,
     ingest_spans=1500,
+    llm_calls=30,
     writer_seconds=0.2,
     live_seconds=0.5,
     mixed_seconds=0.5,
@@ -63,6 +64,8 @@ def test_a_run_measures_every_scenario_and_leaves_the_users_settings_alone(tmp_p
     files = [row(name).tables["trace_spans"].files for name in ("small_files", "compacted")]
     assert files[0] > files[1] == 1
     assert row("ingest_four_writers").figures["sdk_spans_dropped"] == 0
+    assert row("llm/compaction").requests_by_kind["put"] > 0
+    assert "llm/compaction peak memory" in {verdict.what for verdict in report.targets}
     lookups = {(peer.subject, peer.layout) for peer in report.peers if peer.name == "lookup_warm"}
     assert len(lookups) == (10 if clickhouse.is_installed() else 6)
     assert all(peer.requests for peer in report.peers if peer.layout != "local MergeTree")

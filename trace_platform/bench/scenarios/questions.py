@@ -1,7 +1,8 @@
 """The benchmark's questions in the HTTP API's terms, each with the check of its answer."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 from urllib.parse import urlencode
 
@@ -20,8 +21,10 @@ from trace_platform.bench.sampling import Question
 from trace_platform.bench.server import Reply, Server
 
 
-def lookup(probe: Probe) -> Question:
-    return Question(f"/v1/traces/{probe.trace_id}", lambda reply: probe.check(_spans(reply.json())))
+def lookup(probe: Probe, fact: Callable[[Any], str] = itemgetter("key")) -> Question:
+    """`fact` gives what the probe's digest holds of an attribute in OTLP/JSON."""
+    target = f"/v1/traces/{probe.trace_id}"
+    return Question(target, lambda reply: probe.check(_spans(reply.json(), fact)))
 
 
 def miss(trace_id: str) -> Question:
@@ -36,7 +39,7 @@ def dashboard(truth: Truth, true: Dashboard) -> Question:
 def search(truth: Truth, true: Search) -> Question:
     attribute = {"where": f'{true.key} = "{true.value}"'}
     conditions = {"newest": {}, "service": {"service": true.value}, "errors": {"errors": "true"}}
-    query = _window(truth.start, truth.end) | conditions.get(true.kind, attribute)
+    query = window(truth.start, truth.end) | conditions.get(true.kind, attribute)
     return Question(
         f"/v1/traces?{urlencode(query)}&limit={PAGE}",
         lambda reply: true.check([trace["trace_id"] for trace in reply.json()["traces"]]),
@@ -44,7 +47,7 @@ def search(truth: Truth, true: Search) -> Question:
 
 
 def stats_target(start: int, end: int, step: int | None, service: str | None) -> str:
-    query = _window(start, end)
+    query = window(start, end)
     if step:
         query["step"] = f"{step // times.MINUTE}m"
     if service is not None:
@@ -68,14 +71,14 @@ def stored_spans(server: Server, service: str | None = None) -> int:
     return sum(row["count"] for row in reply.json()["rows"])
 
 
-def _window(start: int, end: int) -> dict[str, str]:
+def window(start: int, end: int) -> dict[str, str]:
     first, last = (times.rfc3339(times.from_micros(moment)) for moment in (start, end))
     return {"start": first, "end": last}
 
 
-def _spans(document: Any) -> Iterator[SpanFacts]:
+def _spans(document: Any, fact: Callable[[Any], str]) -> Iterator[SpanFacts]:
     for resource in document["resourceSpans"]:
         for span in (span for scope in resource["scopeSpans"] for span in scope["spans"]):
             start, end = int(span["startTimeUnixNano"]), int(span["endTimeUnixNano"])
-            keys = [attribute.get("key", "") for attribute in span.get("attributes", ())]
-            yield span["spanId"], start, end - start, span.get("name", ""), keys
+            facts = [fact({"key": ""} | attribute) for attribute in span.get("attributes", ())]
+            yield span["spanId"], start, end - start, span.get("name", ""), facts
