@@ -1,6 +1,5 @@
 """A real S3 server on loopback, for benchmarks and tests: MinIO if installed, else moto's."""
 
-import hashlib
 import http.client
 import importlib.util
 import os
@@ -10,16 +9,20 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from trace_platform.bench.sigv4 import REGION, Credentials
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+
 from trace_platform.errors import UnavailableError
 
 HOST = "127.0.0.1"
+REGION = "us-east-1"
 _CHECKOUT_TOOLS = Path(__file__).parents[2] / ".tools" / "minio" / "bin"
 _START_TIMEOUT_SECONDS = 90
 _START_ATTEMPTS = 3
@@ -63,13 +66,13 @@ class S3Server:
             return self._call("GET", "/")[0] == 200
         return False
 
-    def signed_headers(self, method: str, target: str, body: bytes = b"") -> dict[str, str]:
-        headers = {
-            "host": f"{HOST}:{self.port}",
-            "x-amz-date": time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()),
-            "x-amz-content-sha256": hashlib.sha256(body).hexdigest(),
-        }
-        return headers | {"authorization": self.credentials.authorization(method, target, headers)}
+    def signed_headers(
+        self, method: str, target: str, body: bytes = b"", headers: Mapping[str, str] | None = None
+    ) -> dict[str, str]:
+        """The given headers and those of AWS's signature. `target` is already URL-encoded."""
+        request = AWSRequest(method, self.endpoint + target, headers, body)
+        S3SigV4Auth(self.credentials, "s3", REGION).add_auth(request)
+        return dict(request.headers)
 
     def _call(self, method: str, target: str) -> tuple[int, bytes]:
         with closing(http.client.HTTPConnection(HOST, self.port, timeout=30)) as connection:

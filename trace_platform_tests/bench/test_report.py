@@ -107,9 +107,10 @@ def test_large_is_compared_with_standard_and_judged_against_it(saved):
 def test_the_chart_places_slower_engines_further_right(saved, tmp_path):
     bench("--show", saved(report()), "--chart", str(tmp_path / "chart.svg"))
     svg = ElementTree.parse(tmp_path / "chart.svg")
-    dots = [(float(dot.get("cx")), dot.get("class")) for dot in svg.findall("{*}circle")]
-    assert [kind for _, kind in sorted(dots)] == ["peer", "ours", "peer", "peer"]
-    assert {"<Polars>, default appends", "over 60 s"} <= {t.text for t in svg.findall("{*}text")}
+    texts = {text.text: text for text in svg.findall(".//{*}text")}
+    places = [float(texts[time].get("x")) for time in ("5 ms", "33 ms", "99 ms", "over 60 s")]
+    assert places == sorted(set(places))
+    assert {"<Polars>, default appends", "trace-platform, lookup_warm"} <= set(texts)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import parse_qs, unquote
 
 from trace_platform.bench.proxy.records import Kind
-from trace_platform.bench.sigv4 import Credentials
+from trace_platform.bench.s3 import S3Server
 
 BUFFER_BYTES = 1 << 20
 
@@ -79,16 +79,14 @@ def classify(request: Head, body: list[bytes]) -> tuple[Kind, str]:
     return "delete" if method == "DELETE" else "put", key
 
 
-def without_condition(request: Head, credentials: Credentials) -> Head:
+def without_condition(request: Head, body: list[bytes], store: S3Server) -> Head:
     """The request without If-None-Match, signed again since the signature covers that header."""
     request = request.with_header("if-none-match", None)
-    signed = re.search(r"SignedHeaders=([^,]+)", request.headers.get("authorization", ""))
-    if signed is None:
-        return request
-    names = signed[1].split(";")
-    headers = {name: value for name, value in request.headers.items() if name in names}
     method, target, _ = request.words
-    return request.with_header("authorization", credentials.authorization(method, target, headers))
+    signed = store.signed_headers(method, target, b"".join(body), request.headers)
+    for name, value in signed.items():
+        request = request.with_header(name.lower(), value)
+    return request
 
 
 def error_response(status: int, method: str) -> bytes:

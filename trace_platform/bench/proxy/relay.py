@@ -131,7 +131,7 @@ class Relay:
                 client.write(messages.error_response(status, method))
                 return True
             if effect == "ignore_condition":
-                request = messages.without_condition(request, self._store.credentials)
+                request = messages.without_condition(request, body, self._store)
             answer, source = await upstream.send(request, body)
             await _pause(latency_left)
             if effect == "drop_answer":

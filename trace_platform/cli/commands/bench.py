@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from enum import StrEnum
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -66,7 +67,6 @@ def bench(
     """Measure a scratch lake beside other engines. Exits 1 on a wrong answer."""
     from trace_platform.bench.options import Options
     from trace_platform.bench.report import comparison, tables
-    from trace_platform.bench.report.chart import chart as draw
     from trace_platform.bench.run import run
     from trace_platform.bench.targets import judge_growth
 
@@ -74,6 +74,8 @@ def bench(
         raise typer.BadParameter("Choose --json or --markdown.")
     if chart and (chart.is_dir() or not chart.parent.is_dir()):
         raise InvalidInputError(f"The chart cannot be written to {chart}.")
+    if chart and not find_spec("matplotlib"):
+        raise InvalidInputError("--chart needs matplotlib: install this project's `bench` extra.")
     options = Options(
         scale=SCALES[scale].resized(
             spans=spans, duration=None if duration is None else times.parse_duration(duration)
@@ -111,6 +113,8 @@ def bench(
     else:
         _print(tables.preamble(report), sheets)
     if chart:
+        from trace_platform.bench.report.chart import chart as draw
+
         try:
             chart.write_text(draw(report), encoding="utf-8")
         except OSError as error:
