@@ -1,3 +1,4 @@
+import shutil
 from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
@@ -27,9 +28,12 @@ def instance(configure, postgres_url, tmp_path):
         yield opened
 
 
-def test_the_checkout_and_the_package_have_one_configuration(instance, tmp_path):
-    checkout = Path(__file__).parents[2] / "dagster.yaml"
-    assert (tmp_path / "dagster.yaml").read_text() == checkout.read_text()
+def test_the_checkouts_configuration_opens_the_storage_that_up_uses(instance, tmp_path):
+    (home := tmp_path / "checkout").mkdir()
+    shutil.copy(Path(__file__).parents[2] / "dagster.yaml", home)
+    instance.add_run(run := dg.DagsterRun(job_name="any"))
+    with dg.DagsterInstance.from_config(str(home)) as checkouts:
+        assert checkouts.has_run(run.run_id)
 
 
 def test_storage_is_in_postgres_and_its_url_is_shown_nowhere(instance, tmp_path):
