@@ -34,7 +34,10 @@ _COMMITS_A_COMPACTION = 120
 
 
 class Keeper:
-    """It serves one lake after another, since a new process costs a second or more."""
+    """Fills and maintains scratch lakes, and times that work.
+
+    It serves one lake after another, since a new process costs a second or more.
+    """
 
     def open(self, environment: Mapping[str, str]) -> None:
         os.environ.update(environment)

@@ -14,6 +14,8 @@ _PLACEMENT = ("home", "lake_url", "postgres_url", "postgres_schema")
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """What the user chose for one run of the benchmark."""
+
     scale: Scale
     scenarios: Collection[str] = ()
     """All of them, if none is named."""

@@ -39,6 +39,8 @@ CLOSED_AFTER = 3 * times.HOUR
 
 @dataclass(frozen=True)
 class Prepared:
+    """Describes a filled lake and its true answers, so that a later run can use it again."""
+
     identity: str
     """Of all that decides the lake's contents."""
     name: str

@@ -10,6 +10,8 @@ PRODUCT = "trace-platform"
 
 @dataclass(frozen=True)
 class TableFacts:
+    """The size and version of a table at the time of a measurement."""
+
     files: int
     bytes: int
     version: int
@@ -18,7 +20,10 @@ class TableFacts:
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
-    """One row. Requests and bytes are the proxy's count, as a mean for one sample."""
+    """The times and costs of one scenario: one row of a report.
+
+    Requests and bytes are the proxy's count, as a mean for one sample.
+    """
 
     name: str
     """A scenario, or a scenario and its variant, like `search/rare`."""
@@ -52,6 +57,8 @@ class Measurement:
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
+    """Says whether a run met one target, and with what value."""
+
     what: str
     value: float
     at_most: bool
@@ -63,7 +70,7 @@ class Verdict:
 
 @dataclass(frozen=True, kw_only=True)
 class Setting:
-    """What the figures depend on."""
+    """Records what a run's figures depend on: its data, its options and the machine."""
 
     scale: Scale
     seed: int
@@ -81,6 +88,8 @@ class Setting:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """Everything that one run measured, as it is printed, saved and compared."""
+
     setting: Setting
     seconds: float
     floor: Measurement

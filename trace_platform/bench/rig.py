@@ -22,6 +22,8 @@ _FOREIGN = (PREFIX, "AWS_", "AZURE_", "GOOGLE_", "OTEL_", "PG", "POLARS_", "PROM
 
 @dataclass(frozen=True)
 class Rig:
+    """The scratch services that all scenarios of a run use: the store, its proxies, Postgres."""
+
     folder: Path
     store: S3Server
     """With no latency, for preparing data."""

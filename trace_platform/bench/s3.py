@@ -34,6 +34,8 @@ Implementation = Literal["minio", "moto"]
 
 @dataclass(frozen=True)
 class S3Server:
+    """Tells clients how to reach an S3 server on loopback, and signs requests to it."""
+
     implementation: Implementation
     port: int
     credentials: Credentials

@@ -24,7 +24,7 @@ _FEWEST_SAMPLES = 3
 
 @dataclass(frozen=True)
 class Timing:
-    """By `time.monotonic()`, which all processes of a machine share."""
+    """When one sample began and ended, by `time.monotonic()`, which all processes share."""
 
     start: float
     end: float
@@ -32,6 +32,8 @@ class Timing:
 
 @dataclass(frozen=True)
 class Question:
+    """A GET request to time, with the check of its answer."""
+
     target: str
     check: Callable[[Reply], None]
 

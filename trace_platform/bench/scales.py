@@ -9,7 +9,7 @@ from trace_platform.errors import InvalidInputError
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
-    """The spans in one lake."""
+    """Says how many spans a lake gets, over how long, and how they arrive."""
 
     spans: int
     """A goal: traces are whole, so the true count differs a little."""
@@ -34,7 +34,10 @@ class Shape:
 
 @dataclass(frozen=True, kw_only=True)
 class Effort:
-    """The defaults are those of every scale but `smoke`."""
+    """Says how many samples each scenario takes, and how much data it makes for itself.
+
+    The defaults are those of every scale but `smoke`.
+    """
 
     pool_traces: int = 6000
     """Generated traces, which are then multiplied."""
@@ -61,6 +64,8 @@ class Effort:
 
 @dataclass(frozen=True)
 class Scale:
+    """A named size of run, as `--scale` chooses it: the data, and the effort of measuring."""
+
     name: str
     shape: Shape
     effort: Effort = Effort()

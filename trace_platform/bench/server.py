@@ -28,6 +28,8 @@ _METRICS = tuple(
 
 @dataclass(frozen=True)
 class Reply:
+    """An HTTP answer, kept so that it can be checked after the timing has ended."""
+
     target: str
     status: int
     body: bytes
@@ -44,7 +46,7 @@ class Reply:
 
 
 class Client:
-    """Each thread has one connection, which is kept alive."""
+    """Sends HTTP requests to a port on loopback. Each thread keeps one connection alive."""
 
     def __init__(self, port: int) -> None:
         self.port = port
@@ -73,6 +75,8 @@ class Client:
 
 
 class Server(Client):
+    """A client of a running `trace-platform serve`, which also knows its process and metrics."""
+
     def __init__(self, port: int, pid: int, launched: float) -> None:
         super().__init__(port)
         self.pid, self.launched = pid, launched

@@ -30,6 +30,8 @@ ALL_FOOTERS = {
 
 @dataclass(frozen=True)
 class Site:
+    """One scratch lake, on which a scenario starts servers and maintenance."""
+
     rig: Rig
     name: str
     settings: Mapping[str, str]

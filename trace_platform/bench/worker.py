@@ -23,7 +23,10 @@ T = TypeVar("T")
 
 
 class Worker(Generic[T]):
-    """One thread at a time may call. Functions, arguments and results are pickled."""
+    """Calls the methods of an object that lives in another process.
+
+    One thread at a time may call. Functions, arguments and results are pickled.
+    """
 
     def __init__(self, connection: Connection, process: subprocess.Popen[bytes]) -> None:
         self._connection, self._process, self.pid = connection, process, process.pid

@@ -38,7 +38,10 @@ class _Conversation:
 
 
 class Assistant:
-    """Each trace is one turn of a conversation, which later traces may continue."""
+    """Plays the traces of the shop's assistant.
+
+    Each trace is one turn of a conversation, which later traces may continue.
+    """
 
     def __init__(self) -> None:
         self._open: list[_Conversation] = []

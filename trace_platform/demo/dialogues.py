@@ -11,6 +11,8 @@ from trace_platform.demo.spans import Step
 
 @dataclass(frozen=True)
 class Model:
+    """A language model that an agent can call, and how fast it answers."""
+
     provider: str
     name: str
     snapshot: str
@@ -20,6 +22,8 @@ class Model:
 
 @dataclass(frozen=True)
 class Tool:
+    """A tool that an agent can call: the spans that it makes, and what it returns."""
+
     name: str
     subject: Literal["order", "product"]
     run: Callable[[Step, str], None]
@@ -28,6 +32,8 @@ class Tool:
 
 @dataclass(frozen=True)
 class Exchange:
+    """One scripted turn: a visitor's question, the tools that it takes, and the answer."""
+
     question: str
     answer: str
     tools: tuple[Tool, ...] = ()
@@ -35,6 +41,8 @@ class Exchange:
 
 @dataclass(frozen=True)
 class Agent:
+    """One of the assistant's agents, with the script that its conversations follow."""
+
     id: str
     name: str
     instructions: str

@@ -25,7 +25,10 @@ _log = logging.getLogger(__name__)
 
 
 class Feeder:
-    """`progress` holds the time that traffic has reached, so that a restart only fills the gap."""
+    """Keeps a server supplied with demo traces: some history first, and then live traffic.
+
+    `progress` holds the time that traffic has reached, so that a restart only fills the gap.
+    """
 
     def __init__(self, client: httpx.Client, progress: Path, clock: times.Clock = times.now):
         self._client, self._progress, self._clock = client, progress, clock

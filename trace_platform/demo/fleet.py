@@ -10,6 +10,8 @@ from trace_platform.demo.values import key_values
 
 @dataclass(frozen=True)
 class Service:
+    """One of the shop's services, and how it is deployed."""
+
     name: str
     language: str
     versions: tuple[str, ...]
@@ -50,12 +52,14 @@ _NODES = 6
 
 @dataclass(frozen=True, eq=False)
 class Pod:
+    """One replica of a service, with the resource that its spans carry."""
+
     service: Service
     resource: Resource
 
 
 class Fleet:
-    """Every pod of one environment."""
+    """Holds every pod of one environment, and picks the one that serves a call."""
 
     def __init__(self, environment: str, rng: random.Random) -> None:
         self._pods = {

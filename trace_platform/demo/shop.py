@@ -16,6 +16,8 @@ _ORDERS_TOPIC = "orders"
 
 
 class Shop:
+    """Plays the traces of the web shop, from browsing to checkout and payment."""
+
     def __init__(self) -> None:
         self._unsettled: deque[Span] = deque(maxlen=8)
 

@@ -18,7 +18,7 @@ _SAMPLED = 1
 
 
 class SimulatedError(Exception):
-    """Marks each span that it passes through as failed."""
+    """Fails a simulated call. Each span that it passes through is marked as failed."""
 
     def __init__(self, type_name: str, message: str) -> None:
         super().__init__(message)
@@ -27,6 +27,8 @@ class SimulatedError(Exception):
 
 @dataclass(frozen=True)
 class Recorded:
+    """A span, with the pod and instrumentation scope under which it is exported."""
+
     pod: Pod
     scope: str
     span: Span
@@ -34,6 +36,8 @@ class Recorded:
 
 @dataclass(frozen=True)
 class Trace:
+    """Collects the spans of one trace while it is played."""
+
     trace_id: bytes
     start_ns: int
     fleet: Fleet

@@ -19,9 +19,10 @@ _STAGING_SHARE = 0.05
 
 
 class Traffic:
-    """The same seed and the same calls give the same bytes, ids included.
+    """Generates OTLP requests of the shop's and the assistant's traces.
 
-    `genai_share` is the share of traces that are a turn of the assistant.
+    The same seed and the same calls give the same bytes, ids included. `genai_share` is the share
+    of traces that are a turn of the assistant.
     """
 
     def __init__(self, seed: int = 0, genai_share: float = 0.05) -> None:

@@ -21,6 +21,8 @@ _FEWEST_USES = 20
 
 
 class Pool:
+    """The traces of a recording, from which any number of varied copies can be drawn."""
+
     def __init__(self, spans: pa.Table) -> None:
         rows = repeats.distinct(spans, KEY).sort_by("trace_id").combine_chunks()
         self._rows = rows

@@ -19,12 +19,12 @@ SearchKind = Literal["newest", "service", "errors", "rare", "common"]
 
 
 class WrongAnswerError(PlatformError):
-    """A timing of a wrong answer means nothing, so the run ends."""
+    """Reports an answer that differs from the truth. Its timing means nothing, so the run ends."""
 
 
 @dataclass(frozen=True)
 class Probe:
-    """A trace to look up."""
+    """A trace to look up, with a digest of the spans that must come back."""
 
     trace_id: str
     start: int
@@ -39,6 +39,8 @@ class Probe:
 
 @dataclass(frozen=True)
 class Bucket:
+    """The figures of one step of time in a dashboard."""
+
     count: int
     errors: int
     percentiles: tuple[float, ...] = ()
@@ -46,6 +48,8 @@ class Bucket:
 
 @dataclass(frozen=True)
 class Dashboard:
+    """The true dashboard of one service, or of all, against which an answer is checked."""
+
     service: str | None
     buckets: Mapping[int, Bucket]
     """By start time. None is empty."""
@@ -63,6 +67,8 @@ class Dashboard:
 
 @dataclass(frozen=True)
 class Search:
+    """A search to run, with the first page that it must give."""
+
     kind: SearchKind
     key: str
     """Of the attribute, for `rare` and `common`."""
@@ -87,6 +93,8 @@ class Search:
 
 @dataclass(frozen=True)
 class Truth:
+    """All the true answers about one generated lake."""
+
     start: int
     end: int
     step: int

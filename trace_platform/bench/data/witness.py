@@ -25,6 +25,8 @@ Mask = NDArray[np.bool_]
 
 
 class Witness:
+    """Works out the true answers about a workload, by seeing each of its spans as it is made."""
+
     def __init__(self, workload: Workload) -> None:
         self._workload, self._random = workload, random.Random(workload.seed)
         sample = workload.traces(workload.pieces // 2)

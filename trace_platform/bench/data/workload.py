@@ -18,6 +18,8 @@ _LATE_SHARE, _LATEST = 0.005, 10 * times.MINUTE
 
 @dataclass(frozen=True)
 class Workload:
+    """Makes the spans of one lake from a recording, piece by piece and repeatably."""
+
     recording: Sequence[bytes]
     shape: Shape
     seed: int

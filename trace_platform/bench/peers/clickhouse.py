@@ -18,6 +18,8 @@ def is_installed() -> bool:
 
 
 class Session:
+    """Runs SQL in an embedded ClickHouse."""
+
     def __init__(self, folder: str | None = None) -> None:
         from chdb import session
 
@@ -37,6 +39,8 @@ class Session:
 
 
 class ClickHouseEngine(Engine):
+    """Answers the benchmark's questions with ClickHouse, from Parquet files in the store."""
+
     name = "ClickHouse"
 
     def __init__(self) -> None:

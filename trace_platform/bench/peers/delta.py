@@ -11,6 +11,8 @@ from trace_platform.tables.trace_spans import STATUS_ERROR
 
 
 class QueryBuilderEngine(Engine):
+    """Answers the benchmark's questions with deltalake's `QueryBuilder`."""
+
     name = "deltalake QueryBuilder"
 
     def open(self, place: str) -> None:
@@ -46,6 +48,8 @@ class QueryBuilderEngine(Engine):
 
 
 class PolarsEngine(Engine):
+    """Answers the benchmark's questions with Polars."""
+
     name = "Polars"
     variables = {  # noqa: RUF012 (declared in the base)
         "POLARS_CONCURRENCY_BUDGET": str(PARALLEL_REQUESTS),

@@ -15,6 +15,8 @@ PARALLEL_REQUESTS = 64
 
 
 class Engine(ABC):
+    """The base of the other query engines that the product is measured against."""
+
     name: ClassVar[str]
     variables: ClassVar[Mapping[str, str]] = {}
     """Settings that only the environment can give."""

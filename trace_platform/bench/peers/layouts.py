@@ -28,6 +28,8 @@ _SORTED_AT_ONCE = 400_000
 
 
 class LayoutWriter:
+    """Writes copies of the lake's spans in other Delta layouts, for the peers to read."""
+
     def __init__(self, workload: Workload, scratch: Path) -> None:
         self._workload, self._scratch = workload, scratch
 

@@ -61,6 +61,8 @@ _INSERT_ROWS = 200_000
 
 
 class MergeTree(Engine):
+    """Loads the spans into ClickHouse's own tables on local disk, and answers from those."""
+
     name = "ClickHouse"
     layout = "local MergeTree"
 

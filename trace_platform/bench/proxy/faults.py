@@ -12,7 +12,9 @@ Effect = Literal["error", "stall", "disconnect", "drop_answer", "ignore_conditio
 
 @dataclass(frozen=True)
 class Fault:
-    """One misbehaviour. Where several pick a request, the one injected first applies.
+    """Tells the proxy how to misbehave, and for which requests.
+
+    Where several faults pick a request, the one injected first applies.
 
     - `error`: answer `status`; the store never sees the request.
     - `stall`: hold the request for `seconds`, or until faults are cleared, then pass it on.

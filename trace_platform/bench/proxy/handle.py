@@ -17,7 +17,10 @@ from trace_platform.errors import UnavailableError
 
 
 class Proxy:
-    """Each call has taken effect when it returns. Any thread may call."""
+    """Controls a proxy in front of the store, which counts requests and adds latency and faults.
+
+    Each call has taken effect when it returns. Any thread may call.
+    """
 
     def __init__(self, control: Connection, store: S3Server) -> None:
         self._control = control

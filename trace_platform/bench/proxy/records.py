@@ -13,6 +13,8 @@ Kind = Literal["get", "get_range", "head", "list", "put", "delete"]
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """The proxy's record of one request to the store."""
+
     kind: Kind
     key: str
     """Without the bucket. A listing's is its prefix, and a bulk delete's is its first key."""
@@ -29,6 +31,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Counts:
+    """How many requests of each kind the store was sent."""
+
     get: int = 0
     get_range: int = 0
     head: int = 0

@@ -40,7 +40,10 @@ class _Upstream:
 
 
 class Relay:
-    """Its public methods are the commands that a `Proxy` handle sends."""
+    """Passes requests to the store and answers back, inside the proxy's process.
+
+    Its public methods are the commands that a `Proxy` handle sends.
+    """
 
     def __init__(self, store: S3Server) -> None:
         self._store = store

@@ -17,6 +17,8 @@ _FIGURES = ("p50_ms", "p99_ms", "requests", "bytes")
 
 @dataclass(frozen=True)
 class Difference:
+    """One figure of one scenario, in an earlier run and in this one."""
+
     name: str
     figure: str
     before: float

@@ -11,6 +11,8 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 
 @dataclass(frozen=True)
 class Sheet:
+    """One table of a report, ready to print in a terminal or as Markdown."""
+
     title: str
     rows: Sequence[Mapping[str, str]]
     words: int = 1

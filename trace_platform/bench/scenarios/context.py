@@ -31,6 +31,8 @@ from trace_platform.bench.worker import Worker
 
 @dataclass
 class Context:
+    """Gives scenarios the lake, servers and true answers that they share, made on first use."""
+
     options: Options
     rig: Rig
     recording: Sequence[bytes]

@@ -15,6 +15,8 @@ _BURST = 10
 
 
 class Application:
+    """Exports spans through an SDK with default settings, to show whether any are dropped."""
+
     def connect(self, port: int) -> None:
         exporter = OTLPSpanExporter(endpoint=f"http://{HOST}:{port}/v1/traces")
         self._provider = TracerProvider(resource=Resource.create({"service.name": SERVICE}))
