@@ -5,6 +5,7 @@ pruning and never a span.
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,8 +21,6 @@ Int64s = NDArray[np.int64]
 _HOUR_BITS = 23
 _HOUR_MASK = 2**_HOUR_BITS - 1
 _WEEK_HOURS = 7 * 24
-_WEEKS_BACK, _WEEKS_AHEAD = 8, 1
-"""Weeks outside this range share the parent table: every child adds a probe to each lookup."""
 
 _FIND = f"""
     SELECT pg_postmaster_start_time() || ' ' || pg_relation_filenode('trace_bounds'),
@@ -36,7 +35,7 @@ _ROW = np.dtype([("key", ">i8"), ("first", ">i4"), ("last", ">i4")])
 
 
 @dataclass(frozen=True)
-class Found:
+class TraceBounds:
     """One consistent view of some traces' bounds, and of what the bounds cover."""
 
     trace_keys: Int64s
@@ -49,6 +48,9 @@ class Found:
     """Spans that start before this may have lost their bounds."""
     generation: str
     """Changes when Postgres restarts or the table is replaced, after which it may know less."""
+
+
+Found = TraceBounds
 
 
 def trace_keys(ids: bytes) -> Int64s:
@@ -66,6 +68,8 @@ def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 class Bounds:
+    """The index that tells a lookup in which hours a trace has spans."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._tables: dict[int, str] = {}
@@ -91,7 +95,7 @@ class Bounds:
             self._tables.clear()
             raise
 
-    def find(self, keys: Int64s, paths: Sequence[str] = ()) -> Found:
+    def find(self, keys: Int64s, paths: Sequence[str] = ()) -> TraceBounds:
         with self._database.connection() as connection:
             cursor = connection.execute(
                 _FIND, [list(paths), _array(keys)], prepare=True, binary=True
@@ -100,7 +104,7 @@ class Bounds:
         rows = np.frombuffer(packed or b"", _ROW)
         found = rows["key"].astype(np.int64)
         hours = (found & _HOUR_MASK) * HOUR
-        return Found(
+        return TraceBounds(
             trace_keys=found & ~_HOUR_MASK,
             first=hours + rows["first"].astype(np.int64) * 1000,
             last=hours + rows["last"].astype(np.int64) * 1000 + 999,
@@ -135,13 +139,9 @@ class Bounds:
             )
             for week, table in _weekly_tables(connection).items():
                 if (week + 1) * _WEEK_HOURS <= hour:
-                    try:
-                        with connection.transaction():
-                            # Lookups queue behind a drop that waits. The next run tries again.
-                            connection.execute("SET LOCAL lock_timeout TO '200ms'")
-                            connection.execute(f"DROP TABLE IF EXISTS {table}".encode())
-                    except errors.LockNotAvailable:
-                        continue
+                    # Lookups queue behind a drop that waits, so it gives up until the next run.
+                    with suppress(errors.LockNotAvailable):
+                        _drop_week(connection, week, table)
             connection.execute(
                 "DELETE FROM ONLY trace_bounds WHERE key & %s < %s", [_HOUR_MASK, hour]
             )
@@ -170,22 +170,29 @@ class Bounds:
         )
 
     def _table(self, connection: Connection, week: int) -> str:
-        if week in self._tables:
-            return self._tables[week]
-        [(this_week,)] = connection.execute(
-            "SELECT extract(epoch FROM now())::bigint / 3600 / %s", [_WEEK_HOURS]
-        ).fetchall()
-        if not this_week - _WEEKS_BACK <= week <= this_week + _WEEKS_AHEAD:
-            return "trace_bounds"
-        name = f"trace_bounds_{week}"
-        with connection.transaction():
-            connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [name])
-            connection.execute(
-                f"CREATE TABLE IF NOT EXISTS {name} (PRIMARY KEY (key)) "
-                "INHERITS (trace_bounds)".encode()
-            )
-        self._tables[week] = name
-        return name
+        """The week's own table, or else the parent, which can hold the bounds of any week."""
+        if week not in self._tables:
+            [(name,)] = connection.execute("SELECT open_bounds_week(%s)", [week]).fetchall()
+            [(writable,)] = connection.execute(
+                "SELECT bool_and(has_table_privilege(to_regclass(%s), privilege)) "
+                "FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE']) AS privilege",
+                [name],
+            ).fetchall()
+            if name == "trace_bounds" or not writable:
+                return "trace_bounds"
+            self._tables[week] = name
+        return self._tables[week]
+
+
+def _drop_week(connection: Connection, week: int, table: str) -> None:
+    [(dropped,)] = connection.execute("SELECT drop_bounds_week(%s)", [week]).fetchall()
+    if not dropped:
+        # Another role owns the table. Grants on the parent are enough to empty it.
+        connection.execute(
+            "DELETE FROM trace_bounds WHERE pg_relation_size(to_regclass(%(table)s)) > 0 "
+            "AND tableoid = to_regclass(%(table)s)",
+            {"table": table},
+        )
 
 
 def _weekly_tables(connection: Connection) -> dict[int, str]:

@@ -8,14 +8,14 @@ from typing import Any
 
 import psycopg
 from psycopg import errors, sql
-from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from trace_platform.control import migrations
+from trace_platform.control import migrations, urls
+from trace_platform.control.connection import Connection
 from trace_platform.errors import InvalidInputError, UnavailableError
 from trace_platform.telemetry import metrics
 
-Connection = psycopg.Connection[tuple[Any, ...]]
+__all__ = ["Connection", "Database"]
 
 _RETRY_SECONDS = 0.5
 _OPTIONS: dict[str, Any] = {
@@ -26,14 +26,22 @@ _OPTIONS: dict[str, Any] = {
     "application_name": "trace-platform",
 }
 # After a failover the old primary is read-only; `rebuild` may follow a dropped schema.
-_RECONNECT_ON = (errors.ReadOnlySqlTransaction, errors.UndefinedTable, errors.InvalidSchemaName)
+_RECONNECT_ON = (
+    errors.ReadOnlySqlTransaction,
+    errors.UndefinedTable,
+    errors.UndefinedFunction,
+    errors.InvalidSchemaName,
+)
 
 
 class Database:
-    """Connects, and migrates unless told not to, on first use and again after an outage."""
+    """The pool of connections to the control schema.
+
+    It connects, and migrates unless told not to, on first use and again after an outage.
+    """
 
     def __init__(self, url: str, schema: str, *, size: int = 10, migrate: bool = True) -> None:
-        _require_valid(url)
+        urls.parse(url)
         self.schema = schema
         self._url, self._size, self._migrate = url, size, migrate
         self._pool: ConnectionPool[Connection] | None = None
@@ -54,6 +62,8 @@ class Database:
             if lost and not isinstance(error, PoolTimeout):
                 self._discard(pool)
             raise UnavailableError(_explain(error)) from error
+        except errors.InsufficientPrivilege as error:
+            raise UnavailableError(_explain(error)) from error
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
@@ -64,7 +74,7 @@ class Database:
     def session(self) -> Iterator[Connection]:
         """A connection of its own, outside the pool, that has migrated nothing."""
         try:
-            with psycopg.connect(self._url, **_OPTIONS) as connection:
+            with Connection.connect(self._url, **_OPTIONS) as connection:
                 self._configure(connection)
                 yield connection
         except psycopg.OperationalError as error:
@@ -75,6 +85,11 @@ class Database:
     def pending_migrations(self) -> list[int]:
         with self.session() as connection:
             return [migration.version for migration in migrations.pending(connection)]
+
+    def migrate(self) -> list[int]:
+        """Bring the schema up to date. Returns the versions that were applied."""
+        with self.session() as connection:
+            return migrations.migrate(connection, self.schema)
 
     def drop_schema(self) -> None:
         """For scratch schemas."""
@@ -88,15 +103,7 @@ class Database:
             pool.close()
 
     def _configure(self, connection: Connection) -> None:
-        # Our statements are key lookups: planning each anew would cost more than running it. And a
-        # process paused inside a transaction must not hold its locks against the others for ever.
-        connection.execute(
-            sql.SQL(
-                "SET search_path TO {}; SET jit TO off; "
-                "SET plan_cache_mode TO force_generic_plan; SET enable_seqscan TO off; "
-                "SET idle_in_transaction_session_timeout TO '15s'"
-            ).format(sql.Identifier(self.schema))
-        )
+        connection.configure(self.schema)
 
     def _open(self) -> ConnectionPool[Connection]:
         # During an outage one caller at a time tries to connect, and the rest do not wait for it.
@@ -119,6 +126,7 @@ class Database:
             metrics.POSTGRES_UP.set(1)
             self._pool = pool = ConnectionPool[Connection](
                 self._url,
+                connection_class=Connection,
                 kwargs=_OPTIONS,
                 configure=self._configure,
                 min_size=1,
@@ -135,20 +143,8 @@ class Database:
             pool.close(timeout=0.05)
 
 
-def _require_valid(url: str) -> None:
-    """libpq's own complaint would quote the URL, and with it the password."""
-    try:
-        parts = conninfo_to_dict(url)
-    except psycopg.ProgrammingError:
-        parts = {"port": "unreadable"}
-    # A stray @ or / spills the password into the host or the port.
-    if "@" in str(parts.get("host"))[1:] or str(parts.get("port", "")).strip("0123456789,"):
-        raise InvalidInputError(
-            "The Postgres URL is malformed. Percent-encode any space, %, @ or / in its password."
-        )
-
-
 def _explain(error: psycopg.Error) -> str:
-    return (
-        f"Postgres is unavailable: {(str(error).strip() or type(error).__name__).splitlines()[0]}"
-    )
+    cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+    if isinstance(error, errors.InsufficientPrivilege):
+        return f"The Postgres role lacks a grant: {cause}"
+    return f"Postgres is unavailable: {cause}"

@@ -15,6 +15,8 @@ _ABANDONED_SECONDS = 24 * 3600
 
 @dataclass(frozen=True)
 class Waiver:
+    """An operator's leave for a release to pass the gate although one check fails."""
+
     check_id: str
     reason: str
     granted_by: str

@@ -13,7 +13,7 @@ _OVERLAPS = (
 
 
 @dataclass(frozen=True)
-class Scope:
+class LeaseScope:
     """What a lease covers. Two overlap unless they differ in table, in aspect or in their dates."""
 
     table: str
@@ -24,6 +24,8 @@ class Scope:
 
 @dataclass(frozen=True)
 class Lease:
+    """One task's sole right to work on part of a table, until it expires."""
+
     table: str
     aspect: str
     day: int | None
@@ -36,7 +38,13 @@ class Lease:
 
 
 def acquire(
-    database: Database, scope: Scope, task: str, owner: str, lifetime: timedelta, *, above: int = 0
+    database: Database,
+    scope: LeaseScope,
+    task: str,
+    owner: str,
+    lifetime: timedelta,
+    *,
+    above: int = 0,
 ) -> tuple[Lease, bool]:
     """A new lease and True, or the one in its way and False. A new token is over `above`."""
     where = {"table": scope.table, "aspect": scope.aspect, "day": scope.day}

@@ -1,16 +1,19 @@
 """Each table's latest known Delta version, and the notifications that announce a new one."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from trace_platform.control.database import Database
+from trace_platform.control.database import Connection, Database
 
 _CHANNEL = "trace_platform_commits"
 
 
 @dataclass(frozen=True)
 class TableState:
+    """What Postgres knows of one Delta table, so that servers need not ask its log."""
+
     table_id: str
     name: str
     delta_version: int
@@ -52,14 +55,30 @@ def table_states(database: Database) -> dict[str, TableState]:
 def announcements(database: Database, patience: float) -> Iterator[dict[str, int]]:
     """New versions by table id as they are announced, or nothing after `patience` seconds."""
     with database.session() as connection:
-        connection.execute(f"LISTEN {_CHANNEL}")
-        yield {}
-        while True:
-            heard = [*connection.notifies(timeout=patience, stop_after=1)]
-            heard += connection.notifies(timeout=0)
-            versions: dict[str, int] = {}
-            for notification in heard:
-                table_id, _, version = notification.payload.partition(" ")
-                if version.isdecimal():
-                    versions[table_id] = max(int(version), versions.get(table_id, 0))
-            yield versions
+        if not connection.behind_pooler:
+            yield from _listen(connection, patience)
+    # LISTEN needs a session of its own, which a pooler does not give.
+    yield from _poll(database, patience)
+
+
+def _poll(database: Database, interval: float) -> Iterator[dict[str, int]]:
+    known: dict[str, int] = {}
+    while True:
+        latest = {key: state.delta_version for key, state in table_states(database).items()}
+        yield dict(latest.items() - known.items())
+        known = latest
+        time.sleep(interval)
+
+
+def _listen(connection: Connection, patience: float) -> Iterator[dict[str, int]]:
+    connection.execute(f"LISTEN {_CHANNEL}")
+    yield {}
+    while True:
+        heard = [*connection.notifies(timeout=patience, stop_after=1)]
+        heard += connection.notifies(timeout=0)
+        versions: dict[str, int] = {}
+        for notification in heard:
+            table_id, _, version = notification.payload.partition(" ")
+            if version.isdecimal():
+                versions[table_id] = max(int(version), versions.get(table_id, 0))
+        yield versions

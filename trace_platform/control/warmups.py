@@ -1,7 +1,9 @@
 """Asking servers to warm their caches, and collecting what they report."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -13,7 +15,9 @@ _CHANNEL = "trace_platform_warmups"
 
 
 @dataclass(frozen=True)
-class Request:
+class WarmupRequest:
+    """Asks a server to warm its caches for a table, at this version or a later one."""
+
     id: UUID
     table: str
     version: int
@@ -43,19 +47,33 @@ def reports(database: Database, request: UUID) -> dict[str, Mapping[str, Any] | 
         return dict(rows.fetchall())
 
 
-def withdraw(database: Database, request: UUID) -> None:
-    with database.connection() as connection:
-        connection.execute("DELETE FROM warmups WHERE request_id = %s", [request])
-
-
-def pending(database: Database, server: str) -> list[Request]:
+def silent_servers(database: Database, silence: timedelta) -> set[str]:
+    """Those that have left some request alone for this long, as a killed server does."""
     with database.connection() as connection:
         rows = connection.execute(
-            "SELECT request_id, table_name, version FROM warmups "
-            "WHERE reader_id = %s AND report IS NULL ORDER BY requested_at",
+            "SELECT reader_id FROM warmups WHERE report IS NULL AND requested_at < now() - %s",
+            [silence],
+        )
+        return {server for (server,) in rows}
+
+
+def forget_answers(database: Database, request: UUID) -> None:
+    """What is unanswered stays, so that the next request need not wait for a silent server."""
+    with database.connection() as connection:
+        connection.execute(
+            "DELETE FROM warmups WHERE request_id = %s AND report IS NOT NULL", [request]
+        )
+
+
+def acknowledge(database: Database, server: str) -> list[WarmupRequest]:
+    """A server's unanswered requests. Renewing their time shows that it is at work on them."""
+    with database.connection() as connection:
+        rows = connection.execute(
+            "UPDATE warmups SET requested_at = now() WHERE reader_id = %s AND report IS NULL "
+            "RETURNING request_id, table_name, version",
             [server],
         )
-        return [Request(*row) for row in rows]
+        return [WarmupRequest(*row) for row in rows]
 
 
 def answer(database: Database, server: str, request: UUID, report: Mapping[str, Any]) -> None:
@@ -67,9 +85,14 @@ def answer(database: Database, server: str, request: UUID, report: Mapping[str, 
 
 
 def notices(database: Database, patience: float) -> Iterator[bool]:
-    """True at first and whenever a request is made; False after `patience` seconds without."""
+    """True whenever a request may have been made; False after `patience` seconds without."""
     with database.session() as connection:
-        connection.execute(f"LISTEN {_CHANNEL}")
+        if not connection.behind_pooler:
+            connection.execute(f"LISTEN {_CHANNEL}")
+            yield True
+            while True:
+                yield bool([*connection.notifies(timeout=patience, stop_after=1)])
+    # LISTEN needs a session of its own, which a pooler does not give.
+    while True:
         yield True
-        while True:
-            yield bool([*connection.notifies(timeout=patience, stop_after=1)])
+        time.sleep(patience)

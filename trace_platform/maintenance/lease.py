@@ -81,7 +81,7 @@ def hold(
         asked_at = times.elapsed()
         lease, ours = leases.acquire(
             lake.database,
-            leases.Scope(table, aspect, day),
+            leases.LeaseScope(table, aspect, day),
             task,
             lake.reader_id,
             lake.settings.lease_lifetime,

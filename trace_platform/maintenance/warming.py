@@ -20,6 +20,8 @@ _TICK_SECONDS = 0.25
 
 @dataclass
 class WarmupReport:
+    """What one process did to warm its footer cache."""
+
     files_tried: int = 0
     files_warmed: int = 0
     """Read now. The other files that were tried were cached already, or failed."""

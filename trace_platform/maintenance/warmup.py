@@ -1,12 +1,15 @@
 """Warmup across processes. Caches live in the servers, so the task asks each to warm itself."""
 
 import logging
+import queue
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
 from trace_platform.control import pins, warmups
 from trace_platform.errors import PlatformError, UnavailableError
@@ -17,6 +20,9 @@ from trace_platform.tables.trace_spans import TRACE_SPANS
 
 _TICK_SECONDS = 0.25
 _CATCH_UP_SECONDS = 5
+_ACKNOWLEDGE_SECONDS = 1
+_SILENCE = timedelta(seconds=3)
+"""A server that acknowledges nothing for this long is not waited for."""
 _log = logging.getLogger(__name__)
 
 
@@ -58,14 +64,16 @@ def _ask(job: Job, servers: list[str]) -> dict[str, Mapping[str, Any] | None]:
     deadline = time.monotonic() + patience
     request = warmups.ask(database, servers, job.table_name, job.handle.snapshot.version)
     try:
-        while not all((answers := warmups.reports(database, request)).values()):
-            if time.monotonic() > deadline:
-                break
+        while True:
+            silent = warmups.silent_servers(database, _SILENCE)
+            answers = warmups.reports(database, request)
+            awaited = {server for server, report in answers.items() if not report} - silent
+            if not awaited or time.monotonic() > deadline:
+                return answers
             time.sleep(0.05)
-        return answers
     finally:
         with suppress(UnavailableError):
-            warmups.withdraw(database, request)
+            warmups.forget_answers(database, request)
 
 
 class Warmer:
@@ -73,8 +81,15 @@ class Warmer:
 
     def __init__(self, lake: Lake) -> None:
         self._lake, self._stop, self._warmed = lake, threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="warmup", daemon=True)
-        self._thread.start()
+        self._requests: queue.SimpleQueue[warmups.WarmupRequest | None] = queue.SimpleQueue()
+        self._taken: set[UUID] = set()
+        # Two threads, so that requests are acknowledged while a warmup is under way.
+        self._threads = [
+            threading.Thread(target=task, name=name, daemon=True)
+            for name, task in (("warmup", self._work), ("warmup-listener", self._listen))
+        ]
+        for thread in self._threads:
+            thread.start()
 
     @property
     def ready(self) -> bool:
@@ -83,9 +98,11 @@ class Warmer:
 
     def close(self) -> None:
         self._stop.set()
-        self._thread.join(2)
+        self._requests.put(None)
+        for thread in self._threads:
+            thread.join(2)
 
-    def _run(self) -> None:
+    def _work(self) -> None:
         try:
             _log.info("Warmed the caches", extra=asdict(warm(self._lake, stop=self._stop)))
             # The first lookup would otherwise ask Postgres which of all the files have bounds.
@@ -93,26 +110,42 @@ class Warmer:
                 self._lake.locator.uncovered(self._lake.snapshot(TRACE_SPANS))
         finally:
             self._warmed.set()
-        while not self._stop.is_set():
-            try:
-                self._listen()
-            except Exception as error:
-                if not isinstance(error, PlatformError) and not self._stop.is_set():
-                    _log.exception("Could not answer a request for warmup")
-                self._stop.wait(1)
+        lake = self._lake
+        while (request := self._requests.get()) and not self._stop.is_set():
+            with self._surviving_errors():
+                report = asdict(self._serve(request))
+                warmups.answer(lake.database, lake.reader_id, request.id, report)
+            self._taken.discard(request.id)
 
     def _listen(self) -> None:
-        lake, polled = self._lake, time.monotonic()
-        for heard in warmups.notices(lake.database, _TICK_SECONDS):
-            if self._stop.is_set():
-                return
-            if heard or time.monotonic() - polled > lake.settings.poll_interval.total_seconds():
-                polled = time.monotonic()
-                for request in warmups.pending(lake.database, lake.reader_id):
-                    report = asdict(self._serve(request))
-                    warmups.answer(lake.database, lake.reader_id, request.id, report)
+        while not self._stop.is_set():
+            with self._surviving_errors():
+                asked = time.monotonic()
+                for heard in warmups.notices(self._lake.database, _TICK_SECONDS):
+                    if self._stop.is_set():
+                        return
+                    if heard or time.monotonic() - asked > _ACKNOWLEDGE_SECONDS:
+                        asked = time.monotonic()
+                        self._take_requests()
 
-    def _serve(self, request: warmups.Request) -> WarmupReport:
+    def _take_requests(self) -> None:
+        # Copied first, or a request that is answered meanwhile would be taken again.
+        taken = set(self._taken)
+        for request in warmups.acknowledge(self._lake.database, self._lake.reader_id):
+            if request.id not in taken:
+                self._taken.add(request.id)
+                self._requests.put(request)
+
+    @contextmanager
+    def _surviving_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, PlatformError) and not self._stop.is_set():
+                _log.exception("Could not answer a request for warmup")
+            self._stop.wait(1)
+
+    def _serve(self, request: warmups.WarmupRequest) -> WarmupReport:
         lake, name = self._lake, request.table
         if name not in lake.handles or lake.snapshot(name).version < request.version:
             lake.catch_up(_CATCH_UP_SECONDS)

@@ -37,7 +37,7 @@ def test_only_conflicting_work_is_excluded(lake, first, second, excluded):
 
 def test_one_of_many_rivals_gets_the_lease(lake):
     def acquire(number):
-        scope = leases.Scope(SPANS, "files", None if number % 2 else 7)
+        scope = leases.LeaseScope(SPANS, "files", None if number % 2 else 7)
         return leases.acquire(lake.database, scope, "compact", str(number), timedelta(minutes=5))[1]
 
     with ThreadPoolExecutor(8) as pool:

@@ -1,9 +1,12 @@
+import time
 from dataclasses import replace
+from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 
 from trace_platform.bench.proxy.faults import Fault
-from trace_platform.control import pins
+from trace_platform.control import pins, warmups
 from trace_platform.lake.snapshot import Partition
 from trace_platform.maintenance import warmup
 from trace_platform.maintenance.warming import warm
@@ -55,12 +58,30 @@ def test_the_task_warms_every_live_server(lake, serve):
     assert run(lake, "warmup").status == "nothing_to_do"
 
 
-def test_a_silent_server_is_named(connect, monkeypatch):
-    monkeypatch.setattr(warmup, "_CATCH_UP_SECONDS", 0)
-    lake = connect(warmup_timeout="50ms").lake
+def test_a_killed_server_is_named_and_waited_for_only_once(lake, monkeypatch):
+    monkeypatch.setattr(warmup, "_SILENCE", timedelta(milliseconds=300))
     fill(lake, 1)
-    pins.heartbeat(lake.database, "silent", "server", {}, lake.settings.pin_lifetime)
-    assert run(lake, "warmup").details["problems"] == ["silent: no answer"]
+    pins.heartbeat(lake.database, "killed", "server", {}, lake.settings.pin_lifetime)
+    reports = Mock(wraps=warmups.reports)
+    monkeypatch.setattr(warmups, "reports", reports)
+    assert run(lake, "warmup").details["problems"] == ["killed: no answer"]
+    assert reports.call_count <= 8
+    reports.reset_mock()
+    assert run(lake, "warmup").details["problems"] == ["killed: no answer"]
+    assert reports.call_count == 1
+
+
+def test_a_server_that_warms_slowly_is_waited_for(lake, serve, monkeypatch):
+    def slowly(*arguments, **options):
+        time.sleep(1.3)
+        return warm(*arguments, **options)
+
+    fill(lake, 1)
+    monkeypatch.setattr(warmup, "_SILENCE", timedelta(seconds=1.2))
+    monkeypatch.setattr(warmup, "_ACKNOWLEDGE_SECONDS", 0)
+    monkeypatch.setattr(warmup, "warm", slowly)
+    serve()
+    assert {"servers": 1, "problems": []}.items() <= run(lake, "warmup").details.items()
 
 
 @pytest.mark.parametrize(
