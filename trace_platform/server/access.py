@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import re
+import secrets
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Literal
@@ -40,7 +41,10 @@ def needed_scope(action: str) -> Scope | None:
 
 
 class Tokens:
-    """Holds only digests, so that neither a comparison's timing nor a repr gives a token away."""
+    """Says what each configured token allows, and signs session cookies with it.
+
+    It holds only digests, so that neither a comparison's timing nor a repr gives a token away.
+    """
 
     def __init__(self, settings: Settings, clock: times.Clock = times.now) -> None:
         self._clock = clock
@@ -55,26 +59,28 @@ class Tokens:
         self._scopes: Mapping[bytes, frozenset[Scope]] = scopes
         self.required = bool(scopes)
 
-    def scopes(self, authorization: str, session: str = "") -> frozenset[Scope]:
-        """What an Authorization header allows, or else a session cookie."""
+    def scopes(self, authorization: str) -> frozenset[Scope]:
+        """What an Authorization header allows."""
         if not self.required:
             return EVERYTHING
         scheme, _, token = authorization.strip().partition(" ")
         if scheme.lower() == "bearer":
             return self._scopes.get(_digest(token.strip()), frozenset())
-        return frozenset({"read"} if self._is_session(session) else ())
+        return frozenset()
 
     def new_session(self, token: str) -> str:
-        """A cookie's value. Any server with the token can check it, so none stores it."""
-        expiry = str(int((self._clock() + SESSION_LIFETIME).timestamp()))
-        return f"{expiry}.{_signature(_digest(token.strip()), expiry)}"
+        """A cookie's value: an expiry, a random id, and the token's signature of both."""
+        expiry = int((self._clock() + SESSION_LIFETIME).timestamp())
+        claim = f"{expiry}.{secrets.token_hex(16)}"
+        return f"{claim}.{_signature(_digest(token.strip()), claim)}"
 
-    def _is_session(self, cookie: str) -> bool:
-        match = re.fullmatch(r"([0-9]{1,12})\.([0-9a-f]{64})", cookie)
-        if not match or int(match[1]) <= self._clock().timestamp():
+    def has_signed(self, cookie: str) -> bool:
+        """Whether the cookie has not expired, and comes from a token that may still read."""
+        match = re.fullmatch(r"(([0-9]{1,12})\.[0-9a-f]{32})\.([0-9a-f]{64})", cookie)
+        if not match or int(match[2]) <= self._clock().timestamp():
             return False
         readers = (key for key, scopes in self._scopes.items() if "read" in scopes)
-        return any(hmac.compare_digest(_signature(key, match[1]), match[2]) for key in readers)
+        return any(hmac.compare_digest(_signature(key, match[1]), match[3]) for key in readers)
 
 
 def refusal(held: frozenset[Scope], needed: Scope) -> tuple[int, str]:
@@ -88,5 +94,5 @@ def _digest(token: str) -> bytes:
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
-def _signature(key: bytes, expiry: str) -> str:
-    return hmac.new(key, f"session until {expiry}".encode(), "sha256").hexdigest()
+def _signature(key: bytes, claim: str) -> str:
+    return hmac.new(key, f"session until {claim}".encode(), "sha256").hexdigest()

@@ -34,7 +34,7 @@ def create_app(service: Service) -> FastAPI:
         router = importlib.import_module(module.name).router
         app.include_router(router, dependencies=[Depends(refuse_unknown_parameters)])
     app.add_middleware(Shortcut)
-    app.add_middleware(Guard, settings, service.tokens)
+    app.add_middleware(Guard, settings, service.sessions)
     if settings.allowed_origins:
         app.add_middleware(
             CORSMiddleware,

@@ -3,20 +3,25 @@
 from collections.abc import Mapping
 
 from fastapi import HTTPException, Response
+from starlette.datastructures import MutableHeaders
 from starlette.requests import cookie_parser
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from trace_platform.errors import UnavailableError
 from trace_platform.server import access, origins, otlp_replies
 from trace_platform.server.bodies import too_large
 from trace_platform.server.problems import problem
+from trace_platform.server.sessions import Sessions
 from trace_platform.settings import Settings
 
 _ANY_ROLE = "GET /metrics"
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings, tokens: access.Tokens) -> None:
-        self._app, self._settings, self._tokens = app, settings, tokens
+    """Refuses requests that lack access, and adds the headers that protect each answer."""
+
+    def __init__(self, app: ASGIApp, settings: Settings, sessions: Sessions) -> None:
+        self._app, self._settings, self._sessions = app, settings, sessions
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -24,20 +29,25 @@ class Guard:
         if scope["type"] != "http":
             return await send({"type": "websocket.close"})
 
-        async def send_unsniffed(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], (b"x-content-type-options", b"nosniff")]
-            await send(message)
-
         method = "GET" if scope["method"] == "HEAD" else scope["method"]
         action = f"{method} {scope['path']}"
         headers = {key.decode("latin-1"): text.decode("latin-1") for key, text in scope["headers"]}
-        refusal = self._refusal(method, action, headers)
-        app = _response(action, headers, *refusal) if refusal else self._app
-        return await app(scope, self._bounded(receive), send_unsniffed)
+        needed = access.needed_scope(action) if self._sessions.tokens.required else None
 
-    def _refusal(
-        self, method: str, action: str, headers: Mapping[str, str]
+        async def send_protected(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                answered = MutableHeaders(scope=message)
+                answered["X-Content-Type-Options"] = "nosniff"
+                if needed:
+                    answered["Cache-Control"] = "no-store"
+            await send(message)
+
+        refusal = await self._refusal(method, action, headers, needed)
+        app = _response(action, headers, *refusal) if refusal else self._app
+        return await app(scope, self._bounded(receive), send_protected)
+
+    async def _refusal(
+        self, method: str, action: str, headers: Mapping[str, str], needed: access.Scope | None
     ) -> tuple[int, str] | None:
         settings = self._settings
         if access.PROBES.fullmatch(action):
@@ -47,15 +57,18 @@ class Guard:
                 "A page of another origin may not use this server, unless "
                 "TRACE_PLATFORM_ALLOWED_ORIGINS lists it."
             )
-        if not self._tokens.required:
+        if not self._sessions.tokens.required:
             if origins.maybe_rebound(method, headers, settings.allowed_hosts):
                 return 403, (
                     f"With no tokens, this server does not answer as {headers['host'][:100]!r}. "
                     "List the name in TRACE_PLATFORM_ALLOWED_HOSTS, or set tokens."
                 )
-        elif needed := access.needed_scope(action):
+        elif needed:
             session = cookie_parser(headers.get("cookie", "")).get(access.SESSION_COOKIE, "")
-            held = self._tokens.scopes(headers.get("authorization", ""), session)
+            try:
+                held = await self._sessions.scopes(headers.get("authorization", ""), session)
+            except UnavailableError as error:
+                return 503, str(error)
             if needed not in held:
                 return access.refusal(held, needed)
         if settings.server_role != "all" and action != _ANY_ROLE:

@@ -19,6 +19,7 @@ from trace_platform.query.sql.runner import SqlRunner
 from trace_platform.runtime import Platform
 from trace_platform.server.access import Tokens
 from trace_platform.server.problems import problem_for
+from trace_platform.server.sessions import Sessions
 from trace_platform.telemetry.export import SpanExporter
 from trace_platform.telemetry.profile import Profile, Workload, profiled, stage
 
@@ -36,11 +37,14 @@ class _Lane:
 
 @dataclass(frozen=True)
 class Service:
+    """Gives routes the parts of one server, and runs their work off the event loop."""
+
     platform: Platform
     batcher: Batcher
     warmer: Warmer
     exporter: SpanExporter | None
     tokens: Tokens
+    sessions: Sessions
     sql: SqlRunner
     _lookups: _Lane
     _queries: _Lane
@@ -108,6 +112,5 @@ def open_service(platform: Platform) -> Iterator[Service]:
         for lane in lanes:
             stack.callback(lane.pool.shutdown, wait=False, cancel_futures=True)
         tokens = Tokens(platform.settings, platform.lake.clock)
-        yield Service(
-            platform, batcher, warmer, exporter, tokens, SqlRunner(platform.engine), *lanes
-        )
+        sessions, sql = Sessions(tokens, platform.lake.database), SqlRunner(platform.engine)
+        yield Service(platform, batcher, warmer, exporter, tokens, sessions, sql, *lanes)

@@ -9,7 +9,7 @@ from google.rpc.status_pb2 import Status
 from pydantic import BaseModel
 
 from trace_platform import times
-from trace_platform.errors import InvalidInputError
+from trace_platform.errors import InvalidInputError, UnavailableError
 from trace_platform.server.access import SESSION_COOKIE, Tokens, needed_scope
 from trace_platform.server.parameters import FREE_FORM, refuse_unknown_parameters
 from trace_platform.server.problems import handle_errors
@@ -109,15 +109,66 @@ def test_a_sign_in_lets_the_pages_read_until_it_ends(serve):
     assert client.get(TRACE).status_code == 401
 
 
+def sign_in(client):
+    """The headers of a browser that has signed in."""
+    cookie = client.post("/v1/session", json={"token": READ}).headers["Set-Cookie"]
+    client.cookies.clear()
+    return {"Cookie": cookie.split(";")[0]}
+
+
+def test_signing_out_ends_that_session_alone_on_every_server(serve):
+    client, other = serve(**TOKENS), serve(**TOKENS)
+    leaving, staying = sign_in(client), sign_in(client)
+    assert other.get("/v1/services", headers=leaving).status_code == 200
+    assert client.delete("/v1/session", headers=leaving).status_code == 200
+    for server in (client, other):
+        assert server.get("/v1/services", headers=leaving).status_code == 401
+        assert server.post("/v1/sql", json={}, headers=leaving).status_code == 401
+        assert not server.get("/v1/session", headers=leaving).json()["signed_in"]
+        assert server.get("/v1/services", headers=staying).status_code == 200
+
+
+def test_without_postgres_tokens_work_and_sessions_wait(serve, monkeypatch):
+    client = serve(**TOKENS)
+    send(client, bearer(INGEST))
+    browser = sign_in(client)
+
+    def down():
+        raise UnavailableError("Postgres is unavailable: no route to db.internal")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(client.platform.lake.database, "connection", down)
+        assert client.get(TRACE, headers=bearer(READ)).status_code == 200
+        for response in (
+            client.get(TRACE, headers=browser),
+            client.delete("/v1/session", headers=browser),
+            client.post("/v1/session", json={"token": READ}),
+        ):
+            assert response.status_code == 503
+            assert "needs Postgres" in response.text
+            assert "db.internal" not in response.text
+            assert "Set-Cookie" not in response.headers
+    assert client.get(TRACE, headers=browser).status_code == 200
+
+
+def test_answers_that_need_a_token_are_not_stored_by_caches(serve):
+    client = serve(**TOKENS)
+    send(client, bearer(INGEST))
+    for path in (TRACE, f"/api/traces/{A}", "/v1/services", "/metrics", "/v1/nothing"):
+        for headers in (bearer(READ), {}):
+            assert client.get(path, headers=headers).headers["Cache-Control"] == "no-store"
+    assert client.get("/static/js/main.js").headers.get("Cache-Control") != "no-store"
+
+
 def test_a_session_ends_at_its_expiry_and_with_its_token():
     now = times.now()
     settings = load_settings(**TOKENS)
     session = Tokens(settings, lambda: now).new_session(READ)
-    assert Tokens(settings, lambda: now + timedelta(days=6)).scopes("", session) == {"read"}
-    assert not Tokens(settings, lambda: now + timedelta(days=7)).scopes("", session)
-    assert not Tokens(settings).scopes("", f"9{session}")
-    assert not Tokens(settings).scopes("", Tokens(settings).new_session(INGEST))
-    assert not Tokens(load_settings(admin_tokens=ADMIN)).scopes("", session)
+    assert Tokens(settings, lambda: now + timedelta(days=6)).has_signed(session)
+    assert not Tokens(settings, lambda: now + timedelta(days=7)).has_signed(session)
+    assert not Tokens(settings).has_signed(f"9{session}")
+    assert not Tokens(settings).has_signed(Tokens(settings).new_session(INGEST))
+    assert not Tokens(load_settings(admin_tokens=ADMIN)).has_signed(session)
 
 
 def test_a_weak_token_is_refused_without_being_shown(monkeypatch):

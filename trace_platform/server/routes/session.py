@@ -14,12 +14,14 @@ router = APIRouter(tags=["Access"])
 
 
 class SignIn(BaseModel):
+    """The body of a request to sign in."""
+
     token: str
 
 
 @router.get("/v1/session", summary="Whether a sign-in is needed, and whether this caller has one")
 async def get_session(request: Request) -> Response:
-    return _state(request, request.cookies.get(SESSION_COOKIE, ""))
+    return await _state(request, request.cookies.get(SESSION_COOKIE, ""))
 
 
 @router.post(
@@ -36,12 +38,12 @@ async def sign_in(request: Request) -> Response:
     except ValidationError:
         raise InvalidInputError('The body must be {"token": "…"}.') from None
     if not tokens.required:
-        return _state(request, "")
+        return await _state(request, "")
     held = tokens.scopes(f"Bearer {token}")
     if "read" not in held:
         raise HTTPException(*refusal(held, "read") if held else (401, "That token is not valid."))
-    session = tokens.new_session(token)
-    response = _state(request, session)
+    session = await service_of(request).sessions.begin(token)
+    response = await _state(request, session)
     # Behind a proxy that ends TLS, only the Origin shows how the browser came.
     secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
     lifetime = int(SESSION_LIFETIME.total_seconds())
@@ -51,18 +53,19 @@ async def sign_in(request: Request) -> Response:
     return response
 
 
-@router.delete("/v1/session", summary="Sign out")
+@router.delete("/v1/session", summary="Sign out, which ends the session on every server")
 async def sign_out(request: Request) -> Response:
-    response = _state(request, "")
+    await service_of(request).sessions.end(request.cookies.get(SESSION_COOKIE, ""))
+    response = await _state(request, "")
     response.delete_cookie(SESSION_COOKIE, httponly=True, samesite="strict")
     return response
 
 
-def _state(request: Request, session: str) -> Response:
-    tokens = service_of(request).tokens
-    held = tokens.scopes(request.headers.get("authorization", ""), session)
+async def _state(request: Request, session: str) -> Response:
+    service = service_of(request)
+    held = await service.sessions.scopes(request.headers.get("authorization", ""), session)
     response = json_response(
-        {"required": tokens.required, "signed_in": "read" in held, "scopes": sorted(held)}
+        {"required": service.tokens.required, "signed_in": "read" in held, "scopes": sorted(held)}
     )
     response.headers["Cache-Control"] = "no-store"
     return response

@@ -11,9 +11,8 @@ export class ApiError extends Error {
 
 export const get = (path, query, options) => call("GET", address(path, query), options);
 
-/** Leaving the page cancels the request. */
-export async function call(method, url, { body, parse = parseExactly } = {}) {
-  const signal = pageSignal();
+/** Leaving the page cancels the request, unless it has a `signal` of its own. */
+export async function call(method, url, { body, parse = parseExactly, signal = pageSignal() } = {}) {
   const headers = {
     Accept: "application/json",
     ...(body && { "Content-Type": "application/json" }),

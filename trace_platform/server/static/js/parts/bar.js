@@ -47,9 +47,8 @@ function traceForm() {
   });
   function onsubmit(event) {
     event.preventDefault();
-    // People also paste a whole traceparent header.
-    const text = input.value.trim();
-    go(toTrace(/^00-([0-9a-f]{32})-[0-9a-f]{16}-/i.exec(text)?.[1] ?? text));
+    // The server finds the id in whatever was pasted.
+    go(toTrace(input.value.trim()));
   }
   return h("form.with-icon", { onsubmit }, icon("search"), input);
 }
@@ -68,6 +67,15 @@ function switchTheme() {
 }
 
 async function signOut() {
-  await call("DELETE", "/v1/session");
+  document.querySelector(".sign-out-failure")?.remove();
+  try {
+    // Going to another page must not cancel this request.
+    await call("DELETE", "/v1/session", { signal: new AbortController().signal });
+  } catch (error) {
+    const text = `You are still signed in. ${error.message}`;
+    document.getElementById("page").prepend(h("p.bad.sign-out-failure", { role: "alert" }, text));
+    scrollTo(0, 0);
+    return;
+  }
   dispatchEvent(new Event("signedout"));
 }
