@@ -1,6 +1,5 @@
 """One trace, by its id."""
 
-import re
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -8,13 +7,14 @@ from typing import Literal
 import pyarrow as pa
 
 from trace_platform import times
-from trace_platform.errors import InvalidInputError, NotFoundError
+from trace_platform.errors import NotFoundError
 from trace_platform.lake import repeats
 from trace_platform.lake.lake import Lake
 from trace_platform.lake.locator import Location
 from trace_platform.lake.snapshot import Snapshot
 from trace_platform.lake.spans import KEY, plan_traces
 from trace_platform.query.otlp import resource_spans
+from trace_platform.query.trace_ids import parse_trace_id as parse_trace_id
 from trace_platform.tables.attribute_values import Json
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.telemetry import metrics
@@ -42,14 +42,6 @@ class Trace:
         if self.searched_from:
             document["searchedFrom"] = times.rfc3339(self.searched_from)
         return document
-
-
-def parse_trace_id(text: str) -> str:
-    """As 32 lower-case hex digits, from any case, an unpadded form or a UUID."""
-    digits = text.strip().replace("-", "").lower()
-    if not re.fullmatch("[0-9a-f]{1,32}", digits):
-        raise InvalidInputError(f"{text[:80]!r} is not a trace id: one has up to 32 hex digits.")
-    return digits.zfill(32)
 
 
 def find_trace(lake: Lake, trace_id: str, *, deep: bool = False, use_bounds: bool = True) -> Trace:

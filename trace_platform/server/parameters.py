@@ -1,4 +1,7 @@
-"""A misspelt query parameter is refused, since ignoring it would answer another question."""
+"""Requests' parameters.
+
+A misspelt query parameter is refused, since ignoring it would answer another question.
+"""
 
 import difflib
 from collections.abc import Hashable
@@ -6,6 +9,7 @@ from collections.abc import Hashable
 from fastapi import Request, params
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from trace_platform.errors import InvalidInputError
 
@@ -13,6 +17,17 @@ _FREE_FORM_KEY = "x-free-form-query"
 FREE_FORM = {_FREE_FORM_KEY: True}
 """The `openapi_extra` of a route that checks its query parameters itself."""
 _known: dict[Hashable, list[str]] = {}
+
+
+class _PastedText(PathConvertor):
+    """The rest of a path, such as a line of a log with a trace id in it. It is never empty."""
+
+    regex = "(?s:.+)"
+
+
+register_url_convertor("pasted", _PastedText())
+TRACE_ID = "{trace_id:pasted}"
+"""Ends the path of a route that takes a trace id."""
 
 
 async def refuse_unknown_parameters(request: Request) -> None:

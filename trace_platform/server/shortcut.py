@@ -14,6 +14,8 @@ _LOOKUP = re.compile("/v1/traces/([0-9a-f]{32})")
 
 
 class Shortcut:
+    """Answers ingest and plain lookups without routing them, and passes the rest on."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

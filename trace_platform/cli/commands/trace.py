@@ -10,7 +10,7 @@ app = typer.Typer()
 
 @app.command()
 def trace(
-    trace_id: Annotated[str, typer.Argument(metavar="ID", help="Up to 32 hex digits, or a UUID.")],
+    trace_id: Annotated[str, typer.Argument(metavar="ID", help="Hex, or as a log shows it.")],
     deep: Annotated[
         bool, typer.Option("--deep", help="Also search past the bounds' horizon.")
     ] = False,

@@ -9,6 +9,7 @@ from trace_platform.query.dispatch.acknowledge import Pair, acknowledge, read_pa
 from trace_platform.query.dispatch.pending import Pending
 from trace_platform.query.dispatch.states import TraceEntities
 from trace_platform.server.bodies import read_body
+from trace_platform.server.parameters import TRACE_ID
 from trace_platform.server.selection import Start, given
 from trace_platform.server.service import json_response, service_of
 
@@ -53,7 +54,7 @@ async def ack(request: Request) -> Response:
     )
 
 
-@router.get("/traces/{trace_id}", summary="The entities that a trace belongs to")
+@router.get(f"/traces/{TRACE_ID}", summary="The entities that a trace belongs to")
 async def trace_entities(
     request: Request,
     trace_id: str,

@@ -11,6 +11,7 @@ from trace_platform.query.jaeger.parameters import MILLISECOND, Parameters
 from trace_platform.query.jaeger.traces import SUMMARY_COLUMNS, to_summary, to_v1
 from trace_platform.query.lookup import find_trace, parse_trace_id
 from trace_platform.query.traces import find_traces
+from trace_platform.server.parameters import TRACE_ID
 from trace_platform.server.problems import status_headers, status_of
 from trace_platform.server.service import json_response, service_of
 from trace_platform.tables.attribute_values import Json
@@ -52,7 +53,7 @@ async def v1_traces(request: Request) -> Response:
     return await _answer(request, "search", ask)
 
 
-@router.get("/traces/{trace_id}", summary="One trace")
+@router.get(f"/traces/{TRACE_ID}", summary="One trace")
 async def v1_trace(request: Request, trace_id: str) -> Response:
     # `start` and `end` are only hints, and Grafana sends them in the wrong unit.
     return await _answer(
@@ -105,7 +106,7 @@ async def v3_traces(request: Request) -> Response:
     return await _answer(request, "search", ask)
 
 
-@router.get("/v3/traces/{trace_id}", summary="One trace, as OTLP/JSON")
+@router.get(f"/v3/traces/{TRACE_ID}", summary="One trace, as OTLP/JSON")
 async def v3_trace(request: Request, trace_id: str) -> Response:
     def ask(engine: Engine, _: Parameters) -> Json:
         document = find_trace(engine.lake, trace_id).to_otlp()

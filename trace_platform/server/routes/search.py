@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from trace_platform.query.search import Search
 from trace_platform.query.selection import Match
+from trace_platform.query.trace_ids import split_trace_ids
 from trace_platform.server.selection import End, Selected, Start, Values, given
 from trace_platform.server.service import service_of
 
@@ -28,7 +29,7 @@ async def search(
         end=end,
         selection=selection,
         match=match,
-        trace_ids=given(trace_id),
+        trace_ids=tuple(each for text in given(trace_id) for each in split_trace_ids(text)),
         limit=limit,
         cursor=cursor,
         allow_stale=allow_stale,

@@ -23,6 +23,8 @@ router = APIRouter(prefix="/v1/sql", tags=["SQL"])
 
 
 class SqlRequest(BaseModel):
+    """The body of a request to run a statement."""
+
     model_config = ConfigDict(extra="forbid", strict=True)
 
     query: str

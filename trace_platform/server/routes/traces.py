@@ -6,6 +6,7 @@ from trace_platform import times
 from trace_platform.ingest.formats import otlp_json
 from trace_platform.query.lookup import find_trace
 from trace_platform.query.render import json_bytes
+from trace_platform.server.parameters import TRACE_ID
 from trace_platform.server.service import json_response, service_of
 from trace_platform.telemetry.profile import Profile, stage
 
@@ -14,7 +15,7 @@ _PROTOBUF = "application/x-protobuf"
 router = APIRouter(tags=["Traces"])
 
 
-@router.get("/v1/traces/{trace_id}", summary="A trace as OTLP/JSON, or as protobuf by Accept")
+@router.get(f"/v1/traces/{TRACE_ID}", summary="A trace as OTLP/JSON, or as protobuf by Accept")
 async def get_trace(
     request: Request, trace_id: str, deep: bool = False, explain: bool = False
 ) -> Response:
