@@ -18,9 +18,19 @@ END_OF_TIME = 2**64 // 1000 + 1
 Clock = Callable[[], datetime]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_NANOS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9}
-_NANOS |= {"h": HOUR * 1000, "d": DAY * 1000, "w": 7 * DAY * 1000}
-_PART = r"([0-9]{1,20}(?:\.[0-9]{1,9})?)(ns|us|µs|ms|s|m|h|d|w)"
+_UNITS = {
+    "ns nanosecond nanoseconds": 1,
+    "us \N{MICRO SIGN}s \N{GREEK SMALL LETTER MU}s microsecond microseconds": 1000,
+    "ms msec millisecond milliseconds": 1_000_000,
+    "s sec secs second seconds": SECOND * 1000,
+    "m min mins minute minutes": MINUTE * 1000,
+    "h hr hrs hour hours": HOUR * 1000,
+    "d day days": DAY * 1000,
+    "w week weeks": 7 * DAY * 1000,
+}
+_NANOS = {name: nanos for names, nanos in _UNITS.items() for name in names.split()}
+_UNIT = "|".join(sorted(_NANOS, key=len, reverse=True))
+_PART = rf"([0-9]{{1,20}}(?:\.[0-9]{{1,9}})?|\.[0-9]{{1,9}})\s*({_UNIT})\s*"
 
 
 def now() -> datetime:
@@ -60,7 +70,7 @@ def rfc3339_nanos(nanos: int) -> str:
 
 
 def parse_duration_ns(text: str) -> int:
-    """`250ms`, `5m` or `1h30m`, in nanoseconds."""
+    """`250ms`, `1.2 s`, `1h30m` or `1 h 30 min`, in nanoseconds."""
     text = text.strip()
     if text == "0":
         return 0

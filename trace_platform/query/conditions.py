@@ -43,7 +43,10 @@ class Field:
 
 @dataclass(frozen=True, eq=False)
 class Attribute:
-    """Some attribute with this key, in one of these scopes, compares so with a value."""
+    """Some attribute with this key, in one of these scopes, compares so with a value.
+
+    An array does if one of its elements does. For `!=`, none of them may be equal.
+    """
 
     key: str
     operator: Operator
@@ -60,16 +63,22 @@ class Entity:
 
 @dataclass(frozen=True)
 class Not:
+    """Holds where its operand does not."""
+
     operand: "Condition"
 
 
 @dataclass(frozen=True)
 class And:
+    """Holds where all its operands do, and everywhere if it has none."""
+
     operands: tuple["Condition", ...]
 
 
 @dataclass(frozen=True)
 class Or:
+    """Holds where any of its operands does."""
+
     operands: tuple["Condition", ...]
 
 

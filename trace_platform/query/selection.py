@@ -18,7 +18,10 @@ _BY_CODE = ("kind", "status", "entity")
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """All the filters that are set must hold. Of several values for one, any will do."""
+    """The filters by which a search or a statistic chooses its spans.
+
+    All that are set must hold. Of several values for one, any will do.
+    """
 
     service: tuple[str, ...] = ()
     namespace: tuple[str, ...] = ()
@@ -73,6 +76,8 @@ Match = Literal["trace", "span"]
 
 @dataclass(frozen=True, kw_only=True)
 class SelectingQuery(WindowQuery, ABC):
+    """A query about the spans or traces in a window that pass a selection."""
+
     selection: Selection = Selection()
     allow_stale: bool = False
     """Where too much is not yet derived, answer from what is, and say how far that goes."""

@@ -11,6 +11,8 @@ MILLISECOND = 1000
 
 
 class Parameters:
+    """The query parameters of one request to Jaeger's API, by name."""
+
     def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
         self._values: dict[str, list[str]] = {}
         for name, value in pairs:
