@@ -6,13 +6,12 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 
 import orjson
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform import times
 from trace_platform.errors import InvalidInputError
 from trace_platform.lake.files import NO_DAY, DataFile
-from trace_platform.lake.filters import Between, MayContain, OneOf
+from trace_platform.lake.filters import Between, OneOf
 from trace_platform.lake.lake import Lake
 from trace_platform.lake.plan import Plan
 from trace_platform.lake.snapshot import Snapshot
@@ -20,18 +19,18 @@ from trace_platform.maintenance import derive, erasure, trace_dates
 from trace_platform.maintenance.job import Job, TaskOptions
 from trace_platform.maintenance.lease import HeldLease
 from trace_platform.maintenance.rewrite import Rewrite
+from trace_platform.query.conditions import Attribute
 from trace_platform.query.lookup import parse_trace_id
-from trace_platform.tables.trace_spans import ATTRIBUTE_VALUE_PATHS, TRACE_SPANS
+from trace_platform.query.matching import bloom_probe, columns_of, holds
+from trace_platform.tables.trace_spans import TRACE_SPANS
 
 RECORDS_FOLDER = "_deletions"
 MOST_TRACES = 1_000_000
-_MAPS = ("attributes", "resource_attributes", "scope_attributes")
-_LISTS = ("events", "links")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """Either these ids, or the traces that have every one of these attributes on some span."""
+    """The traces to erase: these ids, or those that have every one of these attributes."""
 
     trace_ids: Sequence[str] = ()
     attributes: Sequence[tuple[str, str]] = ()
@@ -42,6 +41,8 @@ class Selection:
 
 @dataclass(frozen=True, kw_only=True)
 class Deletion:
+    """What a delete erased, or would erase in a dry run."""
+
     traces: int
     spans: int
     dates: list[str]
@@ -109,19 +110,13 @@ def _having(job: Job, selection: Selection, key: str, value: str) -> set[str]:
     job.tell(f"searching by {key}")
     start = times.micros(selection.start) if selection.start else -times.END_OF_TIME
     end = times.micros(selection.end) if selection.end else times.END_OF_TIME
-    filters = Between("start_time", start, end), MayContain(ATTRIBUTE_VALUE_PATHS, (value,))
+    # As in Jaeger's API, the value is the attribute's text, or that of an array's element.
+    attribute = Attribute(key, "text", value)
+    probes = [probe] if (probe := bloom_probe([attribute])) else []
     reader, ids = job.lake.reader, set()
-    for spans in reader.batches(
-        reader.plan(job.handle.snapshot, *filters), ["trace_id", *_MAPS, *_LISTS]
-    ):
-        places = [(spans["trace_id"], spans[name]) for name in _MAPS]
-        for name in _LISTS:
-            owners = spans["trace_id"].take(pc.list_parent_indices(spans[name]))
-            places.append((owners, pc.struct_field(pc.list_flatten(spans[name]), "attributes")))
-        for owners, maps in places:
-            values = pc.map_lookup(maps, pa.scalar(key), "all")
-            hits = pc.list_parent_indices(values).filter(pc.equal(pc.list_flatten(values), value))
-            ids.update(owners.take(hits).to_pylist())
+    plan = reader.plan(job.handle.snapshot, Between("start_time", start, end), *probes)
+    for spans in reader.batches(plan, ["trace_id", *columns_of([attribute])]):
+        ids.update(spans["trace_id"].filter(holds(spans, attribute, ())).to_pylist())
     return ids
 
 

@@ -1,14 +1,17 @@
 """Testing conditions on spans, and using them to prune."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform.derive.entities import ENTITY_COLUMNS, entity_mentions
+from trace_platform.lake.files import DataFile
 from trace_platform.lake.filters import MayContain
+from trace_platform.lake.footer import Footer
 from trace_platform.query.conditions import (
     SCOPES,
     Attribute,
@@ -18,19 +21,13 @@ from trace_platform.query.conditions import (
     Leaf,
     Operator,
     Scalar,
-    Scope,
     evaluate,
 )
+from trace_platform.tables import attribute_arrays as arrays
 from trace_platform.tables import attribute_values as stored
+from trace_platform.tables.attribute_arrays import SCOPE_COLUMNS, attribute_lists
 from trace_platform.tables.trace_spans import ATTRIBUTE_VALUE_PATHS
 
-SCOPE_COLUMNS: dict[Scope, tuple[str, ...]] = {
-    "span": ("attributes", "attribute_types"),
-    "resource": ("resource_attributes", "resource_attribute_types"),
-    "scope": ("scope_attributes", "scope_attribute_types"),
-    "event": ("events",),
-    "link": ("links",),
-}
 _BLOOM_PATHS = dict(zip(SCOPES, ATTRIBUTE_VALUE_PATHS, strict=True))
 _COMPARISONS = {
     "=": pc.equal,
@@ -42,6 +39,18 @@ _COMPARISONS = {
     ">=": pc.greater_equal,
     "~": pc.match_substring,
 }
+
+
+@dataclass(frozen=True)
+class _AttributeProbe(MayContain):
+    """Prunes by the blooms of attribute values, except where an array could hide the value."""
+
+    keys: frozenset[str]
+
+    def keep_groups(self, file: DataFile, footer: Footer, groups: list[int]) -> list[int]:
+        if arrays.may_hide_elements(footer.key_values, self.keys):
+            return groups
+        return super().keep_groups(file, footer, groups)
 
 
 def columns_of(leaves: Iterable[Leaf]) -> set[str]:
@@ -59,13 +68,15 @@ def columns_of(leaves: Iterable[Leaf]) -> set[str]:
 
 def bloom_probe(leaves: Sequence[Leaf]) -> MayContain | None:
     """Rules out row groups in which none of these can hold, where all of them are equalities."""
-    paths, texts = set[str](), set[str]()
+    paths, texts, keys = set[str](), set[str](), set[str]()
     for leaf in leaves:
         if not isinstance(leaf, Attribute) or leaf.operator not in ("=", "text"):
             return None
         paths.update(_BLOOM_PATHS[scope] for scope in leaf.scopes)
         texts.update(_spellings(leaf.value))
-    return MayContain(tuple(sorted(paths)), tuple(sorted(texts))) if leaves else None
+        keys.add(leaf.key)
+    probe = _AttributeProbe(tuple(sorted(paths)), tuple(sorted(texts)), frozenset(keys))
+    return probe if leaves else None
 
 
 def matches(spans: pa.Table, condition: Condition, entity_keys: Sequence[str]) -> pa.Array:
@@ -92,20 +103,6 @@ def holds(spans: pa.Table, leaf: Leaf, entity_keys: Sequence[str]) -> pa.Array:
     return pa.array(mask)
 
 
-def attribute_lists(
-    spans: pa.Table, scope: Scope
-) -> Iterator[tuple[np.ndarray, pa.MapArray, pa.StringArray]]:
-    """A scope's attribute maps, with the row that each belongs to and its type letters."""
-    first = 0
-    for batch in spans.select(SCOPE_COLUMNS[scope]).to_batches():
-        if batch.num_columns == 2:
-            yield np.arange(first, first + len(batch)), batch[0], batch[1]
-        elif len(items := batch[0].flatten()):
-            owners = pc.list_parent_indices(batch[0]).to_numpy() + first
-            yield owners, items.field("attributes"), items.field("attribute_types")
-        first += len(batch)
-
-
 def _lists_with(maps: pa.MapArray, letters: pa.StringArray, leaf: Attribute) -> np.ndarray:
     offsets = maps.offsets.to_numpy()
     pairs = maps.values.slice(offsets[0], offsets[-1] - offsets[0])
@@ -114,12 +111,29 @@ def _lists_with(maps: pa.MapArray, letters: pa.StringArray, leaf: Attribute) -> 
     if not len(at) or leaf.operator == "exists":
         return owners
     texts = pairs.field(1).take(at).fill_null("")
-    if leaf.operator in ("~", "text"):
-        return owners.compress(_numpy(_compare(texts, leaf.operator, str(leaf.value))))
     kinds = _letters_at(letters, owners, at + offsets[0] - offsets[owners])
-    if leaf.operator == "!=":
-        return owners.compress(~_typed_compare(texts, kinds, "=", leaf.value))
-    return owners.compress(_typed_compare(texts, kinds, leaf.operator, leaf.value))
+    operator: Operator = "=" if leaf.operator == "!=" else leaf.operator
+    passed = _typed_compare(texts, kinds, operator, leaf.value)
+    if len(nested := np.flatnonzero(np.isin(kinds, arrays.NESTED_LETTERS) & ~passed)):
+        for letter in np.unique(kinds[nested]):
+            some = nested[kinds[nested] == letter]
+            passed[some] = _any_element(texts.take(some), chr(letter), operator, leaf.value)
+    return owners.compress(~passed if leaf.operator == "!=" else passed)
+
+
+def _any_element(texts: pa.Array, letter: str, operator: Operator, value: Scalar) -> np.ndarray:
+    """For each stored array, whether one of its elements compares so with the value."""
+    candidates = texts.unique()
+    if isinstance(value, str) and operator in ("=", "text", "~"):
+        # Parsing is slow, and an array that has the value also has its text.
+        escaped = arrays.array_of(value).removeprefix('["').removesuffix('"]')
+        candidates = candidates.filter(pc.match_substring(candidates, escaped))
+    found = [arrays.elements(text, letter) for text in candidates.to_pylist()]
+    owners = np.repeat(np.arange(len(found)), np.array([len(each) for each in found], np.intp))
+    elements = pa.array([text for each in found for text, _ in each], pa.string())
+    kinds = np.array([ord(kind) for each in found for _, kind in each], np.uint8)
+    passed = candidates.take(owners[_typed_compare(elements, kinds, operator, value)])
+    return _numpy(pc.is_in(texts, passed.unique()))
 
 
 def _letters_at(letters: pa.StringArray, lists: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -137,6 +151,8 @@ def _typed_compare(
     texts: pa.Array, kinds: np.ndarray, operator: Operator, value: Scalar
 ) -> np.ndarray:
     """Numbers compare with numbers, of either type; strings and booleans only with their own."""
+    if operator in ("~", "text"):
+        return _numpy(_compare(texts, operator, str(value))).copy()
     result = np.zeros(len(texts), dtype=bool)
 
     def test(letter: str, kind: pa.DataType, other: Scalar) -> None:
@@ -174,8 +190,10 @@ def _numpy(mask: pa.Array) -> np.ndarray:
 
 def _spellings(value: Scalar) -> set[str]:
     """Every stored text that can equal a value."""
-    if isinstance(value, str | bool):
-        return {value if isinstance(value, str) else str(value).lower()}
+    if isinstance(value, str):
+        return {value, arrays.array_of(value)}
+    if isinstance(value, bool):
+        return {str(value).lower()}
     doubles = pa.array([float(value), *([0.0, -0.0] if value == 0 else [])]).cast(pa.string())
     exact = _as_integer(value)
     return {*doubles.to_pylist(), *([] if exact is None else [str(exact)])}

@@ -13,11 +13,11 @@ from trace_platform.lake.snapshot import Snapshot
 from trace_platform.lake.spans import without_canaries
 from trace_platform.lake.view import View
 from trace_platform.query.conditions import SCOPES
-from trace_platform.query.matching import SCOPE_COLUMNS, attribute_lists
 from trace_platform.query.model import Answer, WindowQuery
 from trace_platform.query.selection import Selection
 from trace_platform.query.series import require_few_rows
 from trace_platform.query.span_stats import SpanStats
+from trace_platform.tables.attribute_arrays import SCOPE_COLUMNS, attribute_lists
 from trace_platform.tables.trace_spans import CANARY_DAY, TRACE_SPANS
 
 _SAMPLED_FILES = 64
