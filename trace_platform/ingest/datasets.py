@@ -34,6 +34,8 @@ _READ_AS_NULL = ("", "__HIVE_DEFAULT_PARTITION__")
 
 @dataclass(frozen=True)
 class Insertion:
+    """The answer to an insert: how many rows it holds, and whether they were there already."""
+
     rows: int
     batch_id: str
     inserted_at: datetime

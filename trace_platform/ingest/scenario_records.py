@@ -18,6 +18,8 @@ _OURS = {fold(name): name for name in ("scenario_id", "scenario", "created_at")}
 
 @dataclass(frozen=True)
 class Scenario:
+    """One test case for an evaluation, ready to be stored in a collection."""
+
     scenario_id: str
     document: str
     """A JSON object."""

@@ -26,6 +26,8 @@ _PATIENCE_SECONDS = 60
 
 @dataclass(frozen=True)
 class Saved:
+    """The answer to a save: how many scenarios were stored, replaced and left out."""
+
     collection: str
     saved: int
     replaced: int
