@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
-from trace_platform.demo.values import key_values
+from trace_platform.ingest.formats import tagged
 
 
 @dataclass(frozen=True)
@@ -93,4 +93,4 @@ def _pod(service: Service, replica: int, environment: str, rng: random.Random) -
         "telemetry.sdk.name": "opentelemetry",
         "telemetry.sdk.language": service.language,
     }
-    return Pod(service, Resource(attributes=key_values(attributes)))
+    return Pod(service, Resource(attributes=tagged.attributes(attributes.items())))

@@ -1,6 +1,7 @@
 """Plays out a trace on a simulated clock, so that a scenario reads like instrumented code."""
 
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Self
@@ -8,7 +9,9 @@ from typing import Self
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from trace_platform.demo.fleet import Fleet, Pod, Service
-from trace_platform.demo.values import Attributes, key_values
+from trace_platform.ingest.formats import tagged
+
+Attributes = Mapping[str, tagged.Value]
 
 _SPREAD = 0.45
 # A few steps meet a pause or a cold cache, which gives the tail that a log-normal alone lacks.
@@ -91,10 +94,12 @@ class Step:
         return Step(self._trace, self, pod, scope, name, kind)
 
     def set(self, attributes: Attributes) -> None:
-        self.span.attributes.extend(key_values(attributes))
+        self.span.attributes.extend(tagged.attributes(attributes.items()))
 
     def event(self, name: str, attributes: Attributes) -> None:
-        self.span.events.add(name=name, time_unix_nano=self.now, attributes=key_values(attributes))
+        self.span.events.add(
+            name=name, time_unix_nano=self.now, attributes=tagged.attributes(attributes.items())
+        )
 
     def work(self, median_ms: float) -> None:
         milliseconds = median_ms * self.rng.lognormvariate(0, _SPREAD)

@@ -18,7 +18,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from trace_platform import times
 from trace_platform.bench.data.truth import Probe, digest
-from trace_platform.demo.values import Attributes, key_values
+from trace_platform.demo.spans import Attributes
+from trace_platform.ingest.formats import tagged
 
 DURATION = 2 * times.HOUR
 STEP = 5 * times.MINUTE
@@ -94,7 +95,9 @@ class LlmTraffic:
             if size >= _REQUEST_BYTES or number == self._calls - 1:
                 request = ExportTraceServiceRequest()
                 service = request.resource_spans.add()
-                service.resource.attributes.extend(key_values({"service.name": "assistant"}))
+                service.resource.attributes.extend(
+                    tagged.attributes([("service.name", "assistant")])
+                )
                 service.scope_spans.add(spans=batch)
                 yield request.SerializeToString()
                 batch, size = [], 0
@@ -158,7 +161,7 @@ class LlmTraffic:
                 kind=Span.SPAN_KIND_CLIENT if spans else Span.SPAN_KIND_SERVER,
                 start_time_unix_nano=start * 1000,
                 end_time_unix_nano=(start + micros) * 1000,
-                attributes=key_values(attributes),
+                attributes=tagged.attributes(attributes.items()),
             )
             if "error.type" in attributes:
                 span.status.code = Status.STATUS_CODE_ERROR
