@@ -23,7 +23,7 @@ def test_a_search_leads_to_a_waterfall_and_on_to_a_dashboard(client, visit):
         ],
     )
     page = visit(client, "/")
-    expect(page.locator("circle.trace")).to_have_count(2)
+    expect(page.locator("tbody tr")).to_have_count(2)
     page.get_by_label("At least").fill("500ms")
     page.keyboard.press("Enter")
     expect(page.locator("tbody tr")).to_have_count(1)
@@ -46,7 +46,7 @@ def test_a_search_leads_to_a_waterfall_and_on_to_a_dashboard(client, visit):
     details.get_by_role("link", name=SERVICE).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(SERVICE)
     expect(page.locator(".tiles dd").nth(1)).to_have_text("100%")
-    expect(page.locator(".plot rect")).to_have_count(1)
+    expect(page.locator(".plot canvas")).to_have_count(3)
     expect(page.locator(".card", has_text="Called by")).to_contain_text("shop")
 
     page.get_by_role("link", name="Graph").click()

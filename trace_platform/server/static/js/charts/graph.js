@@ -1,11 +1,12 @@
+import { Graph, layout } from "../../vendor/dagre/dagre.esm.js";
 import { colorOf } from "../core/colors.js";
 import { h, svg } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { toService } from "../core/links.js";
 import { greatest, serviceName } from "../parts/blocks.js";
-import { layers } from "./layers.js";
 
-const [WIDTH, HEIGHT, GAP, ROW, LANE, MARGIN] = [176, 52, 84, 76, 22, 24];
+const [WIDTH, HEIGHT, ARROW, MARGIN] = [176, 52, 9, 24];
+const LAYOUT = { rankdir: "LR", ranksep: 84, nodesep: 24, edgesep: 16, marginx: MARGIN };
 const LONGEST_NAME = 20;
 export const FAILING_SHARE = 0.02;
 
@@ -15,66 +16,76 @@ export function serviceGraph(edges, services) {
   const names = [
     ...new Set([...edges.flatMap((edge) => [edge.source, edge.target]), ...figures.keys()]),
   ];
-  const { columns, routes } = layers(names, edges);
-  const room = (slot) => (slot.name === undefined ? LANE : ROW);
-  const needed = (column) => column.reduce((total, slot) => total + room(slot), 0);
-  const height = greatest(columns.map(needed)) + 2 * MARGIN;
-  const width = columns.length * (WIDTH + GAP) - GAP + 2 * MARGIN;
-  for (const column of columns) {
-    const spare = (height - 2 * MARGIN - needed(column)) / (column.length + 1);
-    let top = MARGIN + spare;
-    for (const slot of column) {
-      Object.assign(slot, { x: MARGIN + slot.depth * (WIDTH + GAP), y: top + room(slot) / 2 });
-      top += room(slot) + spare;
-    }
-  }
+  // dagre keeps its nodes in plain objects, where a name like "constructor" is taken.
+  const id = (name) => String(names.indexOf(name));
+  const ends = (edge) => [id(edge.source), id(edge.target)];
+  const between = edges.filter((edge) => edge.source !== edge.target);
+  const graph = new Graph().setGraph({ ...LAYOUT });
+  for (const name of names) graph.setNode(id(name), { width: WIDTH, height: HEIGHT });
+  for (const edge of between) graph.setEdge(...ends(edge), {});
+  layout(graph);
+  const routes = between.map((edge) => stops(graph, ...ends(edge)));
+  // dagre's own height leaves out the edges that pass above or below every node.
+  const levels = [...names.map((name) => graph.node(id(name))), ...routes.flat()].map(({ y }) => y);
+  const top = Math.min(...levels) - HEIGHT / 2 - MARGIN;
+  const [width, height] = [graph.graph().width, greatest(levels) + HEIGHT / 2 + MARGIN - top];
 
   const busiest = greatest(edges.map((edge) => edge.calls));
-  const lines = routes.map((route) => [route.edge, drawEdge(route, busiest)]);
+  const lines = between.map((edge, index) => [edge, drawEdge(edge, routes[index], busiest)]);
   function highlight(name) {
     for (const [{ source, target }, line] of lines) {
       line.classList.toggle("dim", name !== undefined && source !== name && target !== name);
     }
   }
-  const nodes = columns.flat().filter((slot) => slot.name !== undefined);
   return h(
     "div.graph",
     svg(
       "svg",
       {
-        viewBox: `0 0 ${width} ${height}`,
+        viewBox: `0 ${top} ${width} ${height}`,
         style: { "max-width": `${width}px`, "min-width": `${0.6 * width}px` },
       },
       lines.map(([, line]) => line),
-      nodes.map((slot) => drawNode(slot, figures.get(slot.name), highlight)),
+      names.map((name) => drawNode(name, graph.node(id(name)), figures.get(name), highlight)),
     ),
   );
 }
 
-function drawEdge({ edge, route, reversed }, busiest) {
+/** Where an edge passes each column. Every other point of dagre's lies between two columns. */
+function stops(graph, source, target) {
+  const lanes = graph.edge(source, target).points.slice(1, -1);
+  return [graph.node(source), ...lanes.filter((_, index) => index % 2), graph.node(target)];
+}
+
+function drawEdge(edge, route, busiest) {
   const [first, last] = [route[0], route.at(-1)];
-  const shift = reversed ? 14 : 0;
-  const curves = route.slice(1).map((slot, index) => {
-    const [from, to, bend] = [route[index].y + shift, slot.y + shift, slot.x - GAP / 2];
-    return `C${bend} ${from} ${bend} ${to} ${slot.x - 7} ${to}${slot === last ? "" : `H${slot.x + WIDTH}`}`;
+  // An edge that closes a cycle runs leftward, and below the one that it answers.
+  const [way, shift] = last.x > first.x ? [1, 0] : [-1, 14];
+  const half = (way * WIDTH) / 2;
+  const curves = route.slice(1).map((stop, index) => {
+    const [from, to, bend] = [
+      route[index].y + shift,
+      stop.y + shift,
+      (route[index].x + stop.x) / 2,
+    ];
+    const across = stop === last ? "" : `H${stop.x + half}`;
+    return `C${bend} ${from} ${bend} ${to} ${stop.x - half - way * (ARROW - 2)} ${to}${across}`;
   });
-  const arrow = reversed
-    ? `M${first.x + WIDTH} ${first.y + shift}l9 -5v10z`
-    : `M${last.x} ${last.y}l-9 -5v10z`;
+  const arrow = `M${last.x - half} ${last.y + shift}l${-way * ARROW} -5v10z`;
   const summary = `${format.plural(edge.calls, "call")}, ${format.plural(edge.errors, "error")}, p95 ${format.duration(edge.p95_ns)}`;
   return svg(
     "g.edge",
     { class: edge.errors / edge.calls >= FAILING_SHARE && "failing" },
     svg("title", `${serviceName(edge.source)} → ${serviceName(edge.target)}: ${summary}`),
     svg("path.call", {
-      d: `M${first.x + WIDTH} ${first.y + shift}${curves.join("")}`,
+      d: `M${first.x + half} ${first.y + shift}${curves.join("")}`,
       "stroke-width": 1 + 3.5 * Math.sqrt(edge.calls / busiest),
     }),
     svg("path.arrow", { d: arrow }),
   );
 }
 
-function drawNode({ name, x, y }, row, highlight) {
+function drawNode(name, { x, y }, row, highlight) {
   const [on, off] = [() => highlight(name), () => highlight()];
   const letters = [...serviceName(name)];
   const share = row ? row.errors / row.count : 0;
@@ -90,7 +101,7 @@ function drawNode({ name, x, y }, row, highlight) {
     svg("title", serviceName(name)),
     svg(
       "g",
-      { transform: `translate(${x} ${y - HEIGHT / 2})` },
+      { transform: `translate(${x - WIDTH / 2} ${y - HEIGHT / 2})` },
       svg("rect", { width: WIDTH, height: HEIGHT, rx: 9 }),
       svg("circle", { cx: 16, cy: 18, r: 4.5, fill: colorOf(name) }),
       svg(

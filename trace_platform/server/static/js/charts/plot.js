@@ -1,82 +1,93 @@
-// What charts over time share: axes, a tooltip, and dragging to narrow the window.
+// What charts over time share: uPlot's canvas and axes, a tooltip, and dragging to narrow the window.
 
-import { fill, h, onWidth, svg } from "../core/dom.js";
+import { fill, h, onWidth } from "../core/dom.js";
+import * as format from "../core/format.js";
 import { changed, go } from "../core/location.js";
 import { between } from "../core/window.js";
 import { brush } from "./brush.js";
-import { timeTicks } from "./scales.js";
 
-const [LEFT, RIGHT, TOP, BOTTOM] = [62, 20, 10, 28];
+const HEIGHT = 190;
+const charts = new Set();
+
+// A canvas keeps its pixels when the theme changes.
+const repaint = () => charts.forEach((chart) => chart.redraw());
+new MutationObserver(repaint).observe(document.documentElement, { attributes: true });
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
+
+/** A CSS colour as uPlot takes it. A canvas knows neither `var()` nor `light-dark()`. */
+export const paint = (color) => (chart) => {
+  chart.root.style.color = color;
+  return getComputedStyle(chart.root).color;
+};
 
 /**
- * `marks(x, y)` draws, given the functions from a time and from a value to pixels.
- * `probe({left, top, time}, x, y)` gives what is under the pointer, as `{left, tip, href}`.
+ * `data`, `series`, and the `scale` and `axis` of the values are uPlot's options. Times are in
+ * milliseconds. `probe({left, top}, chart)` gives what is under the pointer, as `{time, tip, href}`.
  */
-export function plot({ label, start, end, scale, show, marks, probe, unit, height = 190 }) {
+export function plot({ label, start, end, data, series, scale, axis, show, probe, unit }) {
   const holder = h("div.plot", {
     role: "img",
     "aria-label": label,
-    style: { height: `${height}px` },
+    style: { height: `${HEIGHT}px` },
   });
   return onWidth(holder, (width) => {
-    const [across, down] = [width - LEFT - RIGHT, height - TOP - BOTTOM];
-    const x = (time) => ((time - start) / (end - start)) * across;
-    const y = (value) => (1 - scale.share(value)) * down;
-    const timeAt = (share) => start + share * (end - start);
-    const [tip, rule] = [h("div.tip", { hidden: true }), h("div.rule", { hidden: true })];
-    let found = null;
-    let dragged = false;
-
-    function point(event) {
-      const box = area.getBoundingClientRect();
-      const [left, top] = [event.clientX - box.left, event.clientY - box.top];
-      found =
-        event.type === "pointerleave"
-          ? null
-          : probe({ left, top, time: timeAt(left / across) }, x, y);
-      tip.hidden = rule.hidden = !found;
-      area.classList.toggle("linked", Boolean(found?.href));
-      if (!found) return;
-      fill(tip, found.tip).classList.toggle("flipped", found.left > across / 2);
-      tip.style.left = rule.style.left = `${found.left}px`;
+    const font = `11px ${getComputedStyle(holder).fontFamily}`;
+    const text = { font, stroke: paint("var(--muted)"), ticks: { show: false } };
+    const grid = { stroke: paint("var(--line)"), width: 1 };
+    const options = {
+      width,
+      height: HEIGHT,
+      ms: 1,
+      padding: [10, 20, 0, 0],
+      legend: { show: false },
+      // uPlot's own cursor and selection know only the mouse. Ours also follow a finger.
+      cursor: { show: false },
+      scales: { x: { range: [start, end] }, y: scale },
+      axes: [
+        { ...text, size: 28, space: 70, grid: { show: false }, values: timeLabels },
+        { ...text, size: 62, grid, values: (_, ticks) => ticks.map(show), ...axis },
+      ],
+      series: [{}, ...series],
+    };
+    fill(holder);
+    for (const old of charts) {
+      if (!old.root.isConnected && charts.delete(old)) old.destroy();
     }
+    const chart = new uPlot(options, data, holder);
+    charts.add(chart);
+    followPointer(chart, probe, (from, to) => go(changed(between(from, to, unit))));
+  });
+}
 
-    const area = h(
-      "div.area",
-      {
-        style: { inset: `${TOP}px ${RIGHT}px ${BOTTOM}px ${LEFT}px` },
-        onpointermove: point,
-        onpointerdown: point,
-        onpointerleave: point,
-        onclick: () => !dragged && found?.href && go(found.href),
-      },
-      rule,
-      tip,
-    );
-    brush(area, (from, to) => {
-      dragged = true;
-      go(changed(between(timeAt(from), timeAt(to), unit)));
-    });
+function timeLabels(_chart, ticks, _axis, _space, step) {
+  return ticks.map((time) =>
+    format.clock(time) === "00:00:00" ? format.day(time) : format.clock(time, step < 60_000),
+  );
+}
 
-    fill(
-      holder,
-      svg(
-        "svg",
-        { width, height },
-        svg(
-          "g",
-          { transform: `translate(${LEFT} ${TOP})` },
-          scale.ticks.map((value) => [
-            svg("line.grid", { x2: across, y1: y(value), y2: y(value) }),
-            svg("text", { x: -8, y: y(value) + 4, "text-anchor": "end" }, show(value)),
-          ]),
-          timeTicks(start, end, Math.max(across / 70, 2)).map(([time, text]) =>
-            svg("text", { x: x(time), y: down + 18, "text-anchor": "middle" }, text),
-          ),
-          marks(x, y),
-        ),
-      ),
-      area,
-    );
+function followPointer(chart, probe, narrow) {
+  const area = chart.over;
+  const [tip, rule] = [h("div.tip", { hidden: true }), h("div.rule", { hidden: true })];
+  let found = null;
+  let dragged = false;
+
+  function point(event) {
+    const box = area.getBoundingClientRect();
+    const place = { left: event.clientX - box.left, top: event.clientY - box.top };
+    found = event.type === "pointerleave" ? null : probe(place, chart);
+    tip.hidden = rule.hidden = !found;
+    area.classList.toggle("linked", Boolean(found?.href));
+    if (!found) return;
+    const left = chart.valToPos(found.time, "x");
+    fill(tip, found.tip).classList.toggle("flipped", left > box.width / 2);
+    tip.style.left = rule.style.left = `${left}px`;
+  }
+
+  area.append(rule, tip);
+  area.onpointermove = area.onpointerdown = area.onpointerleave = point;
+  area.onclick = () => void (!dragged && found?.href && go(found.href));
+  brush(area, (...shares) => {
+    dragged = true;
+    narrow(...shares.map((share) => chart.posToVal(share * area.clientWidth, "x")));
   });
 }

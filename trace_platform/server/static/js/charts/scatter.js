@@ -1,9 +1,9 @@
-import { h, svg } from "../core/dom.js";
+import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { toTrace } from "../core/links.js";
 import { errorBadge, named } from "../parts/blocks.js";
-import { plot } from "./plot.js";
-import { logScale } from "./scales.js";
+import { paint, plot } from "./plot.js";
+import { multiples } from "./scales.js";
 
 const REACH = 16;
 
@@ -13,30 +13,32 @@ export function scatter(traces) {
     .map((trace) => ({
       trace,
       time: Date.parse(trace.start_time),
-      nanos: Number(trace.duration_ns),
+      // A logarithmic axis has no zero.
+      nanos: Math.max(Number(trace.duration_ns), 1),
     }))
-    .sort((a, b) => a.trace.error_count - b.trace.error_count);
+    .sort((a, b) => a.time - b.time);
   const times = dots.map(({ time }) => time);
-  const [first, last] = [Math.min(...times), Math.max(...times)];
-  const margin = Math.max((last - first) * 0.02, 1000);
+  const margin = Math.max((times.at(-1) - times[0]) * 0.02, 1000);
 
-  const marks = (x, y) =>
-    dots.map(({ trace, time, nanos }) =>
-      svg("circle.trace", {
-        class: trace.error_count > 0 && "failed",
-        cx: x(time),
-        cy: y(nanos),
-        r: Math.min(2.5 + Math.log10(trace.span_count) * 1.5, 8),
-      }),
-    );
+  const groups = [
+    [dots.filter(({ trace }) => !trace.error_count), "var(--chart)", 50],
+    [dots.filter(({ trace }) => trace.error_count), "var(--bad)", 75],
+  ];
+  const series = groups.map(([some, color, opacity]) => ({
+    stroke: paint(color),
+    fill: paint(`color-mix(in srgb, ${color} ${opacity}%, transparent)`),
+    points: { show: false },
+    paths: (chart) => circles(chart, some),
+  }));
 
-  function probe({ left, top }, x, y) {
-    const distance = ({ time, nanos }) => Math.hypot(x(time) - left, y(nanos) - top);
+  function probe({ left, top }, chart) {
+    const distance = ({ time, nanos }) =>
+      Math.hypot(chart.valToPos(time, "x") - left, chart.valToPos(nanos, "y") - top);
     const nearest = dots.reduce((best, each) => (distance(each) <= distance(best) ? each : best));
     const { trace } = nearest;
     return (
       distance(nearest) <= REACH && {
-        left: x(nearest.time),
+        time: nearest.time,
         href: toTrace(trace.trace_id),
         tip: [
           h("b", trace.root_name),
@@ -51,14 +53,31 @@ export function scatter(traces) {
     );
   }
 
-  const scale = logScale(dots.map(({ nanos }) => nanos));
   return plot({
     label: "Trace durations over time",
-    start: first - margin,
-    end: last + margin,
-    scale,
+    start: times[0] - margin,
+    end: times.at(-1) + margin,
+    data: [times, ...series.map(() => dots.map(({ nanos }) => nanos))],
+    series,
+    scale: { distr: 3, range: (_chart, least, most) => uPlot.rangeLog(least, most, 10, true) },
+    axis: { splits: powersOfTen, filter: (_chart, ticks) => ticks },
     show: format.duration,
-    marks,
     probe,
   });
+}
+
+function circles(chart, dots) {
+  const path = new Path2D();
+  for (const { trace, time, nanos } of dots) {
+    const [x, y] = [chart.valToPos(time, "x", true), chart.valToPos(nanos, "y", true)];
+    const radius = Math.min(2.5 + Math.log10(trace.span_count) * 1.5, 8) * uPlot.pxRatio;
+    path.moveTo(x + radius, y);
+    path.arc(x, y, radius, 0, 2 * Math.PI);
+  }
+  return { fill: path, stroke: path };
+}
+
+function powersOfTen(_chart, _axis, least, most) {
+  const [low, high] = [least, most].map(Math.log10);
+  return multiples(Math.ceil((high - low) / 5), low, high).map((power) => 10 ** power);
 }

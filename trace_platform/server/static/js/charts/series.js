@@ -1,11 +1,13 @@
 // Bars and lines over the buckets of a statistics answer.
 
-import { h, svg } from "../core/dom.js";
+import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { milliseconds } from "../core/window.js";
-import { card, dot, greatest, sum } from "../parts/blocks.js";
-import { plot } from "./plot.js";
-import { linearScale } from "./scales.js";
+import { card, dot, sum } from "../parts/blocks.js";
+import { paint, plot } from "./plot.js";
+import { multiples } from "./scales.js";
+
+const WHOLE_STEPS = multiples(1, 0, 18).flatMap((power) => [1, 2, 5].map((n) => n * 10 ** power));
 
 /** A series is `{label, color, value(rows)}`, where the rows are those of one bucket. */
 export function seriesCard(
@@ -14,74 +16,52 @@ export function seriesCard(
   series,
   { lines = false, show = format.compact, whole = !lines } = {},
 ) {
-  const [start, end, step] = [
-    Date.parse(answer.start),
-    Date.parse(answer.end),
-    milliseconds(answer.step),
-  ];
-  const buckets = [...Map.groupBy(answer.rows, (row) => Date.parse(row.time))]
-    .map(([time, rows]) => ({ time, values: series.map((each) => each.value(rows)) }))
-    .sort((a, b) => a.time - b.time);
-  const height = ({ values }) => (lines ? greatest(values) : values.reduce((a, b) => a + b, 0));
-  const edges = (time, x) => [x(Math.max(time, start)), x(Math.min(time + step, end))];
-  const middle = (time, x) => edges(time, x).reduce((a, b) => a + b) / 2;
+  const step = milliseconds(answer.step);
+  const rowsAt = Map.groupBy(answer.rows, (row) => Date.parse(row.time));
+  // Every bucket that the window touches, so that a line breaks where one is empty.
+  const [origin = 0] = rowsAt.keys();
+  const [from, to] = [answer.start, answer.end].map((time) => Date.parse(time) - origin);
+  const starts = multiples(step, from - step + 1, to - 1).map((offset) => origin + offset);
+  const buckets = starts.map(
+    (time) => rowsAt.has(time) && series.map((each) => each.value(rowsAt.get(time))),
+  );
 
-  const bars = (x, y) =>
-    buckets.map(({ time, values }) => {
-      const [left, right] = edges(time, x);
-      let top = 0;
-      return values.map((value, index) => {
-        top += value;
-        const size = {
-          width: Math.max(0.76 * (right - left), 1),
-          height: Math.max(y(0) - y(value), 1),
-        };
-        return (
-          value > 0 &&
-          svg("rect", {
-            x: left + 0.12 * (right - left),
-            y: y(top),
-            ...size,
-            rx: 1,
-            style: { fill: series[index].color },
-          })
-        );
-      });
-    });
+  const drawn = series.map(({ color }, index) => ({
+    heights: buckets.map((values) =>
+      values ? (lines ? values[index] : stacked(values, index)) : null,
+    ),
+    stroke: paint(color),
+    ...(lines
+      ? { width: 1.75, points: { show: true, size: 3, width: 0, fill: paint(color) } }
+      : { fill: paint(color), points: { show: false }, paths: uPlot.paths.bars({ size: [0.76] }) }),
+  }));
+  // Each bar rises from zero, and the lower ones are painted over it.
+  if (!lines) drawn.reverse();
 
-  // A line breaks where a bucket is empty. "h0" leaves a dot where a point stands alone.
-  const paths = (x, y) =>
-    series.map(({ color }, index) => {
-      const moves = buckets.map(
-        ({ time, values }, at) =>
-          `${buckets[at - 1]?.time === time - step ? "L" : "M"}${middle(time, x)} ${y(values[index])}h0`,
-      );
-      return svg("path.line", { d: moves.join(""), style: { stroke: color } });
-    });
-
-  function probe({ time }, x) {
-    const bucket = buckets.find((each) => each.time <= time && time < each.time + step);
+  function probe({ left }, chart) {
+    const at = chart.posToIdx(left);
     const entry = ({ label, color }, index) =>
-      h("div.entry", dot(color), label, h("b", show(bucket.values[index])));
+      h("div.entry", dot(color), label, h("b", show(buckets[at][index])));
     return (
-      bucket && {
-        left: middle(bucket.time, x),
-        tip: [h("div.muted", format.moment(bucket.time)), series.map(entry)],
+      buckets[at] && {
+        time: starts[at] + step / 2,
+        tip: [h("div.muted", format.moment(starts[at])), series.map(entry)],
       }
     );
   }
 
-  const scale = linearScale(greatest(buckets.map(height)), { whole });
   return card(lines ? title : [title, h("span.muted", ` per ${answer.step}`)], [
     plot({
       label: `${title} over time`,
-      start,
-      end,
-      scale,
+      start: starts[0],
+      end: starts.at(-1) + step,
+      data: [starts.map((time) => time + step / 2), ...drawn.map(({ heights }) => heights)],
+      series: drawn,
+      scale: { range: (_chart, _least, most) => uPlot.rangeNum(0, most || 1, 0.1, true) },
+      axis: whole ? { incrs: WHOLE_STEPS } : {},
       show,
       probe,
       unit: step,
-      marks: lines ? paths : bars,
     }),
     h(
       "div.legend",
@@ -89,6 +69,10 @@ export function seriesCard(
     ),
   ]);
 }
+
+/** The top of a bar that lies on those before it, or null where there is nothing to draw. */
+const stacked = (values, index) =>
+  values[index] > 0 ? values.slice(0, index + 1).reduce((a, b) => a + b) : null;
 
 export const volumeCard = (title, answer, total = "count") =>
   seriesCard(title, answer, [
