@@ -8,7 +8,7 @@ from typing import Literal
 from trace_platform import times
 from trace_platform.control import embedded
 from trace_platform.control.database import Database
-from trace_platform.lake.catalog import open_registered
+from trace_platform.lake.catalog import open_readable
 from trace_platform.lake.lake import Lake
 from trace_platform.lake.refresher import Refresher
 from trace_platform.query.engine import Engine
@@ -59,7 +59,7 @@ def open_platform(
         if writes:
             lake.store.require_conditional_put()
         lake.open(TABLES, create=migrate)
-        open_registered(lake)
+        open_readable(lake)
         answers = role == "server" and settings.server_role != "ingest"
         stack.callback(Refresher(lake, follow=role == "server", prefetch=answers).close)
         yield Platform(settings, lake, Engine(lake))

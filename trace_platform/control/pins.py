@@ -8,7 +8,9 @@ from trace_platform.control.database import Database
 
 
 @dataclass(frozen=True)
-class Reader:
+class PinHolder:
+    """A live process, and the version of each table from which on it may read."""
+
     id: str
     kind: str
     started_at: datetime
@@ -78,7 +80,7 @@ def live_servers(database: Database) -> list[str]:
     return [reader.id for reader in live_readers(database) if reader.kind == "server"]
 
 
-def live_readers(database: Database) -> list[Reader]:
+def live_readers(database: Database) -> list[PinHolder]:
     with database.connection() as connection:
         rows = connection.execute(
             """
@@ -89,4 +91,4 @@ def live_readers(database: Database) -> list[Reader]:
             FROM readers WHERE expires_at > now() ORDER BY started_at
             """
         )
-        return [Reader(*row) for row in rows]
+        return [PinHolder(*row) for row in rows]

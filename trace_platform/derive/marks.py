@@ -40,10 +40,10 @@ def stale_days(spans: Snapshot, derived: Snapshot, *, by_span: bool) -> set[int]
 
 def erased_days(spans: Snapshot, since: int) -> set[int]:
     """The dates that have lost spans after a version, and those that share a trace with them."""
-    unknown_traces = spans.transactions.get(UNKNOWN_TRACES_ERASED, -1) > since
-    return _stamped_days(spans, since) | (
-        spans.partitions.keys() - {NO_DAY} if unknown_traces else set()
-    )
+    days = _stamped_days(spans, since)
+    if spans.transactions.get(UNKNOWN_TRACES_ERASED, -1) > since:
+        days |= spans.partitions.keys() - {NO_DAY}
+    return days
 
 
 def _stamped_days(snapshot: Snapshot, since: int) -> set[int]:

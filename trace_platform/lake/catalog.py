@@ -21,11 +21,14 @@ from trace_platform.errors import (
     UnavailableError,
 )
 from trace_platform.lake import writer
+from trace_platform.lake.damage import DamagedFileError
+from trace_platform.lake.files import DataFile
 from trace_platform.lake.filters import OneOf
 from trace_platform.lake.handle import Change, CommitConflictError, Origin
 from trace_platform.lake.lake import Lake
 from trace_platform.lake.metadata import schema_string
 from trace_platform.lake.snapshot import Snapshot
+from trace_platform.lake.store import MissingObjectError
 from trace_platform.tables.dataset_registry import DATASET_REGISTRY
 from trace_platform.tables.datasets import Dataset, DatasetTable, declare, evolve, table_name
 
@@ -69,6 +72,26 @@ def open_registered(lake: Lake, origin: Origin = "background") -> None:
             handle = lake.handles.get(table.name)
             if handle and _revision(handle.snapshot) < table.dataset.revision:
                 handle.redeclare(table)
+
+
+def open_readable(lake: Lake, origin: Origin = "background") -> None:
+    """`open_registered`, except that a damaged registry leaves the other tables usable."""
+    try:
+        open_registered(lake, origin)
+    except (DamagedFileError, MissingObjectError) as error:
+        _log.warning("Could not open the datasets", extra={"cause": str(error)})
+
+
+def revisions_without(lake: Lake, lost: Collection[DataFile]) -> dict[str, int]:
+    """The registry's transactions once it has lost these files.
+
+    Each dataset goes back to its last revision that is left, or to none, to be registered anew.
+    """
+    registry, paths = lake.handle(DATASET_REGISTRY).snapshot, {file.path for file in lost}
+    kept = [file for file in registry.files() if file.path not in paths]
+    rows = lake.reader.read(lake.reader.plan(registry, among=kept), ["name", "revision"])
+    left = {row["name"]: row["revision"] for row in rows.sort_by("revision").to_pylist()}
+    return {_TRANSACTION + name: left.get(name, 0) for name in _revisions_in(registry)}
 
 
 def refresh_registered(lake: Lake, origin: Origin) -> None:
@@ -143,7 +166,7 @@ def _revisions_in(registry: Snapshot) -> dict[str, int]:
     return {
         name.removeprefix(_TRANSACTION): revision
         for name, revision in registry.transactions.items()
-        if name.startswith(_TRANSACTION)
+        if name.startswith(_TRANSACTION) and revision
     }
 
 

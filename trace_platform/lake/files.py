@@ -28,6 +28,7 @@ VERSION_TAG = "trace_platform.version"
 PROFILE_TAG = "trace_platform.profile"
 TAIL_TAG = "trace_platform.tail_bytes"
 LEVEL_TAG = "trace_platform.rewrites"
+DECODED_TAG = "trace_platform.decoded_bytes"
 
 
 @dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
@@ -56,6 +57,8 @@ class DataFile:
     """Of its path. 0 for spans that another tool appended, on which nothing derived rests."""
     ignores_stored_versions: bool = False
     """Whether all its rows count as `UNVERSIONED`, whatever another tool put in their column."""
+    decoded_bytes: int | None = None
+    """The memory that all its rows take, if the log says."""
 
     @classmethod
     def from_action(cls, table: Table, add: Action, table_url: str = "") -> "DataFile":
@@ -84,6 +87,7 @@ class DataFile:
             log_path=add["path"],
             checksum=_checksum(path) if VERSION_TAG in tags or table.upstream else 0,
             ignores_stored_versions=ignores_versions,
+            decoded_bytes=int(tags[DECODED_TAG]) if DECODED_TAG in tags else None,
         )
 
     def time_span(self, table: Table) -> tuple[int, int]:

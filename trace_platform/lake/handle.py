@@ -8,13 +8,14 @@ import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
-from weakref import ref
 
 from trace_platform import times
 from trace_platform.errors import ConflictError, UnavailableError
+from trace_platform.lake import outside_changes
 from trace_platform.lake.files import VERSION_TAG, Action, DataFile
 from trace_platform.lake.log import Log
 from trace_platform.lake.metadata import table_metadata
+from trace_platform.lake.published import Published
 from trace_platform.lake.snapshot import PROTOCOL, Snapshot
 from trace_platform.lake.store import Store
 from trace_platform.lake.writer import STAGED_SECONDS, StagedFile
@@ -53,20 +54,21 @@ class Change:
 
 
 class TableHandle:
+    """Follows one table's log and commits to it, and publishes each snapshot to readers."""
+
     def __init__(
         self,
         store: Store,
         table: Table,
         *,
         clock: times.Clock,
-        before_publish: Callable[[Snapshot, Origin], None],
+        published: Published,
         after_commit: Callable[[Snapshot], None],
     ) -> None:
         self.log = Log(store, table)
-        self._clock, self._before_publish, self._after_commit = clock, before_publish, after_commit
-        self.snapshot = Snapshot.before_creation(table)
-        """Reading this costs nothing, and never reaches the store."""
-        self._in_use: list[ref[Snapshot]] = []
+        self._clock, self._published, self._after_commit = clock, published, after_commit
+        self.snapshot = Snapshot.before_creation(table, self.log.table_url)
+        """The newest that this process knows. Queries take theirs from `Lake.snapshots`."""
         self._confirmed_at = float("-inf")
         self._publishing = threading.Lock()
         self._committing = threading.Lock()
@@ -76,9 +78,7 @@ class TableHandle:
         return self.snapshot.table
 
     def oldest_version_in_use(self) -> int:
-        with self._publishing:
-            held = (snapshot for reference in self._in_use if (snapshot := reference()))
-            return min((snapshot.version for snapshot in held), default=self.snapshot.version)
+        return self._published.oldest_version_in_use(self.table.name)
 
     def redeclare(self, table: Table) -> None:
         """Use a declaration with more columns, such as a dataset's after it has grown."""
@@ -102,13 +102,11 @@ class TableHandle:
         with metrics.REFRESH_SECONDS.labels(origin).time(), stage("refresh"):
             began, snapshot = times.elapsed(), self.snapshot
             if self._trusted():
-                commits = list(self.log.following(snapshot.version, expected))
-                if commits:
-                    actions = itertools.chain.from_iterable(commits)
-                    snapshot = snapshot.after(snapshot.version + len(commits), actions)
+                commits = self.log.following(snapshot.version, expected)
+                snapshot = outside_changes.replay(snapshot, commits)
             if not self._trusted():
                 snapshot = self.log.load()
-            self._publish(snapshot, origin)
+            self._publish(snapshot)
             self._confirmed_at = max(began, self._confirmed_at)
         return self.snapshot
 
@@ -123,8 +121,11 @@ class TableHandle:
                 base = self.snapshot if self._trusted() else self.refresh("commit")
                 began = times.elapsed()
                 self._verify(change, base)
-                actions = self._actions(change, base.version + 1, identity)
-                if self._attempt(base, actions, identity):
+                now, version = times.micros(self._clock()) // 1000, base.version + 1
+                actions = _actions(change, version, identity, now)
+                changed = base.after(version, actions)
+                records = _transactions(outside_changes.to_record(changed), now)
+                if self._attempt(base, [*actions, *records], identity):
                     if times.elapsed() - began > TRUSTED_SECONDS:
                         raise UnavailableError("The process was paused during a commit.")
                     break
@@ -134,8 +135,8 @@ class TableHandle:
                 if attempt:
                     # Writers that lose together would otherwise retry together.
                     time.sleep(random.uniform(0, (times.elapsed() - began) / 2))
-            committed = base.after(base.version + 1, actions)
-            self._publish(committed, "commit")
+            committed = changed.after(version, records)
+            self._publish(committed)
         self._after_commit(committed)
         return committed
 
@@ -151,13 +152,13 @@ class TableHandle:
         # Where the answer to our PUT was lost, the client's own retry finds the version taken.
         if any(action.get("commitInfo", {}).get("txnId") == identity for action in rivals[0]):
             return True
-        newest = base.after(base.version + len(rivals), itertools.chain.from_iterable(rivals))
-        self._publish(newest, "commit")
+        self._publish(outside_changes.replay(base, rivals))
         return False
 
     def _verify(self, change: Change, base: Snapshot) -> None:
         if base.version < 0:
             raise UnavailableError(f"The table {self.table.name} does not exist.")
+        base.require_writable(removing_rows=bool(change.remove) and change.data_change)
         if change.require:
             change.require(base)
         if gone := [file.path for file in change.remove if not base.holds(file)]:
@@ -170,32 +171,10 @@ class TableHandle:
         if any(times.elapsed() - file.staged_at > STAGED_SECONDS for file in change.add):
             raise UnavailableError("A file was uploaded too long ago to commit safely.")
 
-    def _actions(self, change: Change, version: int, identity: str) -> list[Action]:
-        now = times.micros(self._clock()) // 1000
-        info = {"timestamp": now, "operation": change.operation, "txnId": identity}
-        actions: list[Action] = [{"commitInfo": info | {"engineInfo": "trace-platform"}}]
-        if change.metadata:
-            actions.append({"metaData": change.metadata})
-        for name, number in {
-            **change.transactions,
-            **dict.fromkeys(change.stamps, version),
-        }.items():
-            actions.append({"txn": {"appId": name, "version": number, "lastUpdated": now}})
-        for old in change.remove:
-            actions.append({"remove": old.removal(now, data_change=change.data_change)})
-        for new in change.add:
-            newest = version if new.newest_version is None else new.newest_version
-            tags = {**new.action["tags"], VERSION_TAG: str(newest)}
-            added = {"modificationTime": now, "dataChange": change.data_change, "tags": tags}
-            actions.append({"add": new.action | added})
-        return actions
-
     def _trusted(self) -> bool:
         return times.elapsed() - self._confirmed_at < TRUSTED_SECONDS
 
-    def _publish(self, snapshot: Snapshot, origin: Origin) -> None:
-        if snapshot.version > self.snapshot.version:
-            self._before_publish(snapshot, origin)
+    def _publish(self, snapshot: Snapshot) -> None:
         with self._publishing:
             if snapshot.version > self.snapshot.version:
                 same = snapshot.table is self.table
@@ -203,6 +182,30 @@ class TableHandle:
 
     def _install(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self._in_use = [*(reference for reference in self._in_use if reference()), ref(snapshot)]
+        self._published.publish(snapshot)
         if "/" not in self.table.name:
             metrics.TABLE_VERSION.labels(self.table.name).set(snapshot.version)
+
+
+def _actions(change: Change, version: int, identity: str, now_ms: int) -> list[Action]:
+    info = {"timestamp": now_ms, "operation": change.operation, "txnId": identity}
+    actions: list[Action] = [{"commitInfo": info | {"engineInfo": outside_changes.ENGINE}}]
+    if change.metadata:
+        actions.append({"metaData": change.metadata})
+    stamps = dict.fromkeys(change.stamps, version)
+    actions += _transactions({**change.transactions, **stamps}, now_ms)
+    for old in change.remove:
+        actions.append({"remove": old.removal(now_ms, data_change=change.data_change)})
+    for new in change.add:
+        newest = version if new.newest_version is None else new.newest_version
+        tags = {**new.action["tags"], VERSION_TAG: str(newest)}
+        added = {"modificationTime": now_ms, "dataChange": change.data_change, "tags": tags}
+        actions.append({"add": new.action | added})
+    return actions
+
+
+def _transactions(numbers: Mapping[str, int], now_ms: int) -> list[Action]:
+    return [
+        {"txn": {"appId": name, "version": number, "lastUpdated": now_ms}}
+        for name, number in numbers.items()
+    ]

@@ -7,7 +7,7 @@ import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import copy_context
 from typing import TypeVar
 
@@ -21,6 +21,8 @@ from trace_platform.errors import NotFoundError, UnavailableError
 from trace_platform.lake import writer
 from trace_platform.lake.handle import Change, Origin, TableHandle
 from trace_platform.lake.locator import Locator
+from trace_platform.lake.published import COVERS as COVERS
+from trace_platform.lake.published import LakeSnapshot, Published
 from trace_platform.lake.reader import Reader
 from trace_platform.lake.snapshot import Snapshot
 from trace_platform.lake.store import MissingObjectError, Store
@@ -29,14 +31,13 @@ from trace_platform.tables.declaration import Table
 
 R = TypeVar("R")
 
-COVERS = "trace_platform.covers"
-"""A derived table's transaction: the version of its upstream table that its rows reflect."""
-
 _CATCH_UP_SECONDS = 10
 _log = logging.getLogger(__name__)
 
 
 class Lake:
+    """One process's access to the tables: it opens them, and pins the versions being read."""
+
     def __init__(
         self, settings: Settings, database: Database, *, role: str, clock: times.Clock = times.now
     ) -> None:
@@ -51,6 +52,7 @@ class Lake:
         self.catch_up: Callable[[float], None] = lambda seconds: None
         """Has the background task read every log, and waits for that. Set by the refresher."""
         self._opening = threading.Lock()
+        self._published = Published()
 
     def open(
         self,
@@ -70,6 +72,7 @@ class Lake:
                 if handle.snapshot.version >= 0:
                     opened[handle.table.name] = handle
             self.handles = opened
+        self.catch_up_with_derived(origin)
         if handles:
             with suppress(UnavailableError):
                 self.heartbeat(origin)
@@ -80,8 +83,18 @@ class Lake:
             raise NotFoundError(f"There is no table {name!r}; there are {', '.join(self.handles)}.")
         return self.handles[name]
 
+    @property
+    def snapshots(self) -> LakeSnapshot:
+        """Every table as readers see it now. This costs nothing, and never reaches the store."""
+        return self._published.current
+
     def snapshot(self, table: Table | str) -> Snapshot:
-        return self.handle(table).snapshot
+        name = self.handle(table).table.name
+        return self.snapshots[name]
+
+    def reading(self) -> AbstractContextManager[None]:
+        """Until the block ends, vacuum spares the files of every snapshot taken within it."""
+        return self._published.reading()
 
     def append(self, table: Table, rows: pa.Table) -> Snapshot:
         """Write and commit rows. Spans need bounds too, so those go through ingest."""
@@ -91,19 +104,25 @@ class Lake:
     def retrying(self, read: Callable[[], R]) -> R:
         """Run a read that takes its own snapshots, and again on newer ones if a file has gone."""
         for _ in range(2):
-            try:
+            with suppress(MissingObjectError), self.reading():
                 return read()
-            except MissingObjectError:
-                self.catch_up(_CATCH_UP_SECONDS)
-        return read()
+            self.catch_up(_CATCH_UP_SECONDS)
+        with self.reading():
+            return read()
 
     def heartbeat(self, origin: Origin = "background") -> None:
-        """Pin the oldest version of each table that this process still holds."""
+        """Pin the oldest version of each table that this process may still read."""
         handles = {handle.snapshot.table_id: handle for handle in self.handles.values()}
         versions = {table: handle.oldest_version_in_use() for table, handle in handles.items()}
         lifetime = self.settings.pin_lifetime
         for table in pins.heartbeat(self.database, self.reader_id, self.role, versions, lifetime):
             handles[table].refresh(origin)
+        self.catch_up_with_derived(origin)
+
+    def catch_up_with_derived(self, origin: Origin) -> None:
+        """Read the commits of spans for which a derived table's newest snapshot is waiting."""
+        for name in self.snapshots.awaited & self.handles.keys():
+            self.handles[name].refresh(origin)
 
     def announce(self, snapshot: Snapshot) -> None:
         state.advance(self.database, snapshot.table_id, snapshot.table.name, snapshot.version)
@@ -118,7 +137,7 @@ class Lake:
             self.store,
             table,
             clock=self.clock,
-            before_publish=self._follow_upstream,
+            published=self._published,
             after_commit=self._try_to_announce,
         )
 
@@ -126,13 +145,6 @@ class Lake:
         with ThreadPoolExecutor(16, "load") as pool:
             for load in [pool.submit(copy_context().run, h.refresh, origin) for h in handles]:
                 load.result()
-        # A derived table may have been read a moment after its upstream.
-        by_name = {handle.table.name: handle for handle in handles}
-        for handle in handles:
-            _bring_level(handle.snapshot, by_name, origin)
-
-    def _follow_upstream(self, snapshot: Snapshot, origin: Origin) -> None:
-        _bring_level(snapshot, self.handles, origin)
 
     def _try_to_announce(self, snapshot: Snapshot) -> None:
         try:
@@ -140,16 +152,6 @@ class Lake:
         except UnavailableError as error:
             # The commit stands. The refresher announces it once Postgres is back.
             _log.warning("Could not announce a commit", extra={"cause": str(error)})
-
-
-def _bring_level(derived: Snapshot, handles: Mapping[str, TableHandle], origin: Origin) -> None:
-    """Queries combine a derived table with its upstream, which must not be the older of the two."""
-    for name in derived.table.upstream:
-        if (
-            name in handles
-            and derived.transactions.get(COVERS, -1) > handles[name].snapshot.version
-        ):
-            handles[name].refresh(origin)
 
 
 def _log_properties() -> dict[str, str]:

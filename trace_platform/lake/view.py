@@ -10,11 +10,10 @@ class View:
 
     def __init__(self, lake: Lake) -> None:
         self.lake, self.reader, self.settings = lake, lake.reader, lake.settings
-        # Downstream tables first: an upstream snapshot taken later is at least as new as they are.
-        self._snapshots = {name: h.snapshot for name, h in reversed([*lake.handles.items()])}
+        self._snapshots = dict(lake.snapshots)
 
     def __getitem__(self, table: Table | str) -> Snapshot:
         name = table if isinstance(table, str) else table.name
-        if name not in self._snapshots:
+        if name not in self._snapshots:  # A dataset that was opened since.
             self._snapshots[name] = self.lake.snapshot(name)
         return self._snapshots[name]

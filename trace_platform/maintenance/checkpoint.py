@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from trace_platform.lake.handle import Change, CommitConflictError
-from trace_platform.lake.history import History, write_checkpoint
+from trace_platform.lake.history import History
 from trace_platform.lake.snapshot import Snapshot
 from trace_platform.lake.store import StoredObject
 from trace_platform.maintenance.floor import oldest_kept_version
@@ -37,7 +37,7 @@ def checkpoint(job: Job) -> Outcome:
             last = job.handle.snapshot.version
             job.tell(f"writing version {last}")
             lease.check()
-            write_checkpoint(job.handle.log, last)
+            _history(job).write_checkpoint(last)
         expired = _expired_entries(job, last)
         # Oldest first, so that a cleanup that is cut short leaves no gap.
         for start in range(0, len(expired), _DELETES_AT_ONCE):
@@ -47,25 +47,32 @@ def checkpoint(job: Job) -> Outcome:
     return _outcome(due or lengthened, last, expired)
 
 
-def _outcome(wrote: bool, last: int, expired: Sequence[StoredObject]) -> Outcome:
-    facts = {"checkpoint_version": last, "log_files_deleted": len(expired)}
+def _outcome(wrote: bool, last: int | None, expired: Sequence[StoredObject]) -> Outcome:
+    facts = {"checkpoint_version": last or 0, "log_files_deleted": len(expired)}
     return Outcome(wrote or bool(expired), facts)
 
 
-def _last_checkpoint(job: Job) -> int:
-    pointer = job.handle.log.last_checkpoint()
-    return int(pointer["version"]) if pointer else 0
+def _history(job: Job) -> History:
+    return History(job.handle.log, job.lake.store.list(job.handle.log.folder))
 
 
-def _is_due(job: Job, last: int) -> bool:
+def _last_checkpoint(job: Job) -> int | None:
+    """None if `_last_checkpoint` is there but of no use, which stops other engines."""
+    log = job.handle.log
+    if checkpoint := log.last_checkpoint():
+        return checkpoint.version
+    return 0 if job.lake.store.find(log.pointer_key) is None else None
+
+
+def _is_due(job: Job, last: int | None) -> bool:
     least = 1 if job.options.thorough else job.lake.settings.checkpoint_commits
-    return job.handle.snapshot.version - last >= least
+    return last is None or job.handle.snapshot.version - last >= least
 
 
-def _expired_entries(job: Job, last: int) -> Sequence[StoredObject]:
+def _expired_entries(job: Job, last: int | None) -> Sequence[StoredObject]:
     if not last:
         return []
-    history = History(job.handle.log, job.lake.store.list(job.handle.log.folder))
+    history = _history(job)
     kept = oldest_kept_version(job, history, log_retention(job.lake.settings))
     return history.entries_before(history.checkpoint_for(min(kept, last)))
 

@@ -8,12 +8,16 @@ from trace_platform.lake.history import History
 from trace_platform.maintenance.job import Job
 
 
+def version_before(job: Job, history: History, age: timedelta) -> int:
+    """The version that was newest `age` ago."""
+    newest = job.handle.snapshot.version
+    return min(history.version_at(job.now - times.micros(age)), newest) if age else newest
+
+
 def oldest_kept_version(job: Job, history: History, age: timedelta) -> int:
     """The one that was newest `age` ago, or an older pinned one. No older can then be pinned."""
     lake, snapshot = job.lake, job.handle.snapshot
-    wanted = history.version_at(job.now - times.micros(age)) if age else snapshot.version
+    wanted = version_before(job, history, age)
     lake.announce(snapshot)  # Pins are ordered against the floor by the table's row.
     lake.heartbeat("maintenance")  # Or this process would be held back by its own old pin.
-    return pins.raise_floor(
-        lake.database, snapshot.table_id, min(wanted, snapshot.version), dry_run=job.options.dry_run
-    )
+    return pins.raise_floor(lake.database, snapshot.table_id, wanted, dry_run=job.options.dry_run)

@@ -9,6 +9,7 @@ from trace_platform.maintenance import bounds, derive, erasure
 from trace_platform.maintenance.job import Job, TaskOptions
 from trace_platform.maintenance.retention import bounds_horizon
 from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.telemetry.profile import workload
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,12 @@ class Rebuilt:
     """By table."""
 
 
+@workload("maintenance")
 def rebuild(lake: Lake, options: TaskOptions) -> Rebuilt:
     """Safe beside servers: bounds only widen, and each derived table changes in one commit."""
     refresh_registered(lake, "maintenance")
     job = Job(lake, "rebuild", TRACE_SPANS.name, options)
-    with job.lease():
+    with job.lease(), lake.reading():
         for name in lake.handles:
             _restore_state(lake, name)
         files = _restore_bounds(job)

@@ -47,7 +47,7 @@ class LakeStatus:
     lake: str
     tables: list[TableStatus]
     leases: list[LeaseStatus]
-    readers: list[pins.Reader]
+    readers: list[pins.PinHolder]
 
 
 def lake_status(lake: Lake) -> LakeStatus:
@@ -75,14 +75,14 @@ def lake_status(lake: Lake) -> LakeStatus:
 
 
 def _table(lake: Lake, name: str, states: dict[str, state.TableState]) -> TableStatus:
-    snapshot, checkpoint = lake.snapshot(name), lake.handle(name).log.last_checkpoint()
+    snapshot, checkpoint = lake.snapshot(name), lake.handle(name).log.pointed_version()
     known, retention = states.get(snapshot.table_id), retention_of(lake, snapshot.table)
     return TableStatus(
         name=name,
         version=snapshot.version,
         epoch=known.refresh_epoch if known else None,
         oldest_kept_version=known.oldest_kept_version if known else None,
-        checkpoint_version=checkpoint["version"] if checkpoint else None,
+        checkpoint_version=checkpoint,
         dates=len(snapshot.partitions),
         files=snapshot.file_count,
         unmerged_files=sum(not file.rewrites for file in snapshot.files()),

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from trace_platform.errors import ConflictError, IncompatibleError, InvalidInputError, PlatformError
@@ -13,6 +14,7 @@ from trace_platform.maintenance.job import Job, Outcome, Status, TaskOptions, Ta
 from trace_platform.maintenance.lease import LeaseError
 from trace_platform.tables import TABLES
 from trace_platform.tables.declaration import Table
+from trace_platform.telemetry.profile import workload
 
 __all__ = [
     "TASKS",
@@ -31,6 +33,9 @@ class _Task:
     run: Callable[[Job], Outcome]
     needed: Callable[[Job], bool]
     applies: Callable[[Table], bool] = lambda table: True
+    pins: bool = True
+    """False for a task that cleans up to the oldest pin, which its own would hold back."""
+    writes: bool = True
 
 
 _TASKS = {
@@ -38,9 +43,9 @@ _TASKS = {
     "derive": _Task(derive.derive_table, derive.needed, derive.applies),
     "compact": _Task(compact.compact, compact.needs_compacting),
     "cluster": _Task(compact.cluster, compact.needs_clustering),
-    "checkpoint": _Task(checkpoint.checkpoint, checkpoint.needed),
-    "vacuum": _Task(vacuum.vacuum, vacuum.needed),
-    "warmup": _Task(warmup.warm_servers, warmup.needed),
+    "checkpoint": _Task(checkpoint.checkpoint, checkpoint.needed, pins=False, writes=False),
+    "vacuum": _Task(vacuum.vacuum, vacuum.needed, pins=False),
+    "warmup": _Task(warmup.warm_servers, warmup.needed, writes=False),
 }
 TASKS = tuple(_TASKS)
 """In the order that `all` runs them, in which none makes work for an earlier one."""
@@ -54,12 +59,14 @@ def tables_for(lake: Lake, task: str) -> list[str]:
     return [name for name, handle in lake.handles.items() if _named(task).applies(handle.table)]
 
 
+@workload("maintenance")
 def needs(lake: Lake, task: str, table_name: str) -> bool:
     """Whether the task is worth starting now. Only for vacuum does this list the table."""
     job = _job(lake, task, table_name, TaskOptions())
     return _named(task).applies(job.table) and _named(task).needed(job)
 
 
+@workload("maintenance")
 def run_task(
     lake: Lake, task: str, table_name: str, options: TaskOptions | None = None
 ) -> TaskReport:
@@ -68,7 +75,7 @@ def run_task(
     job = _job(lake, task, table_name, options or TaskOptions())
     files, size = job.handle.snapshot.file_count, job.handle.snapshot.size
     try:
-        outcome = _named(task).run(job) if _named(task).applies(job.table) else Outcome(False)
+        outcome = _run(_named(task), job)
     except LeaseError as error:
         outcome = Outcome(False, holder=error.holder)
     idle = Status.SKIPPED if outcome.holder else Status.NOTHING_TO_DO
@@ -92,19 +99,28 @@ def run_tasks(
 ) -> Iterator[TaskReport]:
     """One task or `all`, on one table or on each that it applies to.
 
-    A fault in one table is raised at the end, so that it does not keep the others from upkeep.
+    A fault is raised at the end, so that it does not stop the other tasks and tables.
     """
     faults: dict[str, PlatformError] = {}
     # Table by table, since work on an upstream table makes work for those below it.
     for name in [table_name] if table_name else tables_for(lake, task):
-        try:
-            for each in _tasks_on(lake, name) if task == "all" else [task]:
+        for each in _tasks_on(lake, name) if task == "all" else [task]:
+            try:
                 yield run_task(lake, each, name, options)
-        except (ConflictError, IncompatibleError, MissingObjectError) as error:
-            faults[name] = error
+            except (ConflictError, IncompatibleError, MissingObjectError) as error:
+                faults.setdefault(name, error)
     if faults:
         kind = type(next(iter(faults.values())))
         raise kind("\n".join(f"{name}: {error}" for name, error in faults.items()))
+
+
+def _run(task: _Task, job: Job) -> Outcome:
+    if not task.applies(job.table):
+        return Outcome(False)
+    if task.writes and not job.options.dry_run:
+        job.handle.snapshot.require_writable()
+    with job.lake.reading() if task.pins else nullcontext():
+        return task.run(job)
 
 
 def _tasks_on(lake: Lake, table_name: str) -> list[str]:
@@ -123,4 +139,5 @@ def _job(lake: Lake, task: str, table_name: str, options: TaskOptions) -> Job:
     if table_name not in {table.name for table in TABLES}:
         refresh_registered(lake, "maintenance")
     lake.handle(table_name).refresh("maintenance")
+    lake.catch_up_with_derived("maintenance")
     return Job(lake, task, table_name, options)

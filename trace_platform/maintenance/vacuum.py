@@ -7,8 +7,9 @@ from trace_platform import times
 from trace_platform.control import pins
 from trace_platform.errors import InvalidInputError
 from trace_platform.lake.history import History
+from trace_platform.lake.paths import is_outside
 from trace_platform.lake.store import StoredObject
-from trace_platform.maintenance.floor import oldest_kept_version
+from trace_platform.maintenance.floor import oldest_kept_version, version_before
 from trace_platform.maintenance.job import Job, Outcome
 from trace_platform.maintenance.safety import ORPHAN_AGE, vacuum_hazards
 from trace_platform.tables.trace_spans import TRACE_SPANS
@@ -23,6 +24,10 @@ class _Garbage:
     kept_version: int
     removed: Sequence[StoredObject] = ()
     orphans: Sequence[StoredObject] = ()
+    spared: int = 0
+    """Files that have left the table, but too recently to go."""
+    spared_for: Sequence[str] = ()
+    """The pins, or else the grace, that keep them."""
 
 
 def needed(job: Job) -> bool:
@@ -61,20 +66,29 @@ def _find(job: Job) -> _Garbage:
     history = History(job.handle.log, listed)
     kept = oldest_kept_version(job, history, grace)
     then = history.files_at(kept)
-    current = then if kept == newest or not then else history.files_at(newest)
-    if not then or not current:
+    current = then if kept == newest else history.files_at(newest)
+    if not current:
         return _Garbage(kept)
+    if not then:  # The log does not reach back that far, so any file may still be wanted.
+        prefix = f"{job.table_name}/"
+        spared = sum(stored.key.removeprefix(prefix) in current.removed for stored in listed)
+        return _Garbage(kept, spared=spared, spared_for=_holders(job, history) if spared else ())
 
     # A checkpoint may have forgotten a file that came and went after the kept version. But that
     # file was uploaded shortly before the next commit at the earliest.
     moved_on_at = min(now, history.committed_at.get(kept + 1, now))
     orphaned_before = min(now - times.micros(grace), moved_on_at - times.micros(ORPHAN_AGE))
-    removed, orphans = [], []
+    # The log may spell a file of this folder as a URI that is not recognized as such.
+    aliased = {path.rpartition("/")[2] for path in then.live | current.live if is_outside(path)}
+    removed, orphans, spared = [], [], 0
     for stored in listed:
         path = stored.key.removeprefix(f"{job.table_name}/")
-        if path in then.live or path in current.live:
+        if path in current.live or path.rpartition("/")[2] in aliased:
             continue
-        if path in current.removed and current.removed[path] != then.removed.get(path, -1):
+        if path in then.live or (
+            path in current.removed and current.removed[path] != then.removed.get(path, -1)
+        ):
+            spared += 1
             continue
         if path in then.removed:
             removed.append(stored)
@@ -83,7 +97,22 @@ def _find(job: Job) -> _Garbage:
     if job.table_name == TRACE_SPANS.name:
         loose = (stored for folder in _LOOSE_FOLDERS for stored in store.list(folder))
         orphans += [each for each in loose if times.micros(each.modified) < orphaned_before]
-    return _Garbage(kept, removed, orphans)
+    return _Garbage(kept, removed, orphans, spared, _holders(job, history) if spared else ())
+
+
+def _holders(job: Job, history: History) -> list[str]:
+    """What keeps removed files: the pins older than the grace, oldest first, and the grace."""
+    name, grace = job.table_name, job.lake.settings.vacuum_grace
+    wanted = version_before(job, history, grace)
+    pinned = sorted(
+        (holder.pins[name], holder.kind, holder.id)
+        for holder in pins.live_readers(job.lake.database)
+        if holder.pins.get(name, wanted) < wanted
+    )
+    holders = [f"{kind} {reader} at version {version}" for version, kind, reader in pinned]
+    if wanted < job.handle.snapshot.version:
+        holders.append(f"the grace of {times.format_duration(grace)}")
+    return holders
 
 
 def _may_be_orphan(path: str) -> bool:
@@ -104,5 +133,7 @@ def _outcome(garbage: _Garbage) -> Outcome:
             "bytes_deleted": sum(each.size for each in doomed),
             "orphans": len(garbage.orphans),
             "oldest_kept_version": max(garbage.kept_version, 0),
+            "files_held_back": garbage.spared,
+            "held_back_by": list(garbage.spared_for),
         },
     )

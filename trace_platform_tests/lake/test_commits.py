@@ -77,17 +77,18 @@ def test_a_writer_that_slept_through_log_cleanup_does_not_commit_into_the_gap(
     assert connect().lake.snapshot(SPANS).row_count == 4
 
 
-def test_a_pin_stays_at_the_oldest_snapshot_that_is_held(lake):
+def test_a_pin_stays_at_the_oldest_snapshot_that_is_being_read(lake):
     def pinned():
         lake.heartbeat()
         return {reader.id: reader.pins for reader in pins.live_readers(lake.database)}[
             lake.reader_id
         ][SPANS]
 
-    held = ingest(lake, [span(trace_id(1))]) and lake.snapshot(SPANS)
-    ingest(lake, [span(trace_id(2))])
-    assert pinned() == held.version == pins.raise_floor(lake.database, held.table_id, 2) == 1
-    del held
+    ingest(lake, [span(trace_id(1))])
+    with lake.reading():
+        held = lake.snapshot(SPANS)
+        ingest(lake, [span(trace_id(2))])
+        assert pinned() == held.version == pins.raise_floor(lake.database, held.table_id, 2) == 1
     assert pinned() == 2
 
 

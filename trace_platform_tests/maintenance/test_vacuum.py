@@ -1,5 +1,6 @@
 import os
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -40,7 +41,8 @@ def test_removed_files_stay_for_the_grace_and_then_go(connect):
     sent = fill(lake)
     run(lake, "compact")
     ahead["hours"] = 23
-    assert run(lake, "vacuum").status == "nothing_to_do"
+    report = run(lake, "vacuum")
+    assert (report.status, report.details["held_back_by"]) == ("nothing_to_do", ["the grace of 1d"])
     ahead["hours"] = 25
     assert run(lake, "vacuum", dry_run=True).details["files_deleted"] == 5
     assert len(on_disk(lake)) == 6
@@ -69,6 +71,8 @@ def test_a_pinned_reader_survives_only_because_of_its_pin(
 ):
     fill(lake)
     reader = connect().lake
+    query = ExitStack()
+    query.enter_context(reader.reading())
     old = reader.snapshot(SPANS)
     if not pins_honoured:
         monkeypatch.setattr(pins, "raise_floor", lambda database, table, wanted, dry_run: wanted)
@@ -83,7 +87,10 @@ def test_a_pinned_reader_survives_only_because_of_its_pin(
             reader.reader.scan(old)
         return
     assert len(reader.reader.scan(old)) == 15
-    del old
+    details = run(lake, "vacuum").details
+    assert details["files_held_back"] == 5
+    assert details["held_back_by"] == [f"command {reader.reader_id} at version 5"]
+    query.close()
     reader.heartbeat()
     assert run(lake, "vacuum").details["files_deleted"] == 5
 
@@ -96,7 +103,8 @@ def test_a_pin_spares_later_files_whose_tombstones_a_checkpoint_dropped(connect)
     fill(lake)
     run(lake, "compact")
     run(lake, "checkpoint")
-    assert not lake.handle(SPANS).log.checkpoint_actions({"version": 7}, ["remove"])
+    checkpoint = lake.handle(SPANS).log.last_checkpoint()
+    assert not any("remove" in action for action in checkpoint.read(lake.store, ["remove"]))
     ahead["days"] = 10
     run(lake, "checkpoint")
     assert run(lake, "vacuum").status == "nothing_to_do"

@@ -90,7 +90,7 @@ def _row(report: "TaskReport") -> dict[str, object]:
     facts = [
         f"{name.replace('_', ' ')} {', '.join(value) if isinstance(value, list) else value}"
         for name, value in report.details.items()
-        if value and report.status == "done"
+        if value and (report.status == "done" or name in ("files_held_back", "held_back_by"))
     ]
     if report.holder:
         facts.append(f"leased for {report.holder}")
