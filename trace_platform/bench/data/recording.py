@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from trace_platform.demo.traffic import Traffic
 from trace_platform.errors import InvalidInputError, TooLargeError
 from trace_platform.ingest.decode import decode
-from trace_platform.ingest.files import BrokenRecord, read_traces
+from trace_platform.ingest.files import Record, read_traces
 
 MAX_RECORDING_BYTES = 256 * 2**20
 _GENERATED_FROM_NS = 1_750_000_000 * 10**9
@@ -36,7 +36,7 @@ def recorded(path: Path) -> list[bytes]:
     """The requests in a file or folder of any kind that `ingest` reads."""
     requests, size = [], 0
     for record in read_traces([str(path)]):
-        if isinstance(record, BrokenRecord):
+        if not isinstance(record, Record):
             raise InvalidInputError(f"The recording cannot be replayed: {record}")
         requests.append(record.payload)
         if (size := size + len(record.payload)) > MAX_RECORDING_BYTES:
