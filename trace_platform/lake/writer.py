@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from trace_platform import times
 from trace_platform.lake.files import (
+    DECODED_TAG,
     LEVEL_TAG,
     PROFILE_TAG,
     TAIL_TAG,
@@ -187,7 +188,7 @@ def _encode_file(
         PROFILE_TAG: profile.version,
         TAIL_TAG: len(data) - ends[-1],
         LEVEL_TAG: rewrites,
-        SIZES_KEY: rows.nbytes,
+        DECODED_TAG: rows.nbytes,
     }
     action = {
         "path": quote(path, safe="/="),

@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform.errors import IncompatibleError
-from trace_platform.lake.files import DataFile
+from trace_platform.lake.files import DataFile, Value
 from trace_platform.lake.footer import read_footer
 from trace_platform.lake.plan import Part, Plan, prune_groups
 from trace_platform.lake.reader import Reader
+from trace_platform.lake.sizes import row_sizes
 from trace_platform.lake.snapshot import Snapshot
 from trace_platform.lake.store import Store
 from trace_platform.tables.declaration import Merge, Table
@@ -92,47 +94,44 @@ class KeyRanges:
         return high
 
     def _batches(self, parts: Sequence[Part]) -> Iterator[pa.Table]:
-        # A few row groups at a time, since the reader decodes all of one request together.
-        few = [
-            replace(part, groups=part.groups[start : start + 8])
-            for part in parts
-            for start in range(0, len(part.groups), 8)
-        ]
-        return self._reader.batches(Plan(self._snapshot, (), len(parts), few))
+        return self._reader.batches(
+            Plan(self._snapshot, (), len(parts), [p for p in parts if p.groups])
+        )
 
     def _cuts(self, limits: Limits) -> list[Key]:
-        """Where ranges would end if each row group's rows lay half at either of its ends."""
-        if not self._parts or not self._columns:
+        """Where ranges would end if each row group lay half at either of its ends."""
+        if not self._columns:
             return []
-        ends = []
+        ends: list[tuple[Value, float]] = []
         for part in self._parts:
+            rows = np.take(part.footer.rows, part.groups)
+            shares = np.maximum(
+                rows / limits.rows, part.footer.decoded.of(part.groups) / limits.size
+            )
             for values in part.footer.limits.get(self._columns[0], ()):
-                ends += [(values[group], part.footer.rows[group] / 2) for group in part.groups]
-        largest = max(self._parts, key=lambda part: part.rows)
-        if len(largest.groups) < 2:
+                ends += zip((values[g] for g in part.groups), (shares / 2).tolist(), strict=True)
+        total = sum(share for _, share in ends)
+        if total <= 1:
             return []
-        sample = list(self._batches([replace(largest, groups=largest.groups[:1])]))
-        capacity = sum(map(len, sample)) / limits.share(sample)
-        total = sum(rows for _, rows in ends)
-        if total <= capacity:
-            return []
-        step = total / (total // (capacity * _FILL) + 1)
+        step = total / (total // _FILL + 1)
         cuts, passed = set(), 0.0
-        for value, rows in sorted(ends)[:-1]:
-            if (passed + rows) // step > passed // step:
+        for value, share in sorted(ends)[:-1]:
+            if (passed + share) // step > passed // step:
                 cuts.add((value,))
-            passed += rows
+            passed += share
         return sorted(cuts)
 
     def _cut(self, held: Sequence[pa.Table], fraction: float) -> Key | None:
-        """The shortest key that leaves about this fraction of the rows below it, and some above."""
+        """The shortest key that leaves at most this fraction of the rows and bytes below it."""
         if not self._columns:
             return None
         keys = pa.concat_tables(
             pa.table({name: _comparable(piece[name]) for name in self._columns}) for piece in held
         )
         order = pc.sort_indices(keys, [(name, "ascending") for name in self._columns])
-        places = order.take([0, int(len(keys) * fraction), len(keys) - 1])
+        ends = np.concatenate([row_sizes(piece) for piece in held])[order.to_numpy()].cumsum()
+        place = min(int(ends.searchsorted(ends[-1] * fraction)), int(len(keys) * fraction))
+        places = order.take([0, max(place, min(1, len(keys) - 1)), len(keys) - 1])
         least, *others = (tuple(row.values()) for row in keys.take(places).to_pylist())
         for key in others:
             for length in range(1, len(key) + 1):

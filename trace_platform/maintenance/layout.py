@@ -75,9 +75,9 @@ def _merges(table: Table, files: Files, effort: Effort, now: int) -> Iterator[Fi
         chosen = [file for run in runs for file in run]
         # A large merge reads its sources range by range, which small files do not allow.
         little = table.profile.target_file_rows // 16
-        small = [run[0] for run in runs if len(run) == 1 and _rows(run) < little]
+        small = [run[0] for run in runs if len(run) == 1 and _weight(table, run) < little]
         gathered = [batch for batch in _batches(table, small) if len(batch) > 8]
-        if gathered and _rows(chosen) > table.profile.target_file_rows:
+        if gathered and _weight(table, chosen) > table.profile.target_file_rows:
             yield from gathered
         elif chosen:
             yield chosen
@@ -89,11 +89,11 @@ def _worth_merging(
     full, merge = table.profile.target_file_rows, table.maintenance.merge
     if effort is not Effort.FINAL and merge is Merge.KEEP and _in_time_order(table):
         # Such files barely overlap, so merging full ones gains nothing.
-        files = [file for file in files if _rows([file]) < full // 2]
+        files = [file for file in files if _weight(table, [file]) < full // 2]
     by_name = defaultdict(list)
     for file in files:
         by_name[run_name(file)].append(file)
-    runs = sorted(by_name.values(), key=_rows)
+    runs = sorted(by_name.values(), key=lambda run: _weight(table, run))
     if len(runs) < 2:
         # One append can hold a row twice.
         unmerged = runs and not files[0].rewrites and merge in (Merge.DISTINCT, Merge.LATEST)
@@ -104,7 +104,7 @@ def _worth_merging(
     if effort is Effort.FINAL or closing:
         return runs
     cheap, growth = (full, 1.25) if settled or effort is Effort.THOROUGH else (full // 8, 3)
-    sizes = [_rows(run) for run in runs]
+    sizes = [_weight(table, run) for run in runs]
     for count, total in reversed(list(enumerate(accumulate(sizes), 1))[1:]):
         if sizes[count - 1] <= cheap or total >= growth * sizes[count - 1]:
             return runs[:count]
@@ -116,14 +116,14 @@ def _batches(table: Table, files: Files) -> Iterator[Files]:
     batch: list[DataFile] = []
     rows = size = 0
     for file in sorted(files, key=lambda file: file.time_span(table)):
-        rows, size = rows + _rows([file]), size + file.size
+        rows, size = rows + _weight(table, [file]), size + file.size
         if batch and (
             rows > table.profile.target_file_rows // 2
             or size > _BATCH_BYTES
             or len(batch) >= _BATCH_FILES
         ):
             yield batch
-            batch, rows, size = [], _rows([file]), file.size
+            batch, rows, size = [], _weight(table, [file]), file.size
         batch.append(file)
     if batch:
         yield batch
@@ -133,6 +133,12 @@ def _in_time_order(table: Table) -> bool:
     return table.profile.sort_by[:1] == (table.time_column,)
 
 
-def _rows(files: Files) -> int:
+def _weight(table: Table, files: Files) -> int:
+    """The files' size in rows. Large rows count for more, so that a full file weighs the same."""
+    row_bytes = table.profile.target_file_bytes / table.profile.target_file_rows
+    return sum(max(_rows(file), int((file.decoded_bytes or 0) / row_bytes)) for file in files)
+
+
+def _rows(file: DataFile) -> int:
     # Other tools need not count a file's rows. Some tens of bytes a row is usual.
-    return sum(file.size // 50 if file.rows is None else file.rows for file in files)
+    return file.size // 50 if file.rows is None else file.rows

@@ -42,6 +42,12 @@ _SCHEMA = pa.schema(
         column("error_type", _TEXT, "Null unless the span failed; `_OTHER` if it gave no type."),
         column("wrapper", pa.bool_(), "The span only repeats model calls that lie beneath it."),
         column(
+            "depth",
+            pa.int32(),
+            "How many GenAI spans lie above this one. Null past `MAX_LINKED_SPANS` spans of its "
+            "trace, where it is linked only to spans committed with it.",
+        ),
+        column(
             "input_tokens",
             pa.int64(),
             "What the span reports, less what spans beneath it count, so that sums are right. "
@@ -58,7 +64,6 @@ _SCHEMA = pa.schema(
         column("trace_id", _TEXT, "32 lower-case hex digits.", nullable=False),
         column("span_id", _TEXT, "16 lower-case hex digits.", nullable=False),
         column("parent_span_id", _TEXT, "The parent, which need not be a GenAI span."),
-        column("depth", pa.int32(), "How many GenAI spans lie above this one."),
         column("span_name", _TEXT, "As in `trace_spans`."),
         column("temperature", pa.float64(), "A request parameter."),
         column("top_p", pa.float64(), "A request parameter."),
