@@ -91,6 +91,7 @@ class KeyRanges:
                 high = cut
                 for index, rows in enumerate(held):
                     held[index] = self._between(rows, None, high)
+                pa.default_memory_pool().release_unused()
         return high
 
     def _batches(self, parts: Sequence[Part]) -> Iterator[pa.Table]:

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 import orjson
 import pyarrow as pa
@@ -39,15 +40,15 @@ class Rewrite:
     def merge(self, files: Sequence[DataFile]) -> None:
         """Write the rows of files of one date as one run, merged as the table's policy says."""
         run = uuid.uuid4().hex[:12]
-        self._write(files, lambda rows: merged(self._table, rows), run)
+        self._write(files, run)
 
     def filter(self, file: DataFile, keep: Callable[[pa.Table], pa.Table]) -> None:
         """Write some rows of one file, to take its place in its run."""
         regular = file.rewrites and not is_irregular(self._table, file)
         self._write(
             [file],
-            lambda rows: merged(self._table, keep(rows)),
             run_name(file) if regular else uuid.uuid4().hex[:12],
+            keep,
         )
 
     def change(self, operation: str, *, erased_days: Collection[int] | None = None) -> Change:
@@ -66,14 +67,18 @@ class Rewrite:
         )
 
     def _write(
-        self, files: Sequence[DataFile], transform: Callable[[pa.Table], pa.Table], run: str
+        self, files: Sequence[DataFile], run: str, *filters: Callable[[pa.Table], pa.Table]
     ) -> None:
-        store, table = self._lake.store, self._table
+        store, table, pool = self._lake.store, self._table, pa.default_memory_pool()
         level = 1 + max(file.rewrites for file in files)
         for pieces in KeyRanges(store, self._snapshot, files, self._check).read(self._limits):
             rows = pa.concat_tables(pieces)
             pieces.clear()
-            rows = transform(rows.combine_chunks())
+            # Each step copies the rows. Giving back the copy before it keeps the peak at two.
+            for step in (pa.Table.combine_chunks, *filters, partial(merged, table)):
+                pool.release_unused()
+                rows = step(rows)
+            pool.release_unused()
             self._note_moves(rows, files[0].day)
             encoded = [_in_run(file, run) for file in writer.encode(table, rows, rewrites=level)]
             self._check()
@@ -83,7 +88,7 @@ class Rewrite:
                 if not self._lake.bounds.inherit([file.path for file in files], paths):
                     self._lake.locator.record(rows, paths)
             del rows, encoded  # Before the next range is read.
-            pa.default_memory_pool().release_unused()
+            pool.release_unused()
             self._renew_uploads()
         self._sources += files
 
