@@ -4,7 +4,7 @@ import pytest
 
 from trace_platform import times
 from trace_platform.errors import InvalidInputError
-from trace_platform.settings import load_settings
+from trace_platform.settings import load_settings, warn_of_unknown_variables
 
 
 def test_sizes_durations_and_lists_are_read_as_people_write_them(configure):
@@ -29,6 +29,26 @@ def test_a_bad_setting_is_named_and_its_secret_is_not(configure, name, value):
     with pytest.raises(InvalidInputError, match=f"TRACE_PLATFORM_{name.upper()}") as refusal:
         load_settings()
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("names", "warnings"),
+    [
+        ("LAKE_URI", ["LAKE_URI is not a setting, and is ignored. Did you mean LAKE_URL?"]),
+        ("RETENSION", ["RETENSION is not a setting, and is ignored. Did you mean RETENTION?"]),
+        ("PORT", ["PORT is not a setting, and is ignored."]),
+        ("URL TOKEN log_format", []),
+        ("SERVICE_HOST SERVICE_PORT SERVICE_PORT_GRPC PORT PORT_4318_TCP PORT_4318_TCP_ADDR", []),
+        ("DAGSTER_SERVICE_HOST DAGSTER_PORT DAGSTER_PORT_3000_TCP_PROTO", []),
+    ],
+)
+def test_an_unknown_variable_is_named_with_the_nearest_setting(
+    monkeypatch, caplog, names, warnings
+):
+    for name in names.split():
+        monkeypatch.setenv(f"TRACE_PLATFORM_{name}", "hunter2")
+    warn_of_unknown_variables()
+    assert [line.replace("TRACE_PLATFORM_", "") for line in caplog.messages] == warnings
 
 
 NOW = datetime(2025, 3, 10, 12, tzinfo=UTC)

@@ -12,9 +12,8 @@ from trace_platform.errors import PlatformError, UnavailableError
 from trace_platform.lake.catalog import open_registered
 from trace_platform.lake.handle import Origin
 from trace_platform.lake.lake import Lake
-from trace_platform.lake.reader import Reader
 from trace_platform.lake.refresher import Refresher
-from trace_platform.lake.store import MissingObjectError, Store
+from trace_platform.lake.store import MissingObjectError
 from trace_platform.query.engine import Engine
 from trace_platform.runtime import Platform, postgres_url
 from trace_platform.settings import Settings
@@ -35,14 +34,8 @@ class Site:
 
 
 class _InspectedLake(Lake):
-    def __init__(
-        self, settings: Settings, database: Database, store: Store | None, *, pinning: bool
-    ) -> None:
+    def __init__(self, settings: Settings, database: Database, *, pinning: bool) -> None:
         super().__init__(settings, database, role="command", clock=times.now)
-        if store:
-            self.store.close()
-            self.store = store
-            self.reader = Reader(store, settings.footer_cache_size, settings.range_cache_size)
         self._pinning = pinning
         self.asked_for: dict[str, Table] = {}
         self.faults: dict[str, Exception] = {}
@@ -66,9 +59,7 @@ class _InspectedLake(Lake):
 
 
 @contextmanager
-def open_site(
-    settings: Settings, *, store: Store | None = None, datasets: bool = True
-) -> Iterator[Site]:
+def open_site(settings: Settings, *, datasets: bool = True) -> Iterator[Site]:
     """All that it writes is a reader's pins, and those only to a schema of this release."""
     with ExitStack() as stack:
         if "://" not in settings.lake and not Path(settings.lake).exists():
@@ -81,7 +72,7 @@ def open_site(
             pending, control_fault = bool(database.pending_migrations()), None
         except PlatformError as error:
             pending, control_fault = False, error
-        lake = _InspectedLake(settings, database, store, pinning=not (pending or control_fault))
+        lake = _InspectedLake(settings, database, pinning=not (pending or control_fault))
         stack.callback(lake.close)
         lake.open(TABLES)
         try:

@@ -14,11 +14,12 @@ if TYPE_CHECKING:
 
 def settings() -> "Settings":
     """The environment's settings, with logging set up as they say."""
-    from trace_platform.settings import load_settings
+    from trace_platform.settings import load_settings, warn_of_unknown_variables
     from trace_platform.telemetry.logs import configure_logs
 
     loaded = load_settings()
     configure_logs(loaded.log_format, loaded.log_level)
+    warn_of_unknown_variables()
     return loaded
 
 

@@ -1,50 +1,83 @@
 """The lake's object store. Every request of ours goes through here, and is counted."""
 
 import os
+import random
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import obstore
 from obstore import exceptions
 from obstore.store import LocalStore, from_url
 
 from trace_platform.errors import IncompatibleError, InvalidInputError, UnavailableError
+from trace_platform.lake import credentials
 from trace_platform.telemetry import metrics
 from trace_platform.telemetry.profile import current_profile, current_workload
 
 T = TypeVar("T")
 R = TypeVar("R")
+Operation = Literal["get", "get_range", "head", "list", "put", "delete"]
 
 CONCURRENCY = 64
 """Requests in flight, for lookups and again for everything else."""
 _PROBES = "_probes"
+_KEYS_PER_DELETE = {"s3": 1000, "az": 256}
+"""By URL scheme. The other stores take one key a request."""
+_BRIEF_RETRIES = 4
+_FIRST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 10
+_PATIENCE_IN_TIMEOUTS = 4
+# obstore tells a store's answer only in the text of its error.
+_THROTTLED = re.compile(r"status code: (429|503)|(<Code>|code: )SlowDown")
+_TIMED_OUT = re.compile(r"<Code>RequestTimeout</Code>")
 
 
 class MissingObjectError(UnavailableError):
-    """Where a snapshot names the object, a newer snapshot will not."""
+    """An object is not in the store. If a snapshot names it, a newer snapshot will not."""
 
 
 @dataclass(frozen=True)
 class StoredObject:
+    """One object, as a listing describes it."""
+
     key: str
     size: int
     modified: datetime
 
 
+@dataclass
+class StoreRequest:
+    """One request to the store, as its observers are told of it."""
+
+    operation: Operation
+    key: str
+    """A listing's is its prefix, and a bulk delete's is its first key."""
+    began: float
+    """By `time.monotonic()`."""
+    bytes: int = 0
+    failed: bool = False
+
+
 class Store:
-    """Keys are relative to the lake, and start with their table's name."""
+    """Reads and writes the lake's objects, in a bucket or a local folder.
+
+    Keys are relative to the lake, and start with their table's name.
+    """
 
     def __init__(self, url: str, timeout: timedelta = timedelta(seconds=30)) -> None:
         self.url = url
+        self.observers: list[Callable[[StoreRequest], None]] = [_count]
+        """Told of each request as it ends, on the thread that made it."""
+        self._patience = _PATIENCE_IN_TIMEOUTS * timeout.total_seconds()
         self._root = None if "://" in url else Path(url)
         self._store: Any = _connect(url, timeout)
         # Lookups have threads of their own, so that they never queue behind a scan.
@@ -52,10 +85,7 @@ class Store:
         self._pool = ThreadPoolExecutor(CONCURRENCY, "store")
 
     def get(self, key: str) -> bytes:
-        with self._request("get", key) as sizes:
-            data = bytes(obstore.get(self._store, key).bytes())
-            sizes.append(len(data))
-        return data
+        return self._send("get", key, lambda: bytes(obstore.get(self._store, key).bytes()))
 
     def find(self, key: str) -> bytes | None:
         with suppress(MissingObjectError):
@@ -63,21 +93,20 @@ class Store:
         return None
 
     def get_range(self, key: str, start: int, end: int) -> memoryview:
-        with self._request("get_range", key) as sizes:
-            data = memoryview(obstore.get_range(self._store, key, start=start, end=end))
-            sizes.append(len(data))
-        return data
+        def read() -> memoryview:
+            return memoryview(obstore.get_range(self._store, key, start=start, end=end))
+
+        return self._send("get_range", key, read)
 
     def head(self, key: str) -> StoredObject:
-        with self._request("head", key):
-            return _described(obstore.head(self._store, key))
+        return _described(self._send("head", key, lambda: obstore.head(self._store, key)))
 
     def list(self, prefix: str, after: str | None = None) -> Sequence[StoredObject]:
         """Everything below a folder, in no particular order."""
-        with self._request("list", prefix):
-            return [
-                _described(m) for m in obstore.list(self._store, prefix, offset=after).collect()
-            ]
+        listed = self._send(
+            "list", prefix, lambda: obstore.list(self._store, prefix, offset=after).collect()
+        )
+        return [_described(each) for each in listed]
 
     def put(self, key: str, data: bytes) -> None:
         self._put(key, data, "overwrite")
@@ -92,11 +121,17 @@ class Store:
     def delete(self, keys: Sequence[str]) -> None:
         """Objects that are already gone are no error."""
 
-        def delete_one(key: str) -> None:
-            with suppress(MissingObjectError), self._request("delete", key):
-                obstore.delete(self._store, key)
+        def delete_some(some: Sequence[str]) -> None:
+            try:
+                self._send("delete", some[0], lambda: obstore.delete(self._store, some))
+            except MissingObjectError:
+                # Azure reports the missing one, and nothing of what became of the others.
+                if len(some) > 1:
+                    for key in some:
+                        delete_some([key])
 
-        self.map(delete_one, keys)
+        size = _KEYS_PER_DELETE.get(self.url.partition("://")[0], 1)
+        self.map(delete_some, [keys[start : start + size] for start in range(0, len(keys), size)])
 
     def require_conditional_put(self) -> None:
         """Commits rely on it, and a store that ignores it loses them without a word."""
@@ -135,33 +170,65 @@ class Store:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _put(self, key: str, data: bytes, mode: Any) -> None:
-        with self._request("put", key) as sizes:
+        def write() -> bytes:
             if self._root:
                 _write_durably(self._root / key, data, replace=mode == "overwrite")
             else:
                 obstore.put(self._store, key, data, mode=mode, use_multipart=False)
-            sizes.append(len(data))
+            return data
 
-    @contextmanager
-    def _request(self, operation: str, key: str) -> Iterator[Any]:
-        labels = (operation, metrics.table_label(key), current_workload())
-        sizes: list[int] = []
-        began = time.perf_counter()
+        self._send("put", key, write)
+
+    def _send(self, operation: Operation, key: str, call: Callable[[], R]) -> R:
+        """Make one request. `call` returns the bytes that it moved, if it moved any."""
+        request = StoreRequest(operation, key, time.monotonic())
         try:
-            yield sizes
+            result = self._with_retries(call)
+            if isinstance(result, bytes | memoryview):
+                request.bytes = len(result)
+            return result
         except (FileNotFoundError, exceptions.NotFoundError) as error:
             raise MissingObjectError(f"{self.url}/{key} is not in the object store.") from error
         except (exceptions.AlreadyExistsError, FileExistsError):
             raise
         except (exceptions.BaseError, OSError) as error:
-            metrics.STORE_ERRORS.labels(*labels).inc()
+            request.failed = True
             raise UnavailableError(f"The object store failed: {_summary(error)}") from error
         finally:
-            metrics.STORE_REQUESTS.labels(*labels).inc()
-            metrics.STORE_BYTES.labels(*labels).inc(sum(sizes))
-            metrics.STORE_SECONDS.labels(*labels).observe(time.perf_counter() - began)
-            if profile := current_profile():
-                profile.count_request(operation, sum(sizes))
+            for observer in self.observers:
+                observer(request)
+
+    def _with_retries(self, call: Callable[[], R]) -> R:
+        """Add to obstore's brief retries of failed connections and server errors.
+
+        It does not retry S3's RequestTimeout, whose status is 400. And maintenance waits out
+        throttling, since no client waits for it and giving up would waste its work.
+        """
+        deadline, retries, pause = time.monotonic() + self._patience, 0, _FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                return call()
+            except exceptions.GenericError as error:
+                timed_out = _TIMED_OUT.search(str(error))
+                if current_workload() == "maintenance":
+                    again = timed_out or _THROTTLED.search(str(error))
+                else:
+                    again = timed_out if retries < _BRIEF_RETRIES else None
+                if not again or time.monotonic() + pause > deadline:
+                    raise
+            time.sleep(random.uniform(pause / 2, pause))
+            retries, pause = retries + 1, min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+def _count(request: StoreRequest) -> None:
+    labels = (request.operation, metrics.table_label(request.key), current_workload())
+    metrics.STORE_REQUESTS.labels(*labels).inc()
+    metrics.STORE_BYTES.labels(*labels).inc(request.bytes)
+    metrics.STORE_SECONDS.labels(*labels).observe(time.monotonic() - request.began)
+    if request.failed:
+        metrics.STORE_ERRORS.labels(*labels).inc()
+    if profile := current_profile():
+        profile.count_request(request.operation, request.bytes)
 
 
 def _connect(url: str, timeout: timedelta) -> Any:
@@ -177,8 +244,13 @@ def _connect(url: str, timeout: timedelta) -> Any:
             client["allow_http"] = True
         # Brief retries only: senders retry too, and should hear of an outage before they time out.
         backoff = {"init_backoff": timedelta(milliseconds=50), "max_backoff": timedelta(seconds=1)}
-        retry: Any = {"max_retries": 4, "retry_timeout": timeout, "backoff": backoff | {"base": 2}}
-        return from_url(url, client_options=client, retry_config=retry)
+        retry: Any = {
+            "max_retries": _BRIEF_RETRIES,
+            "retry_timeout": timeout,
+            "backoff": backoff | {"base": 2},
+        }
+        options = credentials.store_options(url)
+        return from_url(url, client_options=client, retry_config=retry, **options)
     except (exceptions.BaseError, OSError, ValueError) as error:
         raise InvalidInputError(f"Cannot open the lake at {url}: {_summary(error)}") from error
 

@@ -1,5 +1,7 @@
 """Every setting, read from `TRACE_PLATFORM_<NAME>` and validated at start. One module a group."""
 
+import logging
+import os
 from typing import Any
 
 from pydantic import ValidationError
@@ -15,8 +17,11 @@ from trace_platform.settings.query import QuerySettings
 from trace_platform.settings.server import ServerSettings
 from trace_platform.settings.sql import SqlSettings
 from trace_platform.settings.storage import StorageSettings
+from trace_platform.settings.unknown import unknown_names
 
 PREFIX = "TRACE_PLATFORM_"
+
+_log = logging.getLogger(__name__)
 
 
 class Settings(
@@ -31,6 +36,8 @@ class Settings(
     OrchestrationSettings,
     GateSettings,
 ):
+    """All groups of settings, as one process uses them."""
+
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
 
 
@@ -47,3 +54,11 @@ def load_settings(**overrides: Any) -> Settings:
         raise InvalidInputError("\n".join(faults)) from None
     except SettingsError as error:
         raise InvalidInputError(f"A {PREFIX}* variable is not valid JSON: {error}") from None
+
+
+def warn_of_unknown_variables() -> None:
+    """A misspelt setting would otherwise leave its default in force without a word."""
+    names = [name[len(PREFIX) :] for name in os.environ if name.upper().startswith(PREFIX)]
+    for name, nearest in unknown_names(names, Settings.model_fields).items():
+        advice = f" Did you mean {PREFIX}{nearest}?" if nearest else ""
+        _log.warning("%s%s is not a setting, and is ignored.%s", PREFIX, name, advice)

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, cast
 
-from trace_platform.bench.proxy.records import Kind, Request, serial_round_trips
+from trace_platform.bench.proxy.records import Request, serial_round_trips
 from trace_platform.bench.sampling import FLOOR_BYTES, Question
 from trace_platform.bench.server import Reply
 from trace_platform.checks.site import open_site
-from trace_platform.lake.store import Store
+from trace_platform.lake.store import StoreRequest
 from trace_platform.runtime import Platform
 from trace_platform.settings import Settings
 from trace_platform.tables.trace_spans import TRACE_SPANS
@@ -33,6 +32,8 @@ _UNDISTURBED = {
 
 @dataclass(frozen=True)
 class Scenario:
+    """Questions of one kind, which are measured together."""
+
     name: str
     questions: Sequence[Question]
     cold: bool = False
@@ -41,13 +42,15 @@ class Scenario:
 
 @dataclass(frozen=True)
 class Sample:
+    """What asking one question once took."""
+
     ms: float
     requests: Sequence[Request]
 
 
 @dataclass
 class Readings:
-    """Noise only ever adds time, so each question is judged by the best of its samples."""
+    """A scenario's samples. Noise only adds time, so each question is judged by its best one."""
 
     samples: list[list[Sample]]
     """Of each question."""
@@ -82,55 +85,46 @@ class Readings:
         return max(1.0, statistics.mean(self.slowdowns))
 
 
-class _MeteredStore(Store):
-    """A fast store is slowed to a bucket's pace, so that requests sent together overlap."""
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings.lake, settings.store_timeout)
-        self.requests: list[Request] = []
-        self.least_seconds = 0.0
-
-    @contextmanager
-    def _request(self, operation: str, key: str) -> Iterator[Any]:
-        start, sizes = time.monotonic(), list[int]()
-        try:
-            with super()._request(operation, key) as sizes:
-                yield sizes
-        finally:
-            time.sleep(max(0, start + self.least_seconds - time.monotonic()))
-            kind, end = cast(Kind, operation), time.monotonic()
-            self.requests.append(Request(kind, key, start, end, bytes=sum(sizes)))
-
-
 class Meter:
-    def __init__(self, platform: Platform, store: _MeteredStore, get: Get) -> None:
-        self.platform, self._store, self._get = platform, store, get
+    """Asks a server the questions of a scenario, and records their times and requests."""
+
+    def __init__(self, platform: Platform, get: Get) -> None:
+        self.platform, self._get = platform, get
+        self._requests: list[Request] = []
+        self._least_seconds = 0.0
+        platform.lake.store.observers.append(self._observe)
 
     def begin(self, scenario: Scenario) -> Readings:
         """Ask each question once, untimed: that loads code and footers."""
         readings = Readings([[] for _ in scenario.questions])
-        self._store.least_seconds = 0
+        self._least_seconds = 0
         for question in scenario.questions:
             self._ask(scenario, question, readings)
         return readings
 
     def take_round(self, scenario: Scenario, readings: Readings) -> None:
         """One more sample of each question, and of the floor and the machine beside them."""
-        self._store.least_seconds = LEAST_REQUEST_SECONDS
+        self._least_seconds = LEAST_REQUEST_SECONDS
         file, began = next(self.platform.lake.snapshot(TRACE_SPANS).files()), time.monotonic()
-        self._store.get_range(file.key, 0, min(file.size, FLOOR_BYTES))
+        self.platform.lake.store.get_range(file.key, 0, min(file.size, FLOOR_BYTES))
         readings.floors_ms.append((time.monotonic() - began) * 1000)
         for question, samples in zip(scenario.questions, readings.samples, strict=True):
             readings.slowdowns.append(_slowdown())
             samples.append(self._ask(scenario, question, readings))
 
+    def _observe(self, request: StoreRequest) -> None:
+        # A fast store is slowed to a bucket's pace, so that requests sent together overlap.
+        time.sleep(max(0, request.began + self._least_seconds - time.monotonic()))
+        times = request.began, time.monotonic()
+        self._requests.append(Request(request.operation, request.key, *times, bytes=request.bytes))
+
     def _ask(self, scenario: Scenario, question: Question, readings: Readings) -> Sample:
         if scenario.cold:
             self.platform.lake.reader.footer_cache.clear()
-        self._store.requests = []
+        self._requests = []
         began = time.monotonic()
         reply = self._get(question.target)
-        sample = Sample((time.monotonic() - began) * 1000, tuple(self._store.requests))
+        sample = Sample((time.monotonic() - began) * 1000, tuple(self._requests))
         question.check(reply)
         readings.refreshes += sum("/_delta_log" in request.key for request in sample.requests)
         return sample
@@ -140,9 +134,8 @@ class Meter:
 def open_meter(settings: Settings, serve: Serve) -> Iterator[Meter]:
     """Its server has no cache of answers or data, and does nothing in the background."""
     settings = settings.model_copy(update=_UNDISTURBED)
-    store = _MeteredStore(settings)
-    with open_site(settings, store=store, datasets=False) as site, serve(site.platform) as get:
-        yield Meter(site.platform, store, get)
+    with open_site(settings, datasets=False) as site, serve(site.platform) as get:
+        yield Meter(site.platform, get)
 
 
 def _slowdown() -> float:
