@@ -3,10 +3,18 @@
 import threading
 import time
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future
-from dataclasses import dataclass
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
 from datetime import timedelta
 
+from trace_platform.lake.budget import (
+    POLL_SECONDS,
+    AbandonedError,
+    HasLeft,
+    check_caller,
+    current_caller,
+    on_behalf_of,
+)
 from trace_platform.lake.cache import ByteCache
 from trace_platform.query.model import Answer, Query
 from trace_platform.telemetry.profile import note
@@ -20,18 +28,32 @@ class _Entry:
     size: int
 
 
+@dataclass(frozen=True)
+class _Run:
+    """One run of a query, which goes on while any of those who asked for it is still waiting."""
+
+    callers: list[HasLeft] = field(default_factory=list)
+    outcome: Future[Answer] = field(default_factory=Future)
+
+    def is_abandoned(self) -> bool:
+        return all(has_left() for has_left in self.callers)
+
+
 def cache_key(query: Query) -> Hashable:
     """The query's type and every field. Its text tells 1 from 1.0 and True, which compare equal."""
     return type(query), repr(query)
 
 
 class ResultCache:
-    """An answer is served only for the very query, and the very marker, that it was made for."""
+    """Keeps answers for repeated queries, and lets equal queries that arrive together share a run.
+
+    An answer is served only for the very query, and the very marker, that it was made for.
+    """
 
     def __init__(self, capacity: int, ttl: timedelta) -> None:
         self._entries = ByteCache[_Entry]("results", capacity, lambda entry: entry.size)
         self._ttl = ttl.total_seconds()
-        self._running: dict[Hashable, Future[Answer]] = {}
+        self._running: dict[Hashable, _Run] = {}
         self._lock = threading.Lock()
 
     def answer(self, query: Query, marker: Hashable, run: Callable[[], Answer]) -> Answer:
@@ -44,25 +66,37 @@ class ResultCache:
             if entry := self._entries.get(key, current):
                 note(result_cache="hit")
                 return entry.answer
-            rival = self._running.get((key, marker))
-            if rival is None:
-                mine = self._running[key, marker] = Future[Answer]()
-        if rival is not None:
-            self._entries.count("shared")
-            note(result_cache="shared")
-            return rival.result()
-        note(result_cache="miss")
+            is_first = (key, marker) not in self._running
+            shared = self._running.setdefault((key, marker), _Run())
+            shared.callers.append(current_caller())
+        if is_first:
+            note(result_cache="miss")
+            return self._run(key, marker, run, shared)
+        self._entries.count("shared")
+        note(result_cache="shared")
+        while not wait([shared.outcome], POLL_SECONDS).done:
+            check_caller()
+        if isinstance(shared.outcome.exception(), AbandonedError):  # Just before we joined it.
+            check_caller()
+            return self.answer(query, marker, run)
+        return shared.outcome.result()
+
+    def _run(
+        self, key: Hashable, marker: Hashable, run: Callable[[], Answer], shared: _Run
+    ) -> Answer:
         try:
-            answer = run()
-            self._keep(key, marker, answer)
-            mine.set_result(answer)
-            return answer
+            try:
+                with on_behalf_of(shared.is_abandoned):
+                    answer = run()
+                self._keep(key, marker, answer)
+            finally:
+                with self._lock:
+                    del self._running[key, marker]
         except BaseException as error:
-            mine.set_exception(error)
+            shared.outcome.set_exception(error)
             raise
-        finally:
-            with self._lock:
-                del self._running[key, marker]
+        shared.outcome.set_result(answer)
+        return answer
 
     def _keep(self, key: Hashable, marker: Hashable, answer: Answer) -> None:
         if not len(answer.rows):

@@ -1,22 +1,29 @@
 """Runs queries: through the result cache, a few at a time, and each within its caps."""
 
+import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from trace_platform.errors import OverloadedError
-from trace_platform.lake.budget import Budget
+from trace_platform.lake.budget import POLL_SECONDS, Budget, check_caller
 from trace_platform.lake.lake import Lake
 from trace_platform.lake.view import View
 from trace_platform.query.cache import ResultCache
+from trace_platform.query.lookup_memory import LookupMemory
 from trace_platform.query.model import Answer, Query
 from trace_platform.telemetry.profile import stage
 
 
 class Engine:
+    """Answers the queries of one process, which share its cache, turns and memory."""
+
     def __init__(self, lake: Lake) -> None:
         self.lake, self._settings = lake, (settings := lake.settings)
         self._cache = ResultCache(settings.result_cache_size, settings.result_cache_ttl)
+        self._lookups = LookupMemory(settings.max_lookup_memory, settings.max_waiting_queries)
         self._running = threading.Semaphore(settings.max_concurrent_queries)
         self._admitted = threading.Semaphore(
             settings.max_concurrent_queries + settings.max_waiting_queries
@@ -26,6 +33,13 @@ class Engine:
         resolved = query.resolved(self.lake.clock(), self._settings)
         with self._admission():
             return self.lake.retrying(lambda: self._answer(resolved))
+
+    @contextmanager
+    def looking_up(self) -> Iterator[None]:
+        """Holds the reading and writing of whole traces to the time limit and the shared memory."""
+        budget = replace(self.budget(), scan_bytes=sys.maxsize, advice="Try again")
+        with budget.applied(), self._lookups.shared():
+            yield
 
     def budget(self) -> Budget:
         return Budget(
@@ -39,19 +53,26 @@ class Engine:
         view = View(self.lake)
 
         def run() -> Answer:
-            if not self._running.acquire(timeout=self._settings.query_timeout.total_seconds()):
-                raise OverloadedError("The query waited too long for others to finish.")
-            try:
-                with self.budget().applied():
-                    return query.run(view)
-            finally:
-                self._running.release()
+            with self._turn(), self.budget().applied():
+                return query.run(view)
 
         if not self._settings.result_cache_size:
             return run()
         with stage("plan"):
             marker = query.marker(view)
         return self._cache.answer(query, marker, run)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        deadline = time.monotonic() + self._settings.query_timeout.total_seconds()
+        while not self._running.acquire(timeout=POLL_SECONDS):
+            check_caller()
+            if time.monotonic() > deadline:
+                raise OverloadedError("The query waited too long for others to finish.")
+        try:
+            yield
+        finally:
+            self._running.release()
 
     @contextmanager
     def _admission(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """One trace, by its id."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
@@ -9,11 +10,14 @@ import pyarrow as pa
 from trace_platform import times
 from trace_platform.errors import NotFoundError
 from trace_platform.lake import repeats
+from trace_platform.lake.budget import check_time
 from trace_platform.lake.lake import Lake
 from trace_platform.lake.locator import Location
 from trace_platform.lake.snapshot import Snapshot
 from trace_platform.lake.spans import KEY, plan_traces
-from trace_platform.query.otlp import resource_spans
+from trace_platform.query import otlp, otlp_columns
+from trace_platform.query.lookup_memory import reserve
+from trace_platform.query.span_size import is_over, require_writable
 from trace_platform.query.trace_ids import parse_trace_id as parse_trace_id
 from trace_platform.tables.attribute_values import Json
 from trace_platform.tables.trace_spans import TRACE_SPANS
@@ -21,10 +25,15 @@ from trace_platform.telemetry import metrics
 from trace_platform.telemetry.profile import note, stage
 
 _ORDER = [("start_time", "ascending"), ("start_time_nanos", "ascending"), ("span_id", "ascending")]
+# Up to these sizes, writing span by span is quicker than setting up the work on columns.
+_FEW_SPANS = 200
+_FEW_BYTES = 2**20
 
 
 @dataclass(frozen=True)
 class Trace:
+    """The answer to a lookup: the spans of one trace, and whether any may be missing."""
+
     trace_id: str
     spans: pa.Table
     """Rows of `trace_spans`, earliest first."""
@@ -34,8 +43,21 @@ class Trace:
     searched_from: datetime | None
     """Set where spans older than this were not looked for. `deep` looks everywhere."""
 
+    @property
+    def is_large(self) -> bool:
+        return len(self.spans) > _FEW_SPANS or is_over(self.spans, _FEW_BYTES)
+
     def to_otlp(self) -> Json:
+        """OTLP/JSON as Python values."""
+        return self._document(otlp.resource_spans)
+
+    def to_written_otlp(self) -> Json:
+        """The same for `json_pieces` alone: the spans of a large trace are JSON already."""
+        return self._document(otlp_columns.resource_spans if self.is_large else otlp.resource_spans)
+
+    def _document(self, resource_spans: Callable[[pa.Table], list[Json]]) -> Json:
         with stage("materialize"):
+            require_writable(self.spans)
             document: Json = {"resourceSpans": resource_spans(self.spans)}
         if self.partial:
             document["partial"] = True
@@ -78,7 +100,9 @@ def _read(lake: Lake, snapshot: Snapshot, trace_id: str, at: Location) -> tuple[
     pieces: list[pa.Table] = []
     count = size = 0
     partial = False
-    for piece in lake.reader.batches(plan_traces(lake.reader, snapshot, [trace_id], at)):
+    plan = plan_traces(lake.reader, snapshot, [trace_id], at)
+    reserve(min(plan.decoded_size(), memory))
+    for piece in lake.reader.batches(plan):
         if count > limit or size > memory:
             pieces = [repeats.distinct(pa.concat_tables(pieces), KEY)]
             count, size = len(pieces[0]), pieces[0].nbytes
@@ -88,6 +112,10 @@ def _read(lake: Lake, snapshot: Snapshot, trace_id: str, at: Location) -> tuple[
         count, size = count + len(piece), size + piece.get_total_buffer_size()
     if not pieces:
         return pa.table({}), False
+    reserve(size)
     with stage("execute"):
-        spans = repeats.distinct(pa.concat_tables(pieces), KEY).sort_by(_ORDER)
+        spans = repeats.distinct(pa.concat_tables(pieces), KEY)
+        pieces.clear()
+        check_time()
+        spans = spans.sort_by(_ORDER)
     return spans.slice(0, limit), partial or len(spans) > limit

@@ -1,38 +1,69 @@
 """Rows of `trace_spans` back to OTLP/JSON."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 import pyarrow as pa
 
+from trace_platform.lake.budget import check_time
 from trace_platform.tables.attribute_values import STRING, Json, to_otlp_json
 
 _UINT64 = 2**64
+_ROWS_AT_ONCE = 1024
+
+
+class Origin(NamedTuple):
+    """Where a span came from: its entries of OTLP's `resourceSpans` and `scopeSpans`."""
+
+    resource: Json
+    scope: Json
+
+
+class Origins:
+    """Collects the distinct resources and scopes of some spans, in the order they are met."""
+
+    def __init__(self) -> None:
+        self._resources: dict[Any, tuple[Json, dict[Any, Origin]]] = {}
+
+    def of(self, row: Json) -> Origin:
+        other = row["other_fields"]
+        resource_key = (*row["resource_attributes"], row["resource_attribute_types"])
+        resource_key += (_others(other, "resource_"),)
+        if resource_key not in self._resources:
+            self._resources[resource_key] = (_resource(row, other), {})
+        resource, scopes = self._resources[resource_key]
+        scope_key = (row["scope_name"], row["scope_version"], *row["scope_attributes"])
+        scope_key += (row["scope_attribute_types"], _others(other, "scope_"))
+        if scope_key not in scopes:
+            scopes[scope_key] = Origin(resource, _scope(row, other))
+        return scopes[scope_key]
+
+    def resource_spans(self) -> list[Json]:
+        return [
+            resource | {"scopeSpans": [origin.scope for origin in scopes.values()]}
+            for resource, scopes in self._resources.values()
+        ]
 
 
 def resource_spans(spans: pa.Table) -> list[Json]:
     """Spans grouped under their resources and scopes, each group in the order of the rows."""
-    resources: dict[Any, tuple[Json, dict[Any, Json]]] = {}
-    for row in _rows(spans):
-        other = orjson.loads(row["other_fields"]) if row["other_fields"] else {}
-        resource_key = (*row["resource_attributes"], row["resource_attribute_types"])
-        resource_key += (_others(other, "resource_"),)
-        if resource_key not in resources:
-            resources[resource_key] = (_resource(row, other), {})
-        scopes = resources[resource_key][1]
-        scope_key = (row["scope_name"], row["scope_version"], *row["scope_attributes"])
-        scope_key += (row["scope_attribute_types"], _others(other, "scope_"))
-        if scope_key not in scopes:
-            scopes[scope_key] = _scope(row, other)
-        scopes[scope_key]["spans"].append(_span(row, other))
-    return [head | {"scopeSpans": [*scopes.values()]} for head, scopes in resources.values()]
+    origins = Origins()
+    for first in range(0, len(spans), _ROWS_AT_ONCE):
+        check_time()
+        for row in python_rows(spans.slice(first, _ROWS_AT_ONCE)):
+            origins.of(row).scope["spans"].append(_span(row, row["other_fields"]))
+    return origins.resource_spans()
 
 
-def _rows(spans: pa.Table) -> list[Json]:
+def python_rows(spans: pa.Table) -> list[Json]:
+    """Each span as a dictionary, with `other_fields` parsed."""
     columns = [_values(spans[name].combine_chunks()) for name in spans.column_names]
     names = spans.column_names
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    for row in rows:
+        row["other_fields"] = orjson.loads(row["other_fields"]) if row["other_fields"] else {}
+    return rows
 
 
 def _values(array: pa.Array) -> list[Any]:

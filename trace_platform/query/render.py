@@ -1,6 +1,7 @@
 """Answers as JSON."""
 
 import base64
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -8,6 +9,19 @@ import orjson
 import pyarrow as pa
 
 from trace_platform.query.model import Answer
+
+Piece = bytes | memoryview
+
+_OPTIONS = orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS
+_GAP = b"\0"  # JSON has this byte only as an escape.
+
+
+class WrittenArray:
+    """Stands in a document for an array that is JSON already, so that it need not be copied."""
+
+    def __init__(self, elements: Sequence[Piece]) -> None:
+        """There is at least one element, and each comes after a comma."""
+        self.elements = elements
 
 
 def json_rows(rows: pa.Table) -> list[dict[str, Any]]:
@@ -24,8 +38,26 @@ def document(answer: Answer, rows: str = "rows") -> dict[str, Any]:
 
 def json_bytes(value: object, *, indent: bool = False) -> bytes:
     """Times are RFC 3339, bytes are base64, and NaN and the infinities are null."""
-    options = orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS | (orjson.OPT_INDENT_2 if indent else 0)
+    options = _OPTIONS | (orjson.OPT_INDENT_2 if indent else 0)
     return orjson.dumps(value, default=_other, option=options)
+
+
+def json_pieces(value: object) -> list[Piece]:
+    """As `json_bytes`, in pieces, for a value that may hold a `WrittenArray`."""
+    arrays: list[WrittenArray] = []
+
+    def leave_gap(other: object) -> object:
+        if not isinstance(other, WrittenArray):
+            return _other(other)
+        arrays.append(other)
+        return orjson.Fragment(b"[" + _GAP + b"]")
+
+    text = orjson.dumps(value, default=leave_gap, option=_OPTIONS)
+    first, *rest = text.split(_GAP) if arrays else [text]
+    pieces: list[Piece] = [first]
+    for array, following in zip(arrays, rest, strict=True):
+        pieces += [array.elements[0][1:], *array.elements[1:], following]
+    return pieces
 
 
 def _python(column: pa.ChunkedArray) -> list[Any]:

@@ -10,6 +10,7 @@ from trace_platform.lake.spans import KEY, plan_traces, read_distinct
 from trace_platform.lake.view import View
 from trace_platform.query.engine import Engine
 from trace_platform.query.lookup import Trace, parse_trace_id
+from trace_platform.query.lookup_memory import reserve
 from trace_platform.query.model import Answer, Query
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.telemetry.profile import stage
@@ -32,6 +33,7 @@ class _SpansOfTraces(Query):
         with stage("plan"):
             location = view.lake.locator.locate(snapshot, self.ids, deep=True)
         plan = plan_traces(view.reader, snapshot, self.ids, location)
+        reserve(plan.decoded_size(self.columns or None))
         if self.columns:
             spans = read_distinct(view.reader, plan, [*dict.fromkeys(_ORDER + self.columns)])
         else:
@@ -47,6 +49,7 @@ def find_traces(engine: Engine, ids: Sequence[str], columns: Sequence[str] = ())
     if not wanted:
         return []
     answer = engine.run(_SpansOfTraces(ids=tuple(sorted(wanted)), columns=tuple(columns)))
+    reserve(answer.rows.get_total_buffer_size())
     runs = pc.run_end_encode(answer.rows["trace_id"].combine_chunks())
     ends = runs.run_ends.to_pylist()
     spans = {

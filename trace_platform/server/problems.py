@@ -8,12 +8,14 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from trace_platform import errors
+from trace_platform.lake.budget import AbandonedError
 from trace_platform.query.render import json_bytes
 
 RETRY_SECONDS = 1
 _STATUSES: dict[type[errors.PlatformError], int] = {
     errors.InvalidInputError: 400,
     errors.NotFoundError: 404,
+    AbandonedError: 408,
     errors.ConflictError: 409,
     errors.TooLargeError: 413,
     errors.QueryLimitError: 422,

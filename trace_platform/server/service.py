@@ -1,17 +1,19 @@
 """What the routes of one server share."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from fastapi import Request, Response
+from fastapi import HTTPException, Request, Response
 
 from trace_platform.errors import OverloadedError, PlatformError
 from trace_platform.ingest.batcher import Batcher
-from trace_platform.ingest.decode import Receipt
+from trace_platform.ingest.decode import IngestResult
+from trace_platform.lake.budget import HasLeft, check_caller, on_behalf_of
 from trace_platform.maintenance.warmup import Warmer
 from trace_platform.query import render
 from trace_platform.query.model import Query
@@ -19,6 +21,7 @@ from trace_platform.query.sql.runner import SqlRunner
 from trace_platform.runtime import Platform
 from trace_platform.server.access import Tokens
 from trace_platform.server.problems import problem_for
+from trace_platform.server.responses import PiecewiseResponse
 from trace_platform.server.sessions import Sessions
 from trace_platform.telemetry.export import SpanExporter
 from trace_platform.telemetry.profile import Profile, Workload, profiled, stage
@@ -49,23 +52,38 @@ class Service:
     _lookups: _Lane
     _queries: _Lane
 
-    async def commit(self, payload: bytes) -> Receipt:
+    async def commit(self, payload: bytes) -> IngestResult:
         """Wait until an OTLP request's spans are stored. The caller holds its reservation."""
-        return await asyncio.wrap_future(self.batcher.submit(payload)) if payload else Receipt(0)
+        return (
+            await asyncio.wrap_future(self.batcher.submit(payload)) if payload else IngestResult(0)
+        )
 
-    async def respond(self, workload: Workload, work: Callable[[Profile], Response]) -> Response:
-        """Run a request's work off the event loop, profiled. Lookups never wait behind the rest."""
+    async def respond(
+        self, workload: Workload, work: Callable[[Profile], Response], caller: Request | None = None
+    ) -> Response:
+        """Run a request's work off the event loop, profiled. Lookups never wait behind the rest.
+
+        The work stops if `caller`, whose body is read already or not needed, hangs up.
+        A write gives none, so that it ends the same whether or not its answer is read.
+        """
         lane = self._lookups if workload == "lookup" else self._queries
         if lane.waiting >= _MOST_WAITING:
             raise OverloadedError("Too many requests are waiting on this server.")
         lane.waiting += 1
+        left, loop = threading.Event(), asyncio.get_running_loop()
+        watching = loop.create_task(_set_at_hang_up(left, caller)) if caller else None
         try:
-            loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(lane.pool, self._profiled, workload, work)
+            return await loop.run_in_executor(
+                lane.pool, self._profiled, workload, work, left.is_set
+            )
         finally:
             lane.waiting -= 1
+            if watching:
+                watching.cancel()
 
-    async def answer(self, query: Query, rows: str = "rows", *, explain: bool = False) -> Response:
+    async def answer(
+        self, caller: Request, query: Query, rows: str = "rows", *, explain: bool = False
+    ) -> Response:
         """The query's answer as JSON, with its rows under the name given."""
 
         def work(profile: Profile) -> Response:
@@ -74,11 +92,14 @@ class Service:
                 body = render.document(answer, rows)
             return json_response(body, profile if explain else None)
 
-        return await self.respond(query.workload, work)
+        return await self.respond(query.workload, work, caller)
 
-    def _profiled(self, workload: Workload, work: Callable[[Profile], Response]) -> Response:
-        with profiled(workload) as profile:
+    def _profiled(
+        self, workload: Workload, work: Callable[[Profile], Response], has_left: HasLeft
+    ) -> Response:
+        with profiled(workload) as profile, on_behalf_of(has_left):
             try:
+                check_caller()
                 response = work(profile)
             except PlatformError as error:
                 response = problem_for(error)
@@ -86,6 +107,13 @@ class Service:
         if self.exporter:
             self.exporter.export(profile)
         return response
+
+
+async def _set_at_hang_up(left: threading.Event, caller: Request) -> None:
+    with suppress(HTTPException):  # A body that passes the limit.
+        while (await caller.receive())["type"] != "http.disconnect":
+            pass
+        left.set()
 
 
 def service_of(request: Request) -> Service:
@@ -97,7 +125,7 @@ def json_response(document: dict[str, Any], explained: Profile | None = None) ->
     if explained:
         document = {**document, "explain": explained.explain()}
     with stage("materialize"):
-        return Response(render.json_bytes(document), media_type="application/json")
+        return PiecewiseResponse(render.json_pieces(document), "application/json")
 
 
 @contextmanager

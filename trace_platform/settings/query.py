@@ -19,6 +19,9 @@ class QuerySettings(Group):
     """Bytes that one query may read."""
     max_query_memory: Size = 1024 * MIB
     """Bytes of decoded rows that one query may hold."""
+    max_lookup_memory: Size = 1024 * MIB
+    """Bytes that all lookups in one server may hold together. Those that do not fit wait, and one
+    that needs more by itself runs beside small ones only."""
     max_query_rows: int = Field(default=100_000, ge=1)
     """Rows in one answer."""
     max_query_buckets: int = Field(default=25_000, ge=1)
@@ -26,11 +29,12 @@ class QuerySettings(Group):
     max_query_ids: int = Field(default=1_000_000, ge=1)
     """Trace ids that one step of a query may hand to the next."""
     query_timeout: Interval = timedelta(seconds=60)
-    """How long one query may run."""
+    """How long one query or lookup may run."""
     max_concurrent_queries: int = Field(default=4, ge=1)
     """Searches and dashboards that run at once in one server. Lookups are not counted."""
     max_waiting_queries: int = Field(default=32, ge=0)
-    """Queries that may wait for their turn. Past it, callers are told to retry."""
+    """Queries that may wait for their turn, and as many large lookups. Past it,
+    callers are told to retry."""
     result_cache_size: Size = 128 * MIB
     """RAM for answers; 0 turns the cache off."""
     result_cache_ttl: Interval = timedelta(minutes=5)

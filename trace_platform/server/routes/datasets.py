@@ -111,10 +111,12 @@ async def post_rows(
 async def get_preview(
     request: Request, name: str, limit: int = 20, explain: bool = False
 ) -> Response:
-    return await service_of(request).answer(DatasetPreview(name=name, limit=limit), explain=explain)
+    return await service_of(request).answer(
+        request, DatasetPreview(name=name, limit=limit), explain=explain
+    )
 
 
 @router.get("/{name}/stats", summary="Nulls, least, greatest and mean value of each column")
 async def get_statistics(request: Request, name: str, explain: bool = False) -> Response:
     query = DatasetStatistics(name=name)
-    return await service_of(request).answer(query, "columns", explain=explain)
+    return await service_of(request).answer(request, query, "columns", explain=explain)

@@ -36,7 +36,7 @@ async def pending(
     query = Pending(
         entities=given(entity), start=start, limit=limit, cursor=cursor, allow_stale=allow_stale
     )
-    return await service_of(request).answer(query, "pairs", explain=explain)
+    return await service_of(request).answer(request, query, "pairs", explain=explain)
 
 
 @router.post(
@@ -62,4 +62,4 @@ async def trace_entities(
     explain: bool = False,
 ) -> Response:
     query = TraceEntities(trace_id=trace_id, entity=entity or None)
-    return await service_of(request).answer(query, "entities", explain=explain)
+    return await service_of(request).answer(request, query, "entities", explain=explain)

@@ -57,7 +57,7 @@ async def gen_ai_stats(
         percentiles=tuple(percentile or PERCENTILES),
         allow_stale=allow_stale,
     )
-    return await service_of(request).answer(query, explain=explain)
+    return await service_of(request).answer(request, query, explain=explain)
 
 
 @router.get("/v1/genai/spans", summary="Model, agent and tool calls, newest first")
@@ -81,7 +81,7 @@ async def gen_ai_spans(
         cursor=cursor,
         allow_stale=allow_stale,
     )
-    return await service_of(request).answer(query, "spans", explain=explain)
+    return await service_of(request).answer(request, query, "spans", explain=explain)
 
 
 @router.get("/v1/genai/conversations/{conversation_id:path}", summary="A conversation, in order")
@@ -103,4 +103,4 @@ async def conversation(
         cursor=cursor,
         allow_stale=allow_stale,
     )
-    return await service_of(request).answer(query, "spans", explain=explain)
+    return await service_of(request).answer(request, query, "spans", explain=explain)

@@ -1,6 +1,7 @@
 """Jaeger's query API, v1 and v3, for Grafana and Jaeger UI."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 from fastapi import APIRouter, Request, Response
 
@@ -100,7 +101,7 @@ async def v3_traces(request: Request) -> Response:
         traces = search.matching_traces(engine, search.v3_search(given, engine.lake.clock()))
         if not traces:
             raise NotFoundError("No traces found")
-        resources = [each for trace in traces for each in trace.to_otlp()["resourceSpans"]]
+        resources = [each for trace in traces for each in trace.to_written_otlp()["resourceSpans"]]
         return {"result": {"resourceSpans": resources}}
 
     return await _answer(request, "search", ask)
@@ -109,7 +110,7 @@ async def v3_traces(request: Request) -> Response:
 @router.get(f"/v3/traces/{TRACE_ID}", summary="One trace, as OTLP/JSON")
 async def v3_trace(request: Request, trace_id: str) -> Response:
     def ask(engine: Engine, _: Parameters) -> Json:
-        document = find_trace(engine.lake, trace_id).to_otlp()
+        document = find_trace(engine.lake, trace_id).to_written_otlp()
         return {"result": {"resourceSpans": document.pop("resourceSpans")}, **document}
 
     return await _answer(request, "lookup", ask)
@@ -140,8 +141,10 @@ async def _answer(
     service, given = service_of(request), Parameters(request.query_params.multi_items())
 
     def work(profile: Profile) -> Response:
+        engine = service.platform.engine
         try:
-            document = ask(service.platform.engine, given)
+            with engine.looking_up() if workload != "stats" else nullcontext():
+                document = ask(engine, given)
         except PlatformError as error:
             status, cause = status_of(error), str(error)
             if request.url.path.startswith("/api/v3/"):
@@ -154,4 +157,4 @@ async def _answer(
             return response
         return json_response(document, profile if given.text("explain") == "true" else None)
 
-    return await service.respond(workload, work)
+    return await service.respond(workload, work, request)

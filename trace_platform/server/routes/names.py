@@ -19,7 +19,7 @@ async def services(
     explain: bool = False,
 ) -> Response:
     query = Services(start=start, end=end, allow_stale=allow_stale)
-    return await service_of(request).answer(query, "services", explain=explain)
+    return await service_of(request).answer(request, query, "services", explain=explain)
 
 
 @router.get("/v1/operations", summary="The span names in a window")
@@ -32,7 +32,7 @@ async def operations(
     explain: bool = False,
 ) -> Response:
     query = Operations(start=start, end=end, service=service or None, allow_stale=allow_stale)
-    return await service_of(request).answer(query, "operations", explain=explain)
+    return await service_of(request).answer(request, query, "operations", explain=explain)
 
 
 @router.get("/v1/attribute-keys", summary="The attribute keys in a window")
@@ -44,7 +44,7 @@ async def attribute_keys(
     explain: bool = False,
 ) -> Response:
     query = AttributeKeys(start=start, end=end, service=service or None)
-    return await service_of(request).answer(query, "keys", explain=explain)
+    return await service_of(request).answer(request, query, "keys", explain=explain)
 
 
 @router.get("/v1/extent", summary="The times that the stored spans cover")

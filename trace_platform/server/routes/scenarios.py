@@ -25,7 +25,7 @@ async def list_collections(
     request: Request, start: Start = None, end: End = None, explain: bool = False
 ) -> Response:
     query = Collections(start=start, end=end)
-    return await service_of(request).answer(query, "collections", explain=explain)
+    return await service_of(request).answer(request, query, "collections", explain=explain)
 
 
 @router.put(
@@ -75,7 +75,7 @@ async def load_scenarios(
     explain: bool = False,
 ) -> Response:
     query = Scenarios(collection=collection, start=start, end=end, limit=limit, cursor=cursor)
-    return await service_of(request).answer(query, "scenarios", explain=explain)
+    return await service_of(request).answer(request, query, "scenarios", explain=explain)
 
 
 @router.delete("/{collection}", summary="Delete a collection, or some of its scenarios")

@@ -34,4 +34,4 @@ async def search(
         cursor=cursor,
         allow_stale=allow_stale,
     )
-    return await service_of(request).answer(query, "traces", explain=explain)
+    return await service_of(request).answer(request, query, "traces", explain=explain)

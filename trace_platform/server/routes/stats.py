@@ -40,14 +40,16 @@ Series = Annotated[dict[str, Any], Depends(_series)]
 
 @router.get("/v1/stats/spans", summary="Count, errors and latency of spans")
 async def span_stats(request: Request, series: Series, explain: bool = False) -> Response:
-    return await service_of(request).answer(SpanStats(**series), explain=explain)
+    return await service_of(request).answer(request, SpanStats(**series), explain=explain)
 
 
 @router.get("/v1/stats/traces", summary="Count, errors and latency of whole traces")
 async def trace_stats(
     request: Request, series: Series, match: Match = "trace", explain: bool = False
 ) -> Response:
-    return await service_of(request).answer(TraceStats(match=match, **series), explain=explain)
+    return await service_of(request).answer(
+        request, TraceStats(match=match, **series), explain=explain
+    )
 
 
 @router.get("/v1/service-graph", summary="Calls, errors and latency between services")
@@ -59,4 +61,4 @@ async def service_graph(
     explain: bool = False,
 ) -> Response:
     query = ServiceGraph(start=start, end=end, allow_stale=allow_stale)
-    return await service_of(request).answer(query, "edges", explain=explain)
+    return await service_of(request).answer(request, query, "edges", explain=explain)

@@ -3,12 +3,12 @@
 from fastapi import APIRouter, Request, Response
 
 from trace_platform import times
-from trace_platform.ingest.formats import otlp_json
 from trace_platform.query.lookup import find_trace
-from trace_platform.query.render import json_bytes
+from trace_platform.query.otlp_protobuf import traces_data
 from trace_platform.server.parameters import TRACE_ID
+from trace_platform.server.responses import PiecewiseResponse
 from trace_platform.server.service import json_response, service_of
-from trace_platform.telemetry.profile import Profile, stage
+from trace_platform.telemetry.profile import Profile
 
 _PROTOBUF = "application/x-protobuf"
 
@@ -22,18 +22,16 @@ async def get_trace(
     service = service_of(request)
 
     def work(profile: Profile) -> Response:
-        trace = find_trace(service.platform.lake, trace_id, deep=deep)
-        document = trace.to_otlp()
-        if _PROTOBUF in request.headers.get("accept", "") and not explain:
-            with stage("materialize"):
-                body = otlp_json.to_protobuf(json_bytes(document))
-            response = Response(body, media_type=_PROTOBUF)
-        else:
-            response = json_response(document, profile if explain else None)
+        with service.platform.engine.looking_up():
+            trace = find_trace(service.platform.lake, trace_id, deep=deep)
+            if _PROTOBUF in request.headers.get("accept", "") and not explain:
+                response: Response = PiecewiseResponse(traces_data(trace), _PROTOBUF)
+            else:
+                response = json_response(trace.to_written_otlp(), profile if explain else None)
         if trace.partial:
             response.headers["Trace-Partial"] = "true"
         if trace.searched_from:
             response.headers["Trace-Searched-From"] = times.rfc3339(trace.searched_from)
         return response
 
-    return await service.respond("lookup", work)
+    return await service.respond("lookup", work, request)
