@@ -23,6 +23,7 @@ from trace_platform.query.conditions import Attribute
 from trace_platform.query.lookup import parse_trace_id
 from trace_platform.query.matching import bloom_probe, columns_of, holds
 from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.telemetry.profile import workload
 
 RECORDS_FOLDER = "_deletions"
 MOST_TRACES = 1_000_000
@@ -74,6 +75,7 @@ class _Found:
     rows: int = 0
 
 
+@workload("maintenance")
 def delete_traces(lake: Lake, selection: Selection, options: TaskOptions) -> Deletion:
     """One commit takes the spans away. Then every table that is made from them follows."""
     if bool(selection.trace_ids) == bool(selection.attributes):
@@ -82,6 +84,7 @@ def delete_traces(lake: Lake, selection: Selection, options: TaskOptions) -> Del
         raise InvalidInputError("A start or an end goes only with attributes.")
     job = Job(lake, "delete", TRACE_SPANS.name, options)
     job.handle.refresh("maintenance")
+    job.handle.snapshot.require_writable(removing_rows=True)
     ids = _selected(job, selection)
     if options.dry_run:
         return _report(_find(lake, trace_dates.plans(lake, job.handle.snapshot, ids)), dry_run=True)

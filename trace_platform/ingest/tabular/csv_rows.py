@@ -7,7 +7,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,6 +15,7 @@ from trace_platform.errors import InvalidInputError
 from trace_platform.ingest.formats.fields import describe
 from trace_platform.ingest.tabular.columns import fold
 from trace_platform.ingest.tabular.options import ReadOptions
+from trace_platform.ingest.tabular.other_formats import require_csv
 
 MAX_COLUMNS = 2000
 
@@ -27,59 +28,54 @@ _BATCH_ROWS = 2**14
 _Row = tuple[int, list[str]]
 
 
-@dataclass(frozen=True, slots=True)
-class CsvRows:
-    """Every cell is text. `lines` holds the line on which each row starts."""
+class _Header(NamedTuple):
+    """A row that may be the header. The likeliest is the greatest."""
 
-    names: list[str]
-    columns: list[pa.Array]
-    lines: list[int]
-    delimiter: str
-
-
-@dataclass(frozen=True, slots=True)
-class _Header:
+    known_names: int
+    has_separator: bool
+    share_of_rows_as_wide: float
+    width: int
+    preference: int
     delimiter: str
     line: int
     cells: list[str]
-    score: tuple[float, ...]
+    sampled_lines: list[int]
 
 
-def read(text: str, options: ReadOptions, expected: Sequence[str] = ()) -> CsvRows:
-    """The header is the row most like `expected`, or with none the first that spans the table."""
+def read(
+    text: str, options: ReadOptions, expected: Sequence[str] = ()
+) -> tuple[pa.Table, list[int], str]:
+    """The cells as text, the line on which each row starts, and the separator.
+
+    The header is the row most like `expected`, or with none the first that spans the table.
+    """
     # The limit is global, and 128 KiB by default: too little for a prompt or a document.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     header = _find_header(text, options, expected)
     named = {at: cell.strip() for at, cell in enumerate(header.cells) if cell.strip()}
-    if len(header.cells) > MAX_COLUMNS:
+    if header.width > MAX_COLUMNS:
         raise InvalidInputError(f"Line {header.line} has more than {MAX_COLUMNS:,} columns.")
     [(name, count)] = Counter(named.values()).most_common(1)
     if count > 1:
         raise InvalidInputError(f"Line {header.line}: the header has {describe(name)} twice.")
-
-    chunks: dict[int, list[pa.Array]] = {at: [pa.array([], pa.string())] for at in named}
-    lines: list[int] = []
-    body = _body(text, header, options)
+    schema = pa.schema(dict.fromkeys(named.values(), pa.string()))
+    batches, lines, body = [], list[int](), _body(text, header, max(named) + 1, options)
     while batch := list(itertools.islice(body, _BATCH_ROWS)):
         lines += [line for line, _ in batch]
         options.check_size(rows=len(lines))
-        for at, column in chunks.items():
-            column.append(pa.array([cells[at] for _, cells in batch], pa.string()))
-    columns = [pa.concat_arrays(column) for column in chunks.values()]
-    return CsvRows(list(named.values()), columns, lines, header.delimiter)
+        batches.append(pa.record_batch([[row[at] for _, row in batch] for at in named], schema))
+    return pa.Table.from_batches(batches, schema), lines, header.delimiter
 
 
-def _rows(text: str, delimiter: str, *, strict: bool, padded: bool = False) -> Iterator[_Row]:
-    """Rows that are not blank."""
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, strict=strict, skipinitialspace=padded
-    )
-    line = 1
+def _rows(text: str, delimiter: str, first_line: int, **dialect: Any) -> Iterator[_Row]:
+    """Rows that are not blank. The lines before the first need not be valid CSV."""
+    lines = itertools.islice(io.StringIO(text, newline=""), first_line - 1, None)
+    reader, line = csv.reader(lines, delimiter=delimiter, **dialect), first_line
     try:
         for cells in reader:
             if any(map(str.strip, cells)):
                 yield line, cells
-            line = reader.line_num + 1
+            line = first_line + reader.line_num
     except csv.Error as error:
         cause = str(error).encode("unicode_escape").decode()
         raise InvalidInputError(
@@ -88,21 +84,13 @@ def _rows(text: str, delimiter: str, *, strict: bool, padded: bool = False) -> I
         ) from None
 
 
-def _body(text: str, header: _Header, options: ReadOptions) -> Iterator[_Row]:
-    padded = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
+def _body(text: str, header: _Header, width: int, options: ReadOptions) -> Iterator[_Row]:
+    padded = header.has_separator and all(cell.startswith(" ") for cell in header.cells[1:])
     unnamed = [at for at, cell in enumerate(header.cells) if not cell.strip()]
-    width = max(at for at, cell in enumerate(header.cells) if cell.strip()) + 1
-    # A title need not be valid CSV, so its lines are blanked before the strict reading.
-    lines = io.StringIO(text, newline="")
-    skipped = sum(map(len, itertools.islice(lines, header.line - 1)))
-    del lines
-    rows = _rows(
-        "\n" * (header.line - 1) + text[skipped:], header.delimiter, strict=True, padded=padded
-    )
+    rows = _rows(text, header.delimiter, header.line, strict=True, skipinitialspace=padded)
     _, names = next(rows, (0, []))
     for line, cells in rows:
-        # Files joined end to end repeat their header.
-        if width > 1 and cells == names:
+        if width > 1 and cells == names:  # Files joined end to end repeat their header.
             continue
         if len(cells) < width or any(map(str.strip, cells[len(names) :])):
             raise InvalidInputError(
@@ -120,37 +108,35 @@ def _body(text: str, header: _Header, options: ReadOptions) -> Iterator[_Row]:
 
 
 def _find_header(text: str, options: ReadOptions, expected: Sequence[str]) -> _Header:
-    hint = _EXCEL_HINT.match(text)
+    hint, start = _EXCEL_HINT.match(text), text[:_SAMPLE_CHARACTERS]
     first_line = options.header_line or (2 if hint else 1)
-    folded = set(map(fold, expected))
-    headers = []
-    for delimiter in options.delimiter or (hint[1] if hint else _DELIMITERS):
+    headers, folded = [], set(map(fold, expected))
+    for rank, delimiter in enumerate(options.delimiter or (hint[1] if hint else _DELIMITERS)):
         sample: list[_Row] = []
         with contextlib.suppress(InvalidInputError):
-            rows = _rows(text[:_SAMPLE_CHARACTERS], delimiter, strict=False)
-            sample += itertools.islice((row for row in rows if row[0] >= first_line), _SAMPLE_ROWS)
-        if sample:
-            headers.append(_best_row(sample, delimiter, folded, options))
+            sample += itertools.islice(_rows(start, delimiter, first_line), _SAMPLE_ROWS)
+        if not sample:
+            continue
+        known = [len(folded.intersection(map(fold, cells))) for _, cells in sample]
+        at = 0 if options.header_line else _header_index(sample, known)
+        line, cells = sample[at]
+        as_wide = sum(len(row) == len(cells) for _, row in sample[at:]) / len(sample)
+        score = (known[at], len(cells) > 1, as_wide, len(cells), -rank)
+        headers.append(_Header(*score, delimiter, line, cells, [line for line, _ in sample]))
     if not headers:
         raise InvalidInputError(f"There is no header on or after line {first_line}.")
-    return max(headers, key=lambda header: header.score)
+    header = max(headers)
+    if not (hint or options.delimiter or options.header_line):
+        lines = io.StringIO(start, newline="").readlines()
+        rows = {line: lines[line - 1].strip() for line in header.sampled_lines}
+        require_csv(rows, header.line, header.width, known=header.known_names > 0)
+    return header
 
 
-def _best_row(
-    sample: list[_Row], delimiter: str, folded: set[str], options: ReadOptions
-) -> _Header:
+def _header_index(sample: list[_Row], known: list[int]) -> int:
+    if any(known):
+        return known.index(max(known))
     widths = Counter(len(cells) for _, cells in sample)
-    width = max(widths, key=lambda each: (widths[each], each))
     filled = [sum(1 for cell in cells if cell.strip()) for _, cells in sample]
-    fullest = min(width, max(filled))
-    matches = [len(folded.intersection(map(fold, cells))) for _, cells in sample]
-    if options.header_line:
-        at = 0
-    elif any(matches):
-        at = matches.index(max(matches))
-    else:
-        at = next(at for at, count in enumerate(filled) if count > fullest / 2)
-    line, cells = sample[at]
-    consistency = sum(len(row) == len(cells) for _, row in sample[at:]) / len(sample)
-    score = (matches[at], len(cells) > 1, consistency, len(cells))
-    return _Header(delimiter, line, cells, score)
+    fullest = min(max(widths, key=lambda each: (widths[each], each)), max(filled))
+    return next(at for at, count in enumerate(filled) if count > fullest / 2)

@@ -50,32 +50,25 @@ _SPREADSHEET_EPOCH = datetime.combine(date(1899, 12, 30), time())
 
 def parse_timestamp(text: str, options: ReadOptions = DEFAULTS) -> datetime:
     """The instant in UTC. Raises InvalidInputError where reading it would take a guess."""
-    return to_utc(as_written(text, options), options)
-
-
-def parse_date(text: str, options: ReadOptions) -> date:
-    return to_date(as_written(text, options))
-
-
-def to_date(moment: datetime) -> date:
-    if moment.time() != time():
-        raise InvalidInputError(f"{moment.isoformat()} has a time of day, which a date would lose")
-    return moment.date()
-
-
-def to_utc(moment: datetime, options: ReadOptions) -> datetime:
+    moment = _as_written(text, options)
+    if moment.tzinfo is None:
+        zone = UTC if options.timezone == "UTC" else ZoneInfo(options.timezone)
+        moment = moment.replace(tzinfo=zone)
+        if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+            raise InvalidInputError(
+                f"{moment:%Y-%m-%d %H:%M} falls in a clock change in {options.timezone}: "
+                "write it with its offset"
+            )
     try:
-        if moment.tzinfo is None:
-            zone = UTC if options.timezone == "UTC" else ZoneInfo(options.timezone)
-            moment = moment.replace(tzinfo=zone)
-            if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-                raise InvalidInputError(
-                    f"{moment:%Y-%m-%d %H:%M} falls in a clock change in {options.timezone}: "
-                    "write it with its offset"
-                )
         return moment.astimezone(UTC)
     except OverflowError:
         raise InvalidInputError(f"{moment.isoformat()} is outside the years 1 to 9999") from None
+
+
+def parse_date(text: str, options: ReadOptions) -> date:
+    if (moment := _as_written(text, options)).time() != time():
+        raise InvalidInputError(f"{moment.isoformat()} has a time of day, which a date would lose")
+    return moment.date()
 
 
 def with_order_of(texts: Iterable[str], options: ReadOptions) -> ReadOptions:
@@ -90,7 +83,7 @@ def with_order_of(texts: Iterable[str], options: ReadOptions) -> ReadOptions:
     return replace(options, date_order="dmy" if day_first else "mdy")
 
 
-def as_written(text: str, options: ReadOptions) -> datetime:
+def _as_written(text: str, options: ReadOptions) -> datetime:
     """Naive unless the text has an offset or counts from the Unix epoch."""
     plain = " ".join(text.lower().replace("\N{MINUS SIGN}", "-").split())
     is_number = _NUMBER.fullmatch(plain)

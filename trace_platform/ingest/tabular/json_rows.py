@@ -3,30 +3,31 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
+
+import simplejson
 
 from trace_platform.errors import InvalidInputError
 from trace_platform.ingest.formats import fields, json_text
 from trace_platform.ingest.tabular.options import ReadOptions
 
-_BETWEEN = re.compile(r"[\s,\ufeff\x1e]*")
+MAX_DEPTH = 64
+
+# Comments, and the fence that Markdown puts around code, may stand outside the values.
+_ASIDE = r"(?:#|//)[^\r\n]*+|/\*(?s:.*?)\*/|(?:`{3,}+|~{3,}+) ?\w*+"
+_START = re.compile(rf"(?:[\s\x1e]|{_ASIDE})*+[\[{{]")
+_BETWEEN = re.compile(rf"(?:[\s,\ufeff\x1e]|{_ASIDE})*+")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _DECODER = json.JSONDecoder()
 _EXACT_DECODER = json.JSONDecoder(parse_float=Decimal)
-
-
-@dataclass(frozen=True, slots=True)
-class JsonRows:
-    """A row's line is known unless the row lies within an array."""
-
-    rows: list[dict[str, Any]]
-    lines: list[int | None]
+_ENCODER = simplejson.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), encoding=None
+)
 
 
 def is_json(text: str) -> bool:
-    return re.match(r"[\s\x1e]*[\[{]", text) is not None
+    return _START.match(text) is not None
 
 
 def read(
@@ -35,8 +36,11 @@ def read(
     unwrap: Callable[[dict[str, Any]], list[Any] | None],
     *,
     exact: bool = False,
-) -> JsonRows:
-    """`unwrap` gives an envelope's rows. With `exact`, fractions are Decimals and not floats."""
+) -> tuple[list[dict[str, Any]], list[int | None]]:
+    """The rows, and the line of each that does not lie within an array.
+
+    `unwrap` gives an envelope's rows. With `exact`, fractions are Decimals and not floats.
+    """
     text = _mended(text)
     rows: list[Any] = []
     lines: list[int | None] = []
@@ -57,7 +61,7 @@ def read(
         if type(row) is not dict:
             cause = f"expected an object, found {fields.describe(row)}"
             raise InvalidInputError(f"{name_row(index, lines[index])}: {cause}.")
-    return JsonRows(rows, lines)
+    return rows, lines
 
 
 def name_row(index: int, line: int | None) -> str:
@@ -70,6 +74,24 @@ def parse_cell(text: str) -> Any:
     if end < len(text):
         raise InvalidInputError("Text follows the JSON value.")
     return value
+
+
+def write_cell(value: Any) -> str:
+    """simplejson both keeps a Decimal's digits and takes integers of any size."""
+    if is_too_deep(value):
+        raise InvalidInputError(f"the value nests more than {MAX_DEPTH} levels deep")
+    try:
+        return _ENCODER.encode(value)
+    except (TypeError, ValueError):
+        cause = f"expected a JSON value, found {fields.describe(str(value))}"
+        raise InvalidInputError(cause) from None
+
+
+def is_too_deep(value: Any, levels: int = MAX_DEPTH) -> bool:
+    if not isinstance(value, dict | list | tuple):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(is_too_deep(item, levels - 1) for item in items)
 
 
 def _mended(text: str) -> str:

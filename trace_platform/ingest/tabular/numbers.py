@@ -1,10 +1,15 @@
 """Numbers as people and spreadsheets spell them."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
-from decimal import Decimal
+from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation
+
+import numpy as np
+import pyarrow as pa
 
 from trace_platform.errors import InvalidInputError
 from trace_platform.ingest.formats.fields import describe
@@ -30,7 +35,30 @@ _SPELLINGS: dict[DecimalMark, re.Pattern[str]] = {
 }
 
 
-def parse_number(text: str, options: ReadOptions) -> Decimal:
+def fit(value: str | float | Decimal, kind: pa.DataType, options: ReadOptions) -> float | Decimal:
+    """A number, or its text, as a value of a numeric type. Any loss is refused."""
+    number = _parse(value, options) if isinstance(value, str) else value
+    exact = Decimal(str(number))
+    if pa.types.is_floating(kind):
+        is_double = kind.bit_width == 64
+        with np.errstate(over="ignore"):
+            stored = np.float64(exact) if is_double else np.float32(exact)
+        # A fraction may round to the nearest double. Otherwise the digits must come back.
+        rounds = is_double and exact.as_tuple().exponent != 0 and 0 < abs(stored) < math.inf
+        if rounds or exact.is_nan() or Decimal(str(stored)) == exact or float(stored) == number:
+            return float(stored)
+    elif exact.is_finite() and pa.types.is_integer(kind):
+        least = -(2 ** (kind.bit_width - 1)) if pa.types.is_signed_integer(kind) else 0
+        if least <= exact < least + 2**kind.bit_width and exact == int(exact):
+            return int(exact)
+    elif exact.is_finite():
+        context = Context(prec=kind.precision, traps=[Inexact, InvalidOperation])
+        with suppress(DecimalException):
+            return exact.quantize(Decimal(1).scaleb(-kind.scale), context=context)
+    raise InvalidInputError(f"{str(number)[:60]} does not fit {kind} without loss")
+
+
+def _parse(text: str, options: ReadOptions) -> Decimal:
     readings = _readings(text)
     if not readings:
         raise InvalidInputError(f"{describe(text)} is not a number")
@@ -48,9 +76,7 @@ def parse_number(text: str, options: ReadOptions) -> Decimal:
     return readings[options.decimal_mark]
 
 
-def with_mark_of(
-    texts: Iterable[str], options: ReadOptions, *, point_is_usual: bool, whole: bool
-) -> ReadOptions:
+def with_mark_of(texts: Iterable[str], options: ReadOptions, *, whole: bool) -> ReadOptions:
     """A column's 0,5 settles its 1.234. Failing that, the kind of file may settle it."""
     if options.decimal_mark is not None:
         return options
@@ -59,7 +85,7 @@ def with_mark_of(
         has_comma = has_comma or "," in text
         if len(readings := _readings(text)) == 1:
             return replace(options, decimal_mark=next(iter(readings)))
-    if point_is_usual and (whole or not has_comma):
+    if options.point_is_usual and (whole or not has_comma):
         return replace(options, decimal_mark=".")
     return options
 

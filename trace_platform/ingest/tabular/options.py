@@ -13,7 +13,10 @@ EpochUnit = Literal["s", "ms", "us", "ns", "excel"]
 
 @dataclass(frozen=True, slots=True)
 class ReadOptions:
-    """None means: tell from the content, and refuse where that would be a guess."""
+    """How to read a file, and how large it may be.
+
+    None means: tell from the content, and refuse where that would be a guess.
+    """
 
     delimiter: str | None = None
     encoding: str | None = None
@@ -26,6 +29,7 @@ class ReadOptions:
     ignore_unknown_columns: bool = False
     max_bytes: int = 64 * 2**20  # after decompression
     max_rows: int = 1_000_000
+    point_is_usual: bool = True  # false in CSV whose separator leaves the comma free for decimals
 
     def __post_init__(self) -> None:
         choices = {"date_order": DateOrder, "decimal_mark": DecimalMark, "epoch_unit": EpochUnit}

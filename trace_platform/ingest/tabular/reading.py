@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -12,9 +13,8 @@ from trace_platform.ingest.files import streams
 from trace_platform.ingest.formats.fields import describe
 from trace_platform.ingest.tabular import arrow_files, columns, csv_rows, json_rows
 from trace_platform.ingest.tabular.options import DEFAULTS, ReadOptions
-from trace_platform.ingest.tabular.scalars import CellError, Dialect
-
-MAX_RECORD_DEPTH = 64
+from trace_platform.ingest.tabular.scalars import CellError
+from trace_platform.ingest.text import UNICODE_OR_WINDOWS, detect_encoding
 
 _SPREADSHEET_OR_ZIP = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _CONTROL_CHARACTER = re.compile("[\0-\x08]")
@@ -26,26 +26,24 @@ def read_rows(data: bytes, schema: pa.Schema, options: ReadOptions = DEFAULTS) -
     Raises InvalidInputError, naming the row (from 1) and column, or TooLargeError.
     """
     data = _expand(data, options)
-    dialect = Dialect(options)
     lines: Sequence[int | None] = ()
     rows: columns.Values
     if arrow_files.is_arrow(data):
         rows = arrow_files.read(data, options)
     elif json_rows.is_json(text := _decode(data, options)):
-        parsed = json_rows.read(
+        rows, lines = json_rows.read(
             text,
             options,
             lambda document: None if "rows" in schema.names else _array(document, "rows"),
             exact=any(_has_decimal(field.type) for field in schema),
         )
-        rows, lines = parsed.rows, parsed.lines
     else:
-        table = csv_rows.read(text, options, schema.names)
-        cells = [pc.if_else(pc.equal(column, ""), None, column) for column in table.columns]
-        rows, lines = pa.StructArray.from_arrays(cells, table.names), table.lines
-        dialect = Dialect(options, point_is_usual=table.delimiter == ",")
+        table, lines, delimiter = csv_rows.read(text, options, schema.names)
+        cells = [pc.if_else(pc.equal(c, ""), None, c).combine_chunks() for c in table.columns]
+        rows = pa.StructArray.from_arrays(cells, table.column_names)
+        options = replace(options, point_is_usual=delimiter == ",")
     try:
-        return columns.coerce_rows(rows, schema, dialect)
+        return columns.coerce_rows(rows, schema, options)
     except CellError as error:
         line = lines[error.index] if lines else None
         row = json_rows.name_row(error.index, line) if len(rows) else "The header"
@@ -58,15 +56,13 @@ def read_records(data: bytes, options: ReadOptions = DEFAULTS) -> list[dict[str,
     if arrow_files.is_arrow(data):
         raise InvalidInputError("This is Arrow or Parquet. Send JSON, JSON Lines or CSV.")
     if not json_rows.is_json(text := _decode(data, options)):
-        table = csv_rows.read(text, options)
-        records: list[dict[str, Any]] = pa.table(table.columns, table.names).to_pylist()
-        return records
-    parsed = json_rows.read(text, options, _enveloped_records)
-    for index, record in enumerate(parsed.rows):
-        if _is_deeper(record, MAX_RECORD_DEPTH):
-            row = json_rows.name_row(index, parsed.lines[index])
-            raise InvalidInputError(f"{row} nests more than {MAX_RECORD_DEPTH} levels deep.")
-    return parsed.rows
+        return list(csv_rows.read(text, options)[0].to_pylist())
+    records, lines = json_rows.read(text, options, _enveloped_records)
+    for index, record in enumerate(records):
+        if json_rows.is_too_deep(record):
+            row = json_rows.name_row(index, lines[index])
+            raise InvalidInputError(f"{row} nests more than {json_rows.MAX_DEPTH} levels deep.")
+    return records
 
 
 def _array(document: dict[str, Any], key: str) -> list[Any] | None:
@@ -85,13 +81,6 @@ def _has_decimal(kind: pa.DataType) -> bool:
     return pa.types.is_decimal(kind) or any(map(_has_decimal, children))
 
 
-def _is_deeper(container: dict[str, Any] | list[Any], levels: int) -> bool:
-    items = container.values() if isinstance(container, dict) else container
-    return levels == 0 or any(
-        _is_deeper(item, levels - 1) for item in items if isinstance(item, dict | list)
-    )
-
-
 def _expand(data: bytes, options: ReadOptions) -> bytes:
     options.check_size(size=len(data))
     try:
@@ -103,7 +92,10 @@ def _expand(data: bytes, options: ReadOptions) -> bytes:
 def _decode(data: bytes, options: ReadOptions) -> str:
     if data.startswith(_SPREADSHEET_OR_ZIP):
         raise InvalidInputError("This is a workbook or a zip archive. Save the sheet as CSV.")
-    encoding = options.encoding or streams.wide_encoding(data[:4]) or _narrow_encoding(data)
+    encoding = options.encoding or detect_encoding(data, UNICODE_OR_WINDOWS)
+    # Windows-1252 hardly ever forms a UTF-8 character, so a file with one is damaged UTF-8.
+    if not options.encoding and encoding == "cp1252" and not data.decode(errors="ignore").isascii():
+        encoding = "utf-8"
     try:
         text = data.decode(encoding).removeprefix("\ufeff")
         text.encode()  # Some codecs let through half a surrogate pair.
@@ -117,8 +109,3 @@ def _decode(data: bytes, options: ReadOptions) -> str:
     if _CONTROL_CHARACTER.search(text[:200].partition("\n")[0]):
         raise InvalidInputError("The file is not JSON, CSV, Arrow or Parquet.")
     return text
-
-
-def _narrow_encoding(data: bytes) -> str:
-    """Windows-1252 hardly ever forms a UTF-8 character, so a file with one is damaged UTF-8."""
-    return "utf-8" if data.isascii() or not data.decode(errors="ignore").isascii() else "cp1252"

@@ -1,9 +1,8 @@
 """A column of single values brought to its type, with nothing lost on the way."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -16,108 +15,102 @@ from trace_platform.ingest.formats import fields
 from trace_platform.ingest.tabular import dates, numbers
 from trace_platform.ingest.tabular.options import ReadOptions
 
-NULL_WORDS = ("", "null", "none", "na", "n/a", "#n/a", "\\n")
-_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
-    ("false", "f", "no", "n", "0"), False
-)
+_NULL_WORDS = ("", "null", "none", "na", "n/a", "#n/a", "\\n")
+_TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
+_TEXT_OR_NUMBER = (str, int, float, Decimal)
 _PYTHON_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
 _ISO_DATE = r"[12]\d{3}-\d\d-\d\d"
 _FIRST_MICROSECOND, _LAST_MICROSECOND = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6 - 1
 
 
-@dataclass(frozen=True, slots=True)
-class Dialect:
-    """`point_is_usual` is false for CSV with a separator that leaves the comma free."""
-
-    options: ReadOptions
-    point_is_usual: bool = True
-
-
 class CellError(Exception):
-    """A bad value. Each enclosing level turns `index` into its own, and adds to `path`."""
+    """Says where a bad value is. Each enclosing level sets its own `index`, and adds to `path`."""
 
-    def __init__(self, index: int, cause: str) -> None:
+    def __init__(self, index: int, cause: str, path: str = "") -> None:
         super().__init__(cause)
-        self.index = index
-        self.path = ""
+        self.index, self.path = index, path
 
     def within(self, index: int, step: str) -> "CellError":
         self.index, self.path = index, step + self.path
         return self
 
 
+def each(convert: Callable[[Any], Any], values: list[Any]) -> list[Any]:
+    """Convert the values that are not null, and say which one fails."""
+    results: list[Any] = []
+    try:
+        for value in values:
+            results.append(None if value is None else convert(value))
+    except InvalidInputError as error:
+        raise CellError(len(results), str(error)) from None
+    return results
+
+
+def is_null_word(value: Any) -> bool:
+    return type(value) is str and value.strip().lower() in _NULL_WORDS
+
+
 def is_text(kind: pa.DataType) -> bool:
-    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _is_binary(kind: pa.DataType) -> bool:
-    tests = (types.is_binary, types.is_large_binary, types.is_binary_view)
-    return any(test(kind) for test in (*tests, types.is_fixed_size_binary))
+    sized = bool(types.is_fixed_size_binary(kind))
+    return sized or kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def coerce(values: list[Any] | pa.Array, kind: pa.DataType, dialect: Dialect) -> pa.Array:
+def coerce(values: list[Any] | pa.Array, kind: pa.DataType, options: ReadOptions) -> pa.Array:
     """Whole columns at once where that is sure to be exact, and otherwise value by value."""
     if isinstance(values, list):
         present = set(map(type, values)) - {type(None)}
         if len(present) != 1 or (source := _PYTHON_TYPES.get(present.pop())) is None:
-            return _convert_each(values, kind, dialect)
+            return _convert_each(values, kind, options)
         try:
             values = pa.array(values, source)
         except OverflowError:
-            return _convert_each(values, kind, dialect)
-    try:
-        if (result := _cast(values, kind, dialect)) is not None:
-            return result
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        pass  # Going value by value finds the row.
+            return _convert_each(values, kind, options)
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # The slow way finds the row.
+        if _casts_exactly(values, kind, options):
+            return _cast(values, kind, options)
     if not is_text(values.type):
-        return _convert_each(to_python(values), kind, dialect)
+        return _convert_each(to_python(values), kind, options)
     encoded = values.cast(pa.large_string()).dictionary_encode()
     try:
-        return _convert_each(encoded.dictionary.to_pylist(), kind, dialect).take(encoded.indices)
+        return _convert_each(encoded.dictionary.to_pylist(), kind, options).take(encoded.indices)
     except CellError as error:
         raise error.within(pc.index(encoded.indices, error.index).as_py(), "") from None
 
 
-def _cast(values: pa.Array, kind: pa.DataType, dialect: Dialect) -> pa.Array | None:
-    source, options = values.type, dialect.options
+def _casts_exactly(values: pa.Array, kind: pa.DataType, options: ReadOptions) -> bool:
+    source = values.type
     if is_text(source) and not is_text(kind):
-        values = values.cast(pa.large_string())
-        pattern = _usual_spelling(kind, dialect)
-        if not (pattern and pc.all(pc.match_substring_regex(values, f"^{pattern}$")).as_py()):
-            return None
-    elif types.is_timestamp(source) and types.is_timestamp(kind):
-        if source.tz is None and options.timezone != "UTC":
-            return None
-        if source.unit == "ns" and options.truncate_nanoseconds:
-            values = pc.floor_temporal(values.cast(pa.timestamp("ns")), unit="microsecond")
-        return _within_years(values.cast(kind))
-    elif types.is_date(source) and types.is_date(kind):
-        _within_years(values.cast(pa.timestamp("us")))
-    elif not (
+        pattern, texts = _usual_spelling(kind, options), values.cast(pa.large_string())
+        return bool(pattern and pc.all(pc.match_substring_regex(texts, f"^{pattern}$")).as_py())
+    if types.is_timestamp(source) and types.is_timestamp(kind):
+        return source.tz is not None or options.timezone == "UTC"
+    families = (is_text, _is_binary, types.is_integer, types.is_decimal, types.is_date)
+    return bool(
         source == kind
-        or (is_text(source) and is_text(kind))
-        or (_is_binary(source) and _is_binary(kind))
-        or (types.is_integer(source) and (types.is_integer(kind) or types.is_floating(kind)))
+        or any(family(source) and family(kind) for family in families)
+        or (types.is_integer(source) and types.is_floating(kind))
         or (types.is_floating(source) and types.is_float64(kind))
-        or (types.is_decimal(source) and types.is_decimal(kind))
-    ):
-        return None
+    )
+
+
+def _cast(values: pa.Array, kind: pa.DataType, options: ReadOptions) -> pa.Array:
+    if options.truncate_nanoseconds and getattr(values.type, "unit", None) == "ns":
+        values = pc.floor_temporal(values.cast(pa.timestamp("ns")), unit="microsecond")
+    if types.is_temporal(values.type):
+        # Arrow holds times that no Python reader of the table could show.
+        limits = pc.min_max(values.cast(pa.timestamp("us")).cast(pa.int64())).as_py().values()
+        if not all(_FIRST_MICROSECOND <= (limit or 0) <= _LAST_MICROSECOND for limit in limits):
+            raise pa.ArrowInvalid("outside the years 1 to 9999")
     return values.cast(kind)
 
 
-def _within_years(values: pa.Array) -> pa.Array | None:
-    """Arrow holds times that no Python reader of the table could show."""
-    least, most = (bound.as_py() or 0 for bound in pc.min_max(values.cast(pa.int64())).values())
-    if least < _FIRST_MICROSECOND or most > _LAST_MICROSECOND:
-        raise pa.ArrowInvalid("outside the years 1 to 9999")
-    return values
-
-
-def _usual_spelling(kind: pa.DataType, dialect: Dialect) -> str | None:
+def _usual_spelling(kind: pa.DataType, options: ReadOptions) -> str | None:
     """The text that Arrow is known to read just as the general readers do."""
-    mark = dialect.options.decimal_mark
-    point = mark == "." or (mark is None and dialect.point_is_usual)
+    point = options.decimal_mark == "." or (options.decimal_mark is None and options.point_is_usual)
     if types.is_integer(kind):
         return r"-?\d+"
     if types.is_float64(kind) and point:
@@ -129,8 +122,10 @@ def _usual_spelling(kind: pa.DataType, dialect: Dialect) -> str | None:
     return None
 
 
-def to_python(values: pa.Array) -> list[Any]:
+def to_python(values: list[Any] | pa.Array) -> list[Any]:
     """Times go as text, which keeps their nanoseconds."""
+    if isinstance(values, list):
+        return values
     if types.is_timestamp(values.type):
         zone = "" if values.type.tz is None else "Z"
         texts = np.datetime_as_string(values.to_numpy(zero_copy_only=False))
@@ -148,46 +143,38 @@ def to_python(values: pa.Array) -> list[Any]:
     return results
 
 
-def _convert_each(values: list[Any], kind: pa.DataType, dialect: Dialect) -> pa.Array:
-    convert = _converter(kind, [value for value in values if type(value) is str], dialect)
-    null_words = () if is_text(kind) or _is_binary(kind) else NULL_WORDS
-    results = []
-    for index, value in enumerate(values):
-        missing = value is None or (type(value) is str and value.strip().lower() in null_words)
-        try:
-            results.append(None if missing else convert(value))
-        except InvalidInputError as error:
-            raise CellError(index, str(error)) from None
-    return pa.array(results, kind)
-
-
-def _converter(kind: pa.DataType, texts: list[str], dialect: Dialect) -> Callable[[Any], Any]:
+def _convert_each(values: list[Any], kind: pa.DataType, options: ReadOptions) -> pa.Array:
     if is_text(kind):
-        return _text
+        return pa.array(each(lambda value: _expect("text", value, str), values), kind)
     if _is_binary(kind):
-        return _binary
+        return pa.array(each(_binary, values), kind)
+    values = [None if is_null_word(value) else value for value in values]
+    texts = [value for value in values if type(value) is str]
     if types.is_boolean(kind):
-        return _boolean
-    if types.is_date(kind) or types.is_timestamp(kind):
-        options = dates.with_order_of(texts, dialect.options)
+        return pa.array(each(_boolean, values), kind)
+    if types.is_temporal(kind):
+        options = dates.with_order_of(texts, options)
         parse = dates.parse_date if types.is_date(kind) else dates.parse_timestamp
-        return lambda value: parse(_time_text(value), options)
-    whole = types.is_integer(kind)
-    options = numbers.with_mark_of(
-        texts, dialect.options, point_is_usual=dialect.point_is_usual, whole=whole
-    )
-    fit = _integer if whole else _float if types.is_floating(kind) else _decimal
-    return lambda value: fit(_number(value, options), kind)
+
+        def convert(value: Any) -> Any:
+            return parse(str(_expect("a date or time", value, *_TEXT_OR_NUMBER)), options)
+    else:
+        options = numbers.with_mark_of(texts, options, whole=types.is_integer(kind))
+
+        def convert(value: Any) -> Any:
+            return numbers.fit(_expect("a number", value, *_TEXT_OR_NUMBER), kind, options)
+
+    return pa.array(each(convert, values), kind)
 
 
-def unexpected(wanted: str, value: Any) -> str:
+def unexpected(wanted: str, value: Any) -> InvalidInputError:
     shown = str(value) if isinstance(value, Decimal) else fields.describe(value)
-    return f"expected {wanted}, found {shown[:60]}"
+    return InvalidInputError(f"expected {wanted}, found {shown[:60]}")
 
 
-def _text(value: Any) -> str:
-    if type(value) is not str:
-        raise InvalidInputError(unexpected("text", value))
+def _expect(wanted: str, value: Any, *python_types: type) -> Any:
+    if type(value) not in python_types:
+        raise unexpected(wanted, value)
     return value
 
 
@@ -195,66 +182,11 @@ def _binary(value: Any) -> bytes:
     try:
         return value if type(value) is bytes else fields.binary(value)
     except fields.FieldError:
-        raise InvalidInputError(unexpected("base64", value)) from None
+        raise unexpected("base64", value) from None
 
 
 def _boolean(value: Any) -> bool:
-    word = str(value).strip().lower() if type(value) in (str, bool, int) else ""
-    if word not in _BOOLEANS:
-        raise InvalidInputError(unexpected("true or false", value))
-    return _BOOLEANS[word]
-
-
-def _time_text(value: Any) -> str:
-    if type(value) not in (str, int, float, Decimal):
-        raise InvalidInputError(unexpected("a date or time", value))
-    return str(value)
-
-
-def _number(value: Any, options: ReadOptions) -> Decimal | float:
-    if type(value) is str:
-        return numbers.parse_number(value, options)
-    if type(value) not in (int, float, Decimal):
-        raise InvalidInputError(unexpected("a number", value))
-    return value if type(value) is float else Decimal(value)
-
-
-def _lossy(number: Decimal | float, kind: pa.DataType) -> InvalidInputError:
-    return InvalidInputError(f"{str(number)[:60]} does not fit {kind} without loss")
-
-
-def _integer(number: Decimal | float, kind: pa.DataType) -> int:
-    exact = Decimal(str(number))
-    least = -(2 ** (kind.bit_width - 1)) if types.is_signed_integer(kind) else 0
-    if not (exact.is_finite() and least <= exact < least + 2**kind.bit_width) or exact != int(
-        exact
-    ):
-        raise _lossy(number, kind)
-    return int(exact)
-
-
-def _float(number: Decimal | float, kind: pa.DataType) -> float:
-    """A fraction may round to the nearest double. Otherwise the digits must come back."""
-    exact, result = Decimal(str(number)), float(number)
-    if not exact.is_finite():
-        return result
-    with np.errstate(over="ignore"):
-        stored = np.float64(result) if types.is_float64(kind) else np.float32(result)
-    comes_back = Decimal(str(stored)) == exact or Decimal(float(stored)) == Decimal(number)
-    rounds = (
-        types.is_float64(kind) and exact.as_tuple().exponent != 0 and 0 < abs(result) < math.inf
-    )
-    if not (comes_back or rounds):
-        raise _lossy(number, kind)
-    return float(stored)
-
-
-def _decimal(number: Decimal | float, kind: pa.DataType) -> Decimal:
-    context = Context(prec=kind.precision, traps=[Inexact, InvalidOperation])
-    try:
-        result = Decimal(str(number)).quantize(Decimal(1).scaleb(-kind.scale), context=context)
-    except DecimalException:
-        raise _lossy(number, kind) from None
-    if result.is_nan():
-        raise _lossy(number, kind)
-    return result
+    word = str(_expect("true or false", value, str, bool, int)).strip().lower()
+    if word not in _TRUE + _FALSE:
+        raise unexpected("true or false", value)
+    return word in _TRUE

@@ -235,6 +235,55 @@ def test_a_bad_file_is_refused_with_its_cause(data, message):
         read_rows(data, PEOPLE)
 
 
+LINES = '{"user_id": 1, "name": "a, b"}\n{"user_id": 2, "name": "```"}\n'
+ARRAY = json.dumps([json.loads(line) for line in LINES.splitlines()], indent=2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"```json\n{ARRAY}\n```",
+        f"\r\n~~~\r\n{LINES}~~~\r\n",
+        f"# People, by me\n{LINES}# The end",
+        f"/* People,\nby me */\n// Once more\n```jsonl\n{LINES}```\n",
+    ],
+)
+def test_json_is_read_within_a_fence_and_among_comments(text):
+    assert read_records(text.encode()) == json.loads(ARRAY)
+    assert read_rows(text.encode(), PEOPLE).to_pylist() == json.loads(ARRAY)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"Sure, here they are:\n```json\n{ARRAY}\n```", "Line 2 .* fence"),
+        ("```\nuser_id\n1\n```", "Line 1 .* fence"),
+        ("```csv\nq,a\n1,2\n```", "Line 1 .* fence"),
+        ('Sure, here:\n{"q": 1, "a": 2}\n{"q": 3, "a": 4}', "Line 2 .* JSON below other text"),
+        (f"People\n{ARRAY}", "Line 2 .* JSON below other text"),
+        ("- q: One, two\n  a: Three, four\n", "YAML"),
+        ("# Cases\nscenarios:\n  - q: |\n      One\n", "YAML"),
+        ("---\nq: One\n", "YAML"),
+        ("q: One, two\na: Three, four\n", "YAML"),
+        ("| q | a |\n|---|---|\n| 1 | 2 |", "Markdown table"),
+        ("<?xml version='1.0'?>\n<q>1</q>", "XML"),
+        ("# By me, today\nq,a\n1,2", "a comment"),
+        ("Capital of France?\nTwo and two?", "neither JSON nor a CSV header"),
+    ],
+)
+def test_other_formats_do_not_pass_for_csv(text, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        read_records(text.encode())
+    with pytest.raises(InvalidInputError, match=cause):
+        read_rows(text.encode(), PEOPLE, ReadOptions(ignore_unknown_columns=True))
+
+
+def test_one_column_is_read_under_a_name_or_when_the_file_is_said_to_be_csv():
+    cell = "Fix:\n```\n- a: b\n```"
+    assert read_records(f'question\n"{cell}"'.encode()) == [{"question": cell}]
+    assert read_records(b"Why not?\nSo", ReadOptions(delimiter=",")) == [{"Why not?": "So"}]
+
+
 REPEATED = pa.table({"name": pa.DictionaryArray.from_arrays([0] * 1000, ["x" * 5000])})
 LONG = pa.table({"name": ["x" * 2_000_000]})
 BOMBS = {
