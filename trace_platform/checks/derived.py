@@ -13,6 +13,7 @@ from trace_platform.checks.model import Offence, Verdict, nothing_to_judge
 from trace_platform.derive.changes import Changes
 from trace_platform.derive.derivation import Derivation
 from trace_platform.derive.marks import covered_version, erased_days
+from trace_platform.derive.revisions import Deriver
 from trace_platform.derive.rollups import add_by, with_columns
 from trace_platform.lake.files import NO_DAY
 from trace_platform.lake.filters import Between, Committed
@@ -103,7 +104,9 @@ def _both_sides(lake: Lake, derivation: Derivation, piece: Changes) -> tuple[pa.
     columns = [name for name in table.file_schema.names if name != VERSION_COLUMN]
     window = Between(table.time_column, piece.start, piece.end)
     stored = lake.reader.scan(lake.snapshot(table), window, *piece.filters, columns=columns)
-    computed = (rows.select(columns).cast(stored.schema) for rows in piece.rows(derivation))
+    computed = (
+        rows.select(columns).cast(stored.schema) for rows in Deriver(lake, derivation).rows(piece)
+    )
     sides = [stored, pa.concat_tables([stored.slice(0, 0), *computed])]
     if derivation.additive:
         if piece.end - piece.start < HOUR:

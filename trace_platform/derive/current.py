@@ -1,6 +1,6 @@
 """A derived table as it would be if it were up to date: its rows, corrected from the spans."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from trace_platform.derive.derivation import Derivation
 from trace_platform.derive.marks import covered_version, erased_days
 from trace_platform.derive.ranges import Range, merged, without
 from trace_platform.derive.reach import reaching
-from trace_platform.derive.sparse import SparingReader
+from trace_platform.derive.revisions import Deriver
 from trace_platform.lake.budget import refuse
 from trace_platform.lake.files import DataFile
 from trace_platform.lake.filters import Between, Committed, Filter, filtered
@@ -22,10 +22,17 @@ from trace_platform.lake.reader import gather
 from trace_platform.lake.view import View
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.telemetry import metrics
-from trace_platform.telemetry.profile import note, stage
+from trace_platform.telemetry.profile import note
 from trace_platform.times import DAY
 
 Reason = Literal["not_derived", "erased", "ragged_edge", "filter", "step", "overflow"]
+_KEPT_BYTES = 64 * 2**20
+"""A correction of this decoded size is kept, since each step of a search needs it again."""
+
+
+def unlinked_facts(spans: int) -> dict[str, Any]:
+    """What an answer says if some of its spans came after their trace had `MAX_LINKED_SPANS`."""
+    return {"partial": True, "unlinked_spans": spans} if spans else {}
 
 
 class Current:
@@ -38,7 +45,7 @@ class Current:
         self._used_derived = False
         self._reasons: set[Reason] = set()
         self._complete_until: int | None = None
-        self._corrections: dict[frozenset[DataFile], tuple[pa.Array, pa.Table]] = {}
+        self._corrections: dict[Hashable, tuple[pa.Array, list[pa.Table]]] = {}
 
     def marker(self, start: int, end: int) -> Hashable:
         """For the result cache. Commits that cannot change these dates' rows leave it as it is."""
@@ -91,12 +98,16 @@ class Current:
         pending, pieces = self.pending(start, end), list[pa.Table]()
         if self.erased(0, end) or (pending and self.is_cheaper_from_spans(pending, start, end)):
             traces = self.everything(start, end, "not_derived" if pending else "erased")
-            for spans in traces.touched_traces(self.derivation.columns):
-                rows = self.derivation.rows(spans, self.view.settings)
-                pieces.append(filtered(rows, [before, *filters], columns))
+            for revision in self.deriver(columns, before, *filters).revisions(traces):
+                pieces += revision.rows
         else:
             pieces += self._corrected(pending, [before, *filters], columns)
         return gather(pieces, pa.schema(schema.field(name) for name in columns))
+
+    def deriver(self, columns: Sequence[str], *filters: Filter) -> Deriver:
+        """Makes some columns of the table's rows from spans."""
+        lake = self.view.lake
+        return Deriver(lake, self.derivation, self.derived, columns=columns, filters=filters)
 
     def stored(self, *filters: Filter, columns: Sequence[str]) -> Iterator[pa.Table]:
         """The derived rows as they are. They are on their way from this call on."""
@@ -180,8 +191,7 @@ class Current:
         filters: Sequence[Filter],
         columns: Sequence[str],
     ) -> Iterator[pa.Table]:
-        for rows in self.everything(start, end, reason).rows(self.derivation):
-            yield filtered(rows, filters, columns)
+        return self.deriver(columns, *filters).rows(self.everything(start, end, reason))
 
     def _corrected(
         self, pending: Changes | None, filters: Sequence[Filter], columns: Sequence[str]
@@ -191,25 +201,28 @@ class Current:
             return
         self.fall_back("not_derived")
         stored = self.stored(*filters, columns=[*{*columns, "trace_id"}])
-        ids, fresh = self._correction(pending)
+        ids = yield from self._correction(pending, filters, columns)
         for rows in stored:
             yield rows.select(columns).filter(pc.invert(pc.is_in(rows["trace_id"], ids)))
-        yield filtered(fresh, filters, columns)
 
-    def _correction(self, pending: Changes) -> tuple[pa.Array, pa.Table]:
-        """The traces whose stored rows are out of date, and their rows as they should be."""
-        key = frozenset(pending.among or ())
-        if key not in self._corrections:
-            ids = [pa.array([], pa.string())]
-            sparing = SparingReader(self.view.lake, self.derivation, self.derived)
-
-            def fresh() -> Iterator[pa.Table]:
-                for spans in pending.touched_traces(self.derivation.columns, sparing):
-                    with stage("execute"):
-                        ids.append(spans["trace_id"].unique())
-                        rows = self.derivation.rows(spans, self.view.settings)
-                    yield rows
-
-            rows = gather(fresh(), self.derivation.table.file_schema)
-            self._corrections[key] = pa.concat_arrays(ids), rows
-        return self._corrections[key]
+    def _correction(
+        self, pending: Changes, filters: Sequence[Filter], columns: Sequence[str]
+    ) -> Generator[pa.Table, None, pa.Array]:
+        """Yields the rows that pending spans give, and returns the traces whose rows they replace."""
+        needed = sorted({*columns, *(name for each in filters for name in each.columns)})
+        key = frozenset(pending.among or ()), *needed
+        if key in self._corrections:
+            ids, kept = self._corrections[key]
+            yield from (filtered(rows, filters, columns) for rows in kept)
+            return ids
+        traces, kept, size = [pa.array([], pa.string())], [], 0
+        for revision in self.deriver(needed).revisions(pending):
+            traces.append(revision.traces)
+            for rows in revision.rows:
+                size += rows.get_total_buffer_size()
+                kept = [*kept, rows] if size <= _KEPT_BYTES else []
+                yield filtered(rows, filters, columns)
+        ids = pa.concat_arrays(traces)
+        if size <= _KEPT_BYTES:
+            self._corrections = {key: (ids, kept)}
+        return ids

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trace_platform.derive.abridging import only_keys
+from trace_platform.derive.rollups import with_columns
 from trace_platform.settings import Settings
 
 ENTITY_COLUMNS = ("attributes", "resource_attributes")
@@ -25,6 +27,12 @@ def entity_mentions(spans: pa.Table, keys: Sequence[str]) -> pa.Table:
                 pieces.append(pa.table({"row": rows, "entity_id": flat.field(1).take(at)}))
             first += len(chunk)
     return pa.concat_tables(pieces).filter(pc.field("entity_id") != "")
+
+
+def only_entities(spans: pa.Table, settings: Settings) -> pa.Table:
+    """The spans without the attributes that name no entity."""
+    keys = settings.entity_attributes
+    return with_columns(spans, **{name: only_keys(spans[name], keys) for name in ENTITY_COLUMNS})
 
 
 def traces_with_entities(spans: pa.Table, settings: Settings) -> pa.ChunkedArray:

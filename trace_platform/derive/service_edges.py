@@ -3,11 +3,11 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_platform.derive.derivation import Derivation
+from trace_platform.derive.derivation import SECTION, Derivation, link_groups
 from trace_platform.derive.fusion import execute
 from trace_platform.derive.rollups import add_by, floor_time, roll_up, with_columns
 from trace_platform.settings import Settings
-from trace_platform.tables.service_edges import SERVICE_EDGES
+from trace_platform.tables.service_edges import SERVICE_EDGES, UNLINKED
 from trace_platform.tables.trace_spans import STATUS_ERROR
 from trace_platform.times import HOUR, MINUTE
 
@@ -37,11 +37,11 @@ def calls(spans: pa.Table) -> pa.Table:
     """The called spans, each with its `source` and `target` service."""
     # Numbers join and compare several times faster than text. Services are numbered in order.
     services = spans["service_name"].unique().sort()
-    ids = spans["span_id"].unique()
+    ids, groups = spans["span_id"].unique(), link_groups(spans)
     numbered = pa.table(
         {
             "row": pa.arange(0, len(spans)),
-            "trace": pc.index_in(spans["trace_id"], spans["trace_id"].unique()),
+            "trace": pc.index_in(groups, groups.unique()),
             "span_id": pc.index_in(spans["span_id"], ids),
             "parent_span_id": pc.index_in(spans["parent_span_id"], ids),
             "service": pc.index_in(spans["service_name"], services),
@@ -54,6 +54,20 @@ def calls(spans: pa.Table) -> pa.Table:
     return with_columns(called, source=services.take(found["source"]))
 
 
+def unlinked(spans: pa.Table) -> pa.Table:
+    """As `calls`, with no `source`: a very large trace's spans whose parent was not sought."""
+    lost = spans[:0]
+    if SECTION in spans.column_names:
+        own, parents = (
+            pc.binary_join_element_wise(spans[SECTION], spans[name], "")
+            for name in ("span_id", "parent_span_id")
+        )
+        lost = spans.filter(pc.and_not(parents.is_valid(), pc.is_in(parents, own.unique())))
+    lost = lost.select(["start_time", "duration_ns", "status_code", "service_name"])
+    lost = lost.rename_columns({"service_name": "target"})
+    return with_columns(lost, source=pa.nulls(len(lost), pa.string()))
+
+
 def roll_up_calls(called: pa.Table, step: int) -> pa.Table:
     keys = with_columns(
         called.select(["source", "target"]), time=floor_time(called["start_time"], step)
@@ -62,13 +76,23 @@ def roll_up_calls(called: pa.Table, step: int) -> pa.Table:
 
 
 def _compute(spans: pa.Table, _: Settings) -> pa.Table:
-    if not len(called := calls(spans)):
-        return SERVICE_EDGES.file_schema.empty_table()
+    return pa.concat_tables([_grains(calls(spans), ""), _grains(unlinked(spans), UNLINKED)])
+
+
+def _grains(called: pa.Table, suffix: str) -> pa.Table:
+    schema = SERVICE_EDGES.file_schema
+    if not len(called):
+        return schema.empty_table()
     minutes = roll_up_calls(called, MINUTE)
     hours = with_columns(minutes, time=floor_time(minutes["time"], HOUR))
     grains = {"minute": minutes, "hour": add_by(hours, ["source", "target", "time"])}
-    return pa.concat_tables(
-        with_columns(rows, grain=pa.repeat(grain, len(rows))) for grain, rows in grains.items()
+    return (
+        pa.concat_tables(
+            with_columns(rows, grain=pa.repeat(grain + suffix, len(rows)))
+            for grain, rows in grains.items()
+        )
+        .select(schema.names)
+        .cast(schema)
     )
 
 

@@ -4,7 +4,6 @@ Each late span costs a whole row group, most of it attributes, which few traces 
 table already knows which of the older ones do.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 from trace_platform.derive.derivation import Derivation, Sparse
 from trace_platform.derive.marks import covered_version, erased_days
 from trace_platform.derive.ranges import merged
+from trace_platform.derive.span_reader import SpanReader
 from trace_platform.lake.filters import AnyOf, Between, OneOf
 from trace_platform.lake.lake import Lake
 from trace_platform.lake.plan import Plan
@@ -28,18 +28,18 @@ class SparingReader:
     derivation: Derivation
     derived: Snapshot
 
-    def read(self, plan: Plan, columns: Sequence[str]) -> pa.Table:
+    def read(self, plan: Plan, source: SpanReader) -> pa.Table:
         """Spans that give the same derived rows as the plan's own would."""
-        reader, sparse = self.lake.reader, self.derivation.sparse
+        reader, sparse, columns = self.lake.reader, self.derivation.sparse, source.columns
         covered = covered_version(self.derived)
         older = replace(plan, parts=[part for part in plan.parts if part.file.version <= covered])
         if not sparse or older.rows < WORTHWHILE_ROWS or erased_days(plan.snapshot, covered):
-            return reader.read(plan, columns)
+            return source.read(plan)
         newer = replace(plan, parts=[part for part in plan.parts if part.file.version > covered])
-        spans = reader.read(newer, columns)
+        spans = source.read(newer)
         ids = sparse.marked(spans, self.lake.settings).unique().to_pylist()
         marked = OneOf("trace_id", [*ids, *self._marked_before(plan, sparse)])
-        pieces = [spans, reader.read(older.narrowed(marked), columns)]
+        pieces = [spans, source.read(older.narrowed(marked))]
         if sparse.evidence:
             others = reader.read(older, [name for name in columns if name not in sparse.columns])
             others = others.filter(pc.invert(marked.mask(others)))

@@ -3,8 +3,14 @@
 import polars as pl
 import pyarrow as pa
 
-from trace_platform.derive.derivation import Derivation, Sparse
-from trace_platform.derive.entities import ENTITY_COLUMNS, entity_mentions, traces_with_entities
+from trace_platform.derive.derivation import Derivation, Sparse, Totals, link_groups
+from trace_platform.derive.entities import (
+    ENTITY_COLUMNS,
+    entity_mentions,
+    only_entities,
+    traces_with_entities,
+)
+from trace_platform.derive.rollups import with_columns
 from trace_platform.settings import Settings
 from trace_platform.tables.trace_spans import STATUS_ERROR
 from trace_platform.tables.trace_summaries import TRACE_SUMMARIES
@@ -55,9 +61,35 @@ def _compute(spans: pa.Table, settings: Settings) -> pa.Table:
     return joined.with_columns(pl.col("entity_ids").fill_null([])).collect().to_arrow()
 
 
+def _add(so_far: pa.Table, spans: pa.Table, settings: Settings) -> pa.Table:
+    """The first section that has a root names the trace. Starts count to the microsecond."""
+    sections = _compute(with_columns(spans, trace_id=link_groups(spans)), settings)
+    sections = sections.sort_by("trace_id").select(so_far.column_names).cast(so_far.schema)
+    rows = pl.DataFrame(pa.concat_tables([so_far, sections]))
+    start = pl.col("start_time").cast(pl.UInt64) * 1000
+    timed, length = pl.when(start > 0).then(start), pl.col("duration_ns").cast(pl.UInt64)
+    return (
+        rows.sort("has_root", descending=True, maintain_order=True)
+        .select(
+            pl.col("error_count", "span_count").sum(),
+            pl.col("root_service", "root_name", "has_root").first(),
+            pl.col("services", "entity_ids").explode().drop_nulls().unique().sort().implode(),
+            pl.col("last_start_time").max(),
+            trace_id=pl.lit(spans["trace_id"][0].as_py()),
+            start_time=(timed.min() // 1000).fill_null(0).cast(pl.Int64),
+            duration_ns=((timed + length).max() - timed.min())
+            .fill_null(length.max())
+            .clip(0, 2**63 - 1),
+        )
+        .to_arrow()
+    )
+
+
 SUMMARIES = Derivation(
     table=TRACE_SUMMARIES,
     columns=(*_COLUMNS, *ENTITY_COLUMNS),
     compute=_compute,
+    abridge=only_entities,
+    totals=Totals(add=_add),
     sparse=Sparse(columns=ENTITY_COLUMNS, marked=traces_with_entities, evidence="entity_ids"),
 )

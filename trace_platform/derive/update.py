@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,11 +13,11 @@ from trace_platform.derive.changes import Changes, newer_files
 from trace_platform.derive.derivation import Derivation
 from trace_platform.derive.marks import covered_version, erased_days
 from trace_platform.derive.registry import DERIVATIONS
+from trace_platform.derive.revisions import Deriver
 from trace_platform.derive.rollups import add_up, negated
-from trace_platform.derive.sparse import SparingReader
 from trace_platform.lake import writer
 from trace_platform.lake.files import UNVERSIONED, DataFile
-from trace_platform.lake.filters import Between, Committed, OneOf, filtered
+from trace_platform.lake.filters import Between, Committed, OneOf
 from trace_platform.lake.handle import Change, CommitConflictError
 from trace_platform.lake.lake import COVERS, Lake
 from trace_platform.lake.snapshot import Snapshot
@@ -24,7 +25,7 @@ from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.times import DAY
 
 _SPANS_A_COMMIT = 20_000_000
-_BUFFERED_BYTES = 128 * 2**20
+_BUFFERED_BYTES = 96 * 2**20
 _ATTEMPTS = 5
 
 
@@ -154,18 +155,17 @@ class _Run:
                 self._removed += partition.files.values()
             start, end = day * DAY, (day + 1) * DAY
             that_day = Changes(self.lake, self.spans, Committed(-1, self.until), start, end)
-            yield from that_day.rows(derivation)
+            yield from Deriver(self.lake, derivation).rows(that_day)
 
         changes = Changes(self.lake, self.spans, Committed(covered, self.until))
         if derivation.by_span:
             for spans in changes.new_spans(derivation.columns):
                 yield self._elsewhere(derivation.rows(spans, settings))
             return
-        sparing = None if self.rebuilt else SparingReader(self.lake, derivation, self.derived)
-        for spans in changes.touched_traces(derivation.columns, sparing):
-            yield self._elsewhere(derivation.rows(spans, settings))
-            before = filtered(spans, [Committed(-1, covered)], spans.column_names)
-            if len(old := self._elsewhere(derivation.rows(before, settings))):
+        deriver = Deriver(self.lake, derivation, self.derived, trust_stored=not self.rebuilt)
+        for revision in deriver.revisions(changes):
+            yield from map(self._elsewhere, revision.rows)
+            if len(old := self._elsewhere(revision.outdated())):
                 if derivation.additive:
                     yield negated(old)
                 else:
@@ -195,10 +195,20 @@ class _Run:
             ids = OneOf("trace_id", old["trace_id"].to_pylist())
             plan = reader.plan(self.derived, Between(table.time_column, first, last + 1), ids)
             for part in plan.parts:
-                rows = reader.read(reader.plan(self.derived, among=[part.file]))
-                if len(kept := rows.filter(pc.invert(ids.mask(rows)))) < len(rows):
+                if len(reader.read(replace(plan, parts=[part]), ["trace_id"])):
                     self._removed.append(part.file)
-                    yield kept
+                    yield from self._others(part.file, ids)
+
+    def _others(self, file: DataFile, ids: OneOf) -> Iterator[pa.Table]:
+        """A file's rows of other traces. Row groups that have none are not decoded."""
+        reader = self.lake.reader
+        plan = reader.plan(self.derived, among=[file])
+        [part] = plan.parts
+        traces = reader.read(plan, ["trace_id"])
+        groups = np.repeat(part.groups, [part.footer.rows[group] for group in part.groups])
+        if needed := np.unique(groups[~ids.mask(traces).to_numpy()]).tolist():
+            for rows in reader.batches(replace(plan, parts=[replace(part, groups=needed)])):
+                yield rows.filter(pc.invert(ids.mask(rows)))
 
     def _buffered(self, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
         held: list[pa.Table] = []

@@ -26,10 +26,13 @@ class Cover:
     def rolled_up(self) -> list[Range]:
         return merged([*self.hours, *self.minutes])
 
-    def filters(self, suffix: str = "") -> list[Filter]:
-        """For one scan of a rollup table, whose grains are `hour` and `minute` plus the suffix."""
+    def filters(self, *suffixes: str) -> list[Filter]:
+        """For one scan of a rollup table, whose grains are `hour` and `minute` plus a suffix."""
         choices = [
-            (OneOf("grain", [resolution + suffix]), Between("time", start, end))
+            (
+                OneOf("grain", [resolution + suffix for suffix in suffixes]),
+                Between("time", start, end),
+            )
             for resolution, ranges in (("hour", self.hours), ("minute", self.minutes))
             for start, end in ranges
         ]

@@ -4,17 +4,19 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from trace_platform.derive.changes import Changes
-from trace_platform.derive.current import Current, Reason
+from trace_platform.derive.current import Current, Reason, unlinked_facts
 from trace_platform.derive.ranges import Range, without
 from trace_platform.derive.rollups import MEASURES, negated, statistics
-from trace_platform.derive.service_edges import EDGES, calls, roll_up_calls
+from trace_platform.derive.service_edges import EDGES, calls, roll_up_calls, unlinked
 from trace_platform.lake.filters import AnyOf, Between, Committed, filtered
 from trace_platform.lake.view import View
 from trace_platform.query.grains import Cover
 from trace_platform.query.model import Answer, WindowQuery
 from trace_platform.query.series import add_all, require_few_rows
+from trace_platform.tables.service_edges import UNLINKED
 from trace_platform.telemetry.profile import stage
 from trace_platform.times import DAY
 
@@ -33,11 +35,12 @@ class ServiceGraph(WindowQuery):
     def run(self, view: View) -> Answer:
         current = Current(view, EDGES, allow_stale=self.allow_stale)
         rows = add_all(self._partials(current), _KEYS)
+        lost = pc.sum(rows["count"].filter(rows["source"].is_null())).as_py()
+        rows = rows.filter(rows["source"].is_valid())
         require_few_rows(len(rows), view.settings)
         edges = statistics(rows.sort_by([(name, "ascending") for name in _KEYS.names]))
-        return Answer(
-            edges.rename_columns({"count": "calls"}), current.facts() | self.window_facts()
-        )
+        facts = current.facts() | self.window_facts() | unlinked_facts(lost or 0)
+        return Answer(edges.rename_columns({"count": "calls"}), facts)
 
     def _partials(self, current: Current) -> Iterator[pa.Table]:
         start, end = self.window
@@ -47,7 +50,9 @@ class ServiceGraph(WindowQuery):
             return
         erased = current.erased(start, end)
         cover = Cover.of(without([(start, end)], erased))
-        stored = current.stored(*cover.filters(), columns=[*_KEYS.names, *MEASURES.names])
+        stored = current.stored(
+            *cover.filters("", UNLINKED), columns=[*_KEYS.names, *MEASURES.names]
+        )
         if pending and cover.rolled_up:
             current.fall_back("not_derived")
             yield from _difference(pending, cover.rolled_up)
@@ -74,7 +79,7 @@ def _edges(spans: pa.Table, ranges: Sequence[Range]) -> list[pa.Table]:
     if not len(spans):
         return []
     with stage("execute"):
-        called = calls(spans)
+        called = pa.concat_tables([calls(spans), unlinked(spans)])
         within = AnyOf([[Between("start_time", start, end)] for start, end in ranges])
         called = filtered(called, [within], called.column_names)
         return [roll_up_calls(called, DAY)] if len(called) else []

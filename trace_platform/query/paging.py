@@ -95,6 +95,6 @@ class Page:
 
 def _sortable(values: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_integer(values.type):
-        return pc.ascii_lpad(values.cast(pa.string()), 10, "0")
+        return pc.ascii_lpad(values.fill_null(0).cast(pa.string()), 10, "0")
     # A cursor is one line.
     return pc.replace_substring(values, "\n", "\\n")

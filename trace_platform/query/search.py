@@ -14,7 +14,6 @@ from trace_platform.derive.trace_summaries import SUMMARIES
 from trace_platform.errors import InvalidInputError
 from trace_platform.lake.budget import current_budget
 from trace_platform.lake.filters import Between, filtered
-from trace_platform.lake.spans import plan_traces, read_distinct
 from trace_platform.lake.view import View
 from trace_platform.query.conditions import Field
 from trace_platform.query.cursors import Cursor
@@ -145,10 +144,7 @@ class _Run:
         else:
             first = max(self._start, self._query.window[0])
             location = locator.locate_near(view[TRACE_SPANS], ids, first, self._last_span())
-        plan = plan_traces(view.reader, view[TRACE_SPANS], ids, location)
-        spans = read_distinct(view.reader, plan, SUMMARIES.columns)
-        with stage("execute"):
-            return SUMMARIES.rows(spans, view.settings)
+        return self.current.deriver(self._columns).rows_of(view[TRACE_SPANS], ids, location)
 
     def _rare_traces(self) -> Sequence[str] | None:
         """Every trace that could still match, if the blooms narrow them down to a few."""

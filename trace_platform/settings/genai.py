@@ -31,5 +31,8 @@ class GenAiSettings(Group):
     model_prices: dict[str, _Prices] = Field(default_factory=dict)
     """Prices that replace the built-in ones, as JSON in US dollars for a million tokens:
     `{"my-model": {"input": 0.5, "output": 2}}`. They apply to past calls too."""
+    max_linked_spans: int = Field(default=200_000, ge=1)
+    """Once a trace has this many spans, deriving links its later ones only to spans that were
+    committed with them. Counts stay exact. After a change, run `trace-platform rebuild`."""
     dispatch_quiet_period: Duration = timedelta(minutes=1)
     """How long after its last span ends a trace is offered to evaluators."""

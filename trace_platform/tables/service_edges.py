@@ -13,11 +13,16 @@ from trace_platform.tables.declaration import (
 )
 from trace_platform.tables.histogram import MEASURES
 
+UNLINKED = "/unlinked"
+"""Ends the grains that count spans whose caller is unknown because their trace is too large."""
+
 _KEYS = [
     column(
         "grain",
         pa.string(),
-        "`minute` or `hour`. Every call is counted once in each, so always filter on this column.",
+        "`minute` or `hour`. Every call is counted once in each, so always filter on this column. "
+        "`minute/unlinked` and `hour/unlinked` count spans past `MAX_LINKED_SPANS` whose caller is "
+        "unknown.",
         nullable=False,
     ),
     column("time", TIMESTAMP, "The minute or hour in which the called span began.", nullable=False),

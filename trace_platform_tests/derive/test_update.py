@@ -9,6 +9,7 @@ from trace_platform import times
 from trace_platform.derive import slices
 from trace_platform.derive.changes import Changes
 from trace_platform.derive.registry import DERIVATIONS
+from trace_platform.derive.revisions import Deriver
 from trace_platform.derive.rollups import add_up
 from trace_platform.derive.update import derive, is_behind
 from trace_platform.errors import UnavailableError
@@ -41,7 +42,7 @@ def derive_and_check(lake):
         derive(lake, name)
         assert not is_behind(lake, name)
         derivation = DERIVATIONS[name]
-        rows = Changes(lake, lake.snapshot("trace_spans")).rows(derivation)
+        rows = Deriver(lake, derivation).rows(Changes(lake, lake.snapshot("trace_spans")))
         scratch = pa.concat_tables([derivation.table.file_schema.empty_table(), *rows])
         assert stored(lake, name) == normal(name, scratch)
 

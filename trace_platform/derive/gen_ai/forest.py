@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from trace_platform.derive.derivation import link_groups
+
 Rows = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
@@ -20,7 +22,7 @@ class Forest:
     def of(cls, spans: pa.Table) -> "Forest":
         """Among spans of one id, the first is the parent. Spans in a loop are taken as roots."""
         own, wanted = (
-            pc.binary_join_element_wise(spans["trace_id"], spans[name], "")
+            pc.binary_join_element_wise(link_groups(spans), spans[name], "")
             for name in ("span_id", "parent_span_id")
         )
         parents = pc.index_in(wanted, own.combine_chunks()).fill_null(-1).to_numpy()

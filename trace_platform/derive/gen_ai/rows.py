@@ -6,7 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_platform.derive.derivation import Derivation, Sparse
+from trace_platform.derive.abridging import events_with_keys, only_keys
+from trace_platform.derive.derivation import (
+    SECTION,
+    SPAN_ROW,
+    Content,
+    Derivation,
+    Sparse,
+    link_groups,
+)
 from trace_platform.derive.entities import ENTITY_COLUMNS
 from trace_platform.derive.gen_ai import messages
 from trace_platform.derive.gen_ai.attributes import Attributes, has_any
@@ -14,28 +22,36 @@ from trace_platform.derive.gen_ai.fields import typed
 from trace_platform.derive.gen_ai.forest import Forest, Mask
 from trace_platform.derive.gen_ai.usage import Calls, count_once
 from trace_platform.derive.gen_ai.vocabulary import CONTENT_KEYS, KEYS, MARKS
+from trace_platform.derive.rollups import with_columns
 from trace_platform.settings import Settings
-from trace_platform.tables.gen_ai_spans import GEN_AI_SPANS, MODEL_OPERATIONS, TOKENS
+from trace_platform.tables.gen_ai_spans import CONTENT, GEN_AI_SPANS, MODEL_OPERATIONS, TOKENS
 from trace_platform.tables.trace_spans import STATUS_ERROR
 
 _ORDER = ("trace_id", "start_time", "span_id", "duration_ns", "parent_span_id", "span_name")
 _COPIED = (*_ORDER, "service_name")
-_PART_BYTES = 256 * 2**20
-"""Prompts are large, and one Arrow array holds at most 2 GiB of text."""
+_EXCEPTION_TYPE = "exception.type"
 _Columns = dict[str, pa.ChunkedArray]
 
 
 def _compute(spans: pa.Table, settings: Settings) -> pa.Table:
     marked = has_any(spans["attributes"], MARKS)
     if not marked.any():
-        return GEN_AI_SPANS.file_schema.empty_table()
+        return with_columns(GEN_AI_SPANS.file_schema.empty_table(), **{SPAN_ROW: pa.arange(0, 0)})
     # The other spans of their traces link them up, and may name their agent or conversation.
-    traces = spans["trace_id"].filter(marked).unique()
-    related = pc.is_in(spans["trace_id"], traces)
-    spans = spans.append_column("marked", pa.array(marked)).filter(related)
-    parts = min(spans.nbytes // _PART_BYTES + 1, len(traces))
-    part = pc.index_in(spans["trace_id"], traces).to_numpy() % parts
-    return pa.concat_tables(_rows(spans.filter(part == n), settings) for n in range(parts))
+    related = pc.is_in(spans["trace_id"], spans["trace_id"].filter(marked).unique())
+    spans = with_columns(spans, marked=marked, **{SPAN_ROW: pa.arange(0, len(spans))})
+    return _rows(spans.filter(related), settings)
+
+
+def _abridge(spans: pa.Table, settings: Settings) -> pa.Table:
+    entity_keys = settings.entity_attributes
+    keys = [*entity_keys, *(key for keys in KEYS.values() for key in keys)]
+    return with_columns(
+        spans,
+        attributes=only_keys(spans["attributes"], keys, valueless=MARKS),
+        resource_attributes=only_keys(spans["resource_attributes"], entity_keys),
+        events=events_with_keys(spans["events"], [_EXCEPTION_TYPE]),
+    )
 
 
 def _marked_traces(spans: pa.Table, _: Settings) -> pa.ChunkedArray:
@@ -48,7 +64,7 @@ def _rows(spans: pa.Table, settings: Settings) -> pa.Table:
     marked = spans["marked"].to_numpy()
     forest, attributes = Forest.of(spans), Attributes.of(spans["attributes"])
     texts = {name: attributes.first(keys) for name, keys in KEYS.items()}
-    own = spans.select([*_COPIED, "status_code", "events"]).filter(marked)
+    own = spans.select([*_COPIED, "status_code", "events", SPAN_ROW]).filter(marked)
     rows = typed(pa.table(texts).filter(marked).append_column("span_name", own["span_name"]))
     columns = {name: table[name] for table in (rows, own) for name in table.column_names}
 
@@ -63,13 +79,13 @@ def _rows(spans: pa.Table, settings: Settings) -> pa.Table:
         ),
     }
     context = {name: forest.inherited(values) for name, values in context.items()}
-    context["conversation_id"] = _or_only(context["conversation_id"], spans["trace_id"])
+    context["conversation_id"] = _or_only(context["conversation_id"], link_groups(spans))
     columns |= {name: values.filter(marked) for name, values in context.items()}
     columns["error_type"] = _error_types(columns)
     columns |= _usage(forest.among(marked), columns)
-    columns |= _content(attributes, marked, own["events"])
-    schema = GEN_AI_SPANS.file_schema
-    return pa.table(columns).select(schema.names).cast(schema)
+    if SECTION in spans.column_names:  # What lies above them in other sections is unknown.
+        columns["depth"] = pa.nulls(len(own), pa.int32())
+    return pa.table(columns)
 
 
 def _scattered(values: pa.ChunkedArray, at: Mask, others: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -96,7 +112,7 @@ def _error_types(columns: _Columns) -> pa.ChunkedArray:
     pairs = maps.cast(pa.list_(maps.type.field(0)))
     rows = owners[pc.list_parent_indices(pairs).to_numpy()]
     thrown = Attributes(rows, pc.list_flatten(pairs), len(columns["events"]))
-    kinds = pc.coalesce(thrown.first(["exception.type"]), "_OTHER")
+    kinds = pc.coalesce(thrown.first([_EXCEPTION_TYPE]), "_OTHER")
     failed = pc.equal(columns["status_code"], STATUS_ERROR)
     return pc.coalesce(columns["error_type"].cast(pa.string()), pc.if_else(failed, kinds, None))
 
@@ -123,15 +139,11 @@ def _usage(forest: Forest, columns: _Columns) -> _Columns:
     }
 
 
-def _content(attributes: Attributes, marked: Mask, events: pa.ChunkedArray) -> _Columns:
+def _content(spans: pa.Table) -> _Columns:
     """Only spans that keep their messages in some other shape cost any Python."""
-    content = {name: attributes.first(keys).filter(marked) for name, keys in CONTENT_KEYS.items()}
-    numbers = np.cumsum(marked) - 1
-    pairs = {
-        int(numbers[row]): found
-        for row, found in attributes.by_span(messages.is_message_key).items()
-        if marked[row]
-    }
+    attributes, events = Attributes.of(spans["attributes"]), spans["events"]
+    content = {name: attributes.first(keys) for name, keys in CONTENT_KEYS.items()}
+    pairs = attributes.by_span(messages.is_message_key)
     flat, told = pc.list_flatten(events), defaultdict(list)
     wanted = pc.starts_with(pc.struct_field(flat, "name"), "gen_ai.")
     owners = pc.list_parent_indices(events).filter(wanted).to_pylist()
@@ -153,5 +165,7 @@ GEN_AI = Derivation(
     table=GEN_AI_SPANS,
     columns=(*_COPIED, "status_code", *ENTITY_COLUMNS, "events"),
     compute=_compute,
+    abridge=_abridge,
+    content=Content(columns=CONTENT, compute=_content),
     sparse=Sparse(columns=(*ENTITY_COLUMNS, "events"), marked=_marked_traces),
 )

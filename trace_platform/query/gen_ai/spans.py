@@ -9,7 +9,7 @@ import orjson
 import pyarrow as pa
 
 from trace_platform import times
-from trace_platform.derive.current import Current
+from trace_platform.derive.current import Current, unlinked_facts
 from trace_platform.derive.gen_ai import GEN_AI
 from trace_platform.derive.rollups import with_columns
 from trace_platform.errors import NotFoundError
@@ -70,7 +70,7 @@ class GenAiSpans(WindowQuery):
             for name in MESSAGES if self.content else ():
                 rows = rows.drop_columns(name).append_column(name, _messages(rows[name], name))
         facts = {"next_cursor": page.next_cursor, **self.window_facts(), **current.facts()}
-        return Answer(rows, facts)
+        return Answer(rows, facts | unlinked_facts(rows["depth"].null_count))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_platform.derive.current import Current
+from trace_platform.derive.current import Current, unlinked_facts
 from trace_platform.derive.gen_ai import GEN_AI
 from trace_platform.derive.rollups import roll_up, with_columns
 from trace_platform.errors import InvalidInputError
@@ -58,9 +58,11 @@ class GenAiStats(SeriesQuery):
             "operation",
             "error_type",
             "wrapper",
+            "depth",
         }
         batches = current.batches(*self.window, *self.calls.filters(), columns=sorted(columns))
         sums: list[pa.Table] = []
+        unlinked: list[int] = []
 
         def latencies() -> Iterator[pa.Table]:
             for rows in coalesced((b.filter(pc.invert(b["wrapper"])) for b in batches), _AT_ONCE):
@@ -70,13 +72,14 @@ class GenAiStats(SeriesQuery):
                         | {name: rows[column] for name, column in groups.items()}
                     )
                     sums[:] = [_added([*sums, with_columns(keys, **_amounts(rows, settings))])]
+                unlinked.append(rows["depth"].null_count)
                 require_few_rows(len(sums[0]), settings)
                 yield roll_up(keys, rows["duration_ns"], rows["error_type"].is_valid())
 
         rows = self.finish(latencies(), pa.schema((n, pa.string()) for n in groups), (), settings)
         totals = {name: sums[0][name] if sums else pa.array([], pa.int64()) for name in _SUMS}
         rows = with_columns(rows.rename_columns({"count": "calls"}), **totals)
-        return self.answer(rows, current.facts())
+        return self.answer(rows, current.facts() | unlinked_facts(sum(unlinked)))
 
 
 def _amounts(rows: pa.Table, settings: Settings) -> dict[str, pa.ChunkedArray]:

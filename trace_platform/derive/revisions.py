@@ -1,0 +1,177 @@
+"""Working out a derived table's rows from spans, in bounded pieces, and which rows they replace."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trace_platform.derive.changes import EVERYTHING, Changes
+from trace_platform.derive.derivation import SPAN_ROW, Derivation, Totals
+from trace_platform.derive.marks import covered_version, erased_days
+from trace_platform.derive.span_reader import IDENTITY, SpanReader
+from trace_platform.derive.sparse import SparingReader
+from trace_platform.derive.traces import LargeTrace, Piece, divide
+from trace_platform.lake.filters import Between, Committed, Filter, OneOf, filtered
+from trace_platform.lake.lake import Lake
+from trace_platform.lake.locator import Location
+from trace_platform.lake.snapshot import Snapshot
+from trace_platform.lake.spans import plan_traces
+from trace_platform.telemetry.profile import stage
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What some spans do to a derived table."""
+
+    rows: Iterable[pa.Table]
+    """The rows that their traces, or their sections of a trace, now have."""
+    traces: pa.Array
+    """The traces all of whose stored rows these replace."""
+    outdated: Callable[[], pa.Table]
+    """Gives the stored rows that these replace, without their content."""
+
+
+@dataclass(frozen=True)
+class Deriver:
+    """Makes one table's rows from spans. Content is built only if it is asked for."""
+
+    lake: Lake
+    derivation: Derivation
+    derived: Snapshot | None = None
+    """The table as it is stored."""
+    trust_stored: bool = True
+    """Whether the stored rows may be built on, to spare reading older spans."""
+    columns: Sequence[str] | None = None
+    """The table's columns that are wanted; by default all."""
+    filters: Sequence[Filter] = ()
+    """Rows that fail these are left out. They cannot test content."""
+
+    def rows(self, changes: Changes) -> Iterator[pa.Table]:
+        """The derived rows within the window, worked out from these spans and their traces."""
+        window = Between(self.derivation.table.time_column, changes.start, changes.end)
+        if self.derivation.by_span:
+            for spans in changes.new_spans(self.derivation.columns):
+                yield self._wanted(self._outline(spans), window)
+            return
+        for revision in self.revisions(changes, window):
+            yield from revision.rows
+
+    def rows_of(self, spans: Snapshot, ids: Sequence[str], location: Location) -> pa.Table:
+        """The rows of some named traces, in a table that has `Totals`."""
+        plan = plan_traces(self.lake.reader, spans, ids, location)
+        pieces = [self._wanted(self.derivation.table.file_schema.empty_table())]
+        for traces in divide(self.lake, plan, ids, EVERYTHING.until):
+            for revision in self._revise(Changes(self.lake, spans), traces):
+                pieces += revision.rows
+        return pa.concat_tables(pieces)
+
+    def revisions(self, changes: Changes, *filters: Filter) -> Iterator[Revision]:
+        for traces in changes.touched():
+            yield from self._revise(changes, traces, *filters)
+
+    def _revise(
+        self, changes: Changes, traces: Piece | LargeTrace, *filters: Filter
+    ) -> Iterator[Revision]:
+        if isinstance(traces, LargeTrace) and self.derivation.totals:
+            stored = self._stored(traces)
+            rows = self._add_up(self.derivation.totals, traces, stored)
+            yield Revision([self._wanted(rows, *filters)], pa.array([traces.id]), lambda: stored)
+            return
+        for piece in changes.pieces_of(traces):
+            yield self._revision(piece, changes.versions.after, filters)
+
+    def _revision(self, piece: Piece, covered: int, filters: Sequence[Filter]) -> Revision:
+        reader, rows = self._reader(), None
+        if self.derived and self.trust_stored and covered >= 0 and not piece.is_past_head:
+            rows = SparingReader(self.lake, self.derivation, self.derived).read(piece.plan, reader)
+        spans = piece.spans(reader, rows)
+        replaced = spans["trace_id"][: 0 if piece.is_past_head else len(spans)].unique()
+        return Revision(
+            self._rows(spans, reader, filters),
+            replaced,
+            lambda: self._outline(filtered(spans, [Committed(-1, covered)], spans.column_names)),
+        )
+
+    def _rows(
+        self, spans: pa.Table, reader: SpanReader, filters: Sequence[Filter]
+    ) -> Iterator[pa.Table]:
+        outline = self._outline(spans)
+        if not self._wants_content:
+            yield self._wanted(outline, *filters)
+            return
+        outline = filtered(outline, [*self.filters, *filters], outline.column_names)
+        if not len(outline):
+            return
+        identities, waiting = spans[IDENTITY].take(outline[SPAN_ROW]), np.ones(len(outline), bool)
+        for whole in reader.unabridged(outline["trace_id"].unique()):
+            with stage("execute"):
+                places = pc.index_in(identities, whole[IDENTITY].combine_chunks())
+                found = np.flatnonzero(places.is_valid().to_numpy() & waiting)
+                waiting[found] = False
+                rows = self.derivation.with_content(
+                    outline.take(found), whole.take(places.take(found))
+                )
+            yield rows.select(self._names)
+
+    def _add_up(self, totals: Totals, trace: LargeTrace, stored: pa.Table) -> pa.Table:
+        """Adds a large trace's new sections to its stored rows, or else all its sections."""
+
+        def added(rows: pa.Table, pieces: Iterable[Piece]) -> pa.Table:
+            for piece in pieces:
+                if len(spans := piece.spans(self._reader())):
+                    with stage("execute"):
+                        rows = totals.add(rows, spans, self.lake.settings)
+                        rows = rows.select(stored.column_names).cast(stored.schema)
+            return rows if totals.is_stored is None else rows.filter(totals.is_stored)
+
+        covered = self._trusted_version(trace)
+        if (end := trace.head_end(covered)) <= covered:
+            rows = added(stored, trace.sections(covered))
+            # A trace that gets its first rows now has no stored totals to add to.
+            if len(stored) or not len(rows):
+                return rows
+            end = trace.head_end()
+        return added(stored[:0], [trace.head(end), *trace.sections(end)])
+
+    def _trusted_version(self, trace: LargeTrace) -> int:
+        """The version as of which the trace's stored rows are right, or -1."""
+        if not self.derived or not self.trust_stored:
+            return -1
+        covered = covered_version(self.derived)
+        days = {part.file.day for part in trace.plan.parts}
+        return -1 if days & erased_days(trace.plan.snapshot, covered) else covered
+
+    def _stored(self, trace: LargeTrace) -> pa.Table:
+        schema, reader = self.derivation.table.file_schema, self.lake.reader
+        if not self.derived:
+            return schema.empty_table()
+        days = {part.file.day for part in trace.plan.parts} & self.derived.partitions.keys()
+        files = [file for day in days for file in self.derived.partitions[day].files.values()]
+        plan = reader.plan(self.derived, OneOf("trace_id", [trace.id]), among=files)
+        return reader.read(plan, schema.names).cast(schema)
+
+    @property
+    def _names(self) -> Sequence[str]:
+        return self.columns or self.derivation.table.file_schema.names
+
+    @property
+    def _wants_content(self) -> bool:
+        content = self.derivation.content
+        return content is not None and any(name in self._names for name in content.columns)
+
+    def _reader(self) -> SpanReader:
+        return SpanReader(
+            self.lake.reader,
+            self.derivation.columns,
+            lambda spans: self.derivation.abridge(spans, self.lake.settings),
+            keep_unabridged=self._wants_content,
+        )
+
+    def _outline(self, spans: pa.Table) -> pa.Table:
+        with stage("execute"):
+            return self.derivation.outline(spans, self.lake.settings)
+
+    def _wanted(self, rows: pa.Table, *filters: Filter) -> pa.Table:
+        return filtered(rows, [*self.filters, *filters], self._names)

@@ -1,0 +1,164 @@
+"""Reading spans for deriving: each span once, with only the attributes that are needed in memory."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trace_platform.lake.files import DataFile
+from trace_platform.lake.filters import Between, Committed, Filter, OneOf, passing
+from trace_platform.lake.footer import Footer
+from trace_platform.lake.plan import Plan
+from trace_platform.lake.reader import Reader, gather
+from trace_platform.lake.repeats import _without_maps as without_maps
+from trace_platform.lake.spans import KEY
+from trace_platform.tables.declaration import VERSION_COLUMN
+from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.telemetry.profile import stage
+
+IDENTITY = "identity"
+"""A number that tells a span from the others that were read with it: the hash of its key, or of
+all its fields where several rows have that key."""
+KEPT_BYTES = 64 * 2**20
+"""Unabridged spans, as decoded, that are kept for `unabridged` rather than read a second time."""
+
+
+@dataclass
+class SpanReader:
+    """Reads one set of spans. It abridges them as they are decoded, and can give them in full."""
+
+    reader: Reader
+    wanted: Iterable[str]
+    abridge: Callable[[pa.Table], pa.Table] = lambda spans: spans
+    keep_unabridged: bool = False
+    _kept: list[pa.Table] = field(default_factory=list)
+    _not_kept: list[Plan] = field(default_factory=list)
+    _shared_keys: Plan | None = None
+
+    def __post_init__(self) -> None:
+        self.columns = [*{*self.wanted, *KEY, VERSION_COLUMN}]
+
+    def read(self, plan: Plan) -> pa.Table:
+        """The plan's rows, abridged, with any duplicates."""
+        fields = (TRACE_SPANS.schema.field(name).remove_metadata() for name in self.columns)
+        return gather(self._abridged(plan), pa.schema(fields))
+
+    def distinct(self, plan: Plan, rows: pa.Table, versions: Committed) -> pa.Table:
+        """The plan's rows, each span once, and none that was first committed before `versions`."""
+        with stage("execute"):
+            keys = _hashes(rows.select(KEY))
+            shared = keys.is_duplicated()
+        if len(rows) and versions.after >= 0:
+            earlier = self._alike(plan, rows, Committed(-1, versions.after))
+            for batch in self.reader.batches(earlier, KEY):
+                shared |= keys.is_in(_hashes(batch).implode())
+        rows = rows.append_column(IDENTITY, keys.to_arrow())
+        if not shared.any():
+            return rows
+
+        # Only whole rows can tell a duplicate from another span with the same key.
+        suspects = rows.filter(shared.to_arrow())
+        self._shared_keys = self._alike(plan, suspects, Committed(-1, versions.until))
+        copies = self._copies(self._shared_keys, suspects[IDENTITY], plan.filters)
+        whole = gather(copies, rows.schema.append(pa.field("wanted", pa.bool_())))
+        whole = whole.sort_by(VERSION_COLUMN)
+        first = pl.DataFrame(whole.select([*KEY, IDENTITY])).select(
+            pl.struct(pl.all()).is_first_distinct()
+        )
+        whole = whole.filter(pc.and_(first.to_series().to_arrow(), whole["wanted"]))
+        others = rows.filter((~shared).to_arrow())
+        return pa.concat_tables([others, whole.select(rows.column_names).cast(rows.schema)])
+
+    def unabridged(self, traces: pa.Array) -> Iterator[pa.Table]:
+        """In bounded pieces, at least one copy of each span of these traces that was read."""
+        theirs = OneOf("trace_id", traces.to_pylist() if self._not_kept else ())
+        again = (
+            self.reader.batches(plan.narrowed(theirs), self.columns) for plan in self._not_kept
+        )
+        if self._kept:
+            yield _identified(kept := pa.concat_tables(self._kept), kept.select(KEY))
+        for batches in again:
+            for spans in batches:
+                yield _identified(spans, spans.select(KEY))
+        if self._shared_keys:
+            for spans in self.reader.batches(self._shared_keys):
+                yield _identified(spans.select(self.columns), spans)
+
+    def _abridged(self, plan: Plan) -> Iterator[pa.Table]:
+        room = KEPT_BYTES - sum(spans.get_total_buffer_size() for spans in self._kept)
+        kept: list[pa.Table] = []
+        for spans in self.reader.batches(plan, self.columns):
+            room -= spans.get_total_buffer_size()
+            kept = [*kept, spans] if self.keep_unabridged and room >= 0 else []
+            with stage("execute"):
+                spans = self.abridge(spans)
+            yield spans
+        if self.keep_unabridged and room >= 0:
+            self._kept += kept
+        else:
+            self._not_kept.append(plan)
+
+    def _alike(self, plan: Plan, rows: pa.Table, versions: Committed) -> Plan:
+        """Where spans with the keys of these rows may be."""
+        starts = _StartsAt(rows["start_time"].cast(pa.int64()).unique().sort())
+        window = Between("start_time", starts.moments[0].as_py(), starts.moments[-1].as_py() + 1)
+        found = self.reader.plan(plan.snapshot, window, versions, starts)
+        if not found.parts:
+            return found
+        return found.narrowed(OneOf("trace_id", rows["trace_id"].unique().to_pylist()))
+
+    def _copies(
+        self, plan: Plan, keys: pa.ChunkedArray, filters: Sequence[Filter]
+    ) -> Iterator[pa.Table]:
+        """Every row with one of these keys, abridged, and whether it passes the filters."""
+        for spans in self.reader.batches(plan):
+            with stage("execute"):
+                spans = spans.filter(pc.is_in(_hashes(spans.select(KEY)).to_arrow(), keys.unique()))
+                copies = _identified(self.abridge(spans.select(self.columns)), spans)
+            yield copies.append_column("wanted", passing(spans, filters))
+
+
+@dataclass(frozen=True, repr=False)
+class _StartsAt(Filter):
+    """Spans that start at one of these sorted times."""
+
+    moments: pa.Array
+
+    def __repr__(self) -> str:
+        return f"StartsAt(<{len(self.moments)} times>)"
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return ("start_time",)
+
+    def keeps_file(self, file: DataFile) -> bool:
+        return self._any_within(*file.time_span(TRACE_SPANS))
+
+    def keep_groups(self, file: DataFile, footer: Footer, groups: list[int]) -> list[int]:
+        if "start_time" not in footer.limits:
+            return groups
+        least, greatest = footer.limits["start_time"]
+        return [g for g in groups if self._any_within(int(least[g]), int(greatest[g]))]
+
+    def mask(self, rows: pa.Table) -> pa.ChunkedArray:
+        return pc.is_in(rows["start_time"].cast(pa.int64()), self.moments)
+
+    def _any_within(self, first: int, last: int) -> bool:
+        low, high = np.searchsorted(self.moments.to_numpy(), [first, last + 1])
+        return bool(low < high)
+
+
+def _identified(spans: pa.Table, by: pa.Table) -> pa.Table:
+    compared = pa.schema(
+        each.with_type(without_maps(each.type)) for each in by.schema if each.name != VERSION_COLUMN
+    )
+    return spans.append_column(
+        IDENTITY, _hashes(by.select(compared.names).cast(compared)).to_arrow()
+    )
+
+
+def _hashes(rows: pa.Table) -> pl.Series:
+    return pl.DataFrame(rows).hash_rows()

@@ -1,0 +1,142 @@
+"""Dividing traces into pieces that fit in memory, however large one trace has grown.
+
+Most traces are read whole. A trace that reaches `MAX_LINKED_SPANS` is read in sections. Its head is
+every span up to the commit in which it reached that size, and each later commit's spans are a
+section of their own. A span's commit never changes, so neither does a section, and new spans can be
+derived without the older ones.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from trace_platform.derive.derivation import SECTION
+from trace_platform.derive.span_reader import SpanReader
+from trace_platform.lake.filters import Committed, OneOf
+from trace_platform.lake.lake import Lake
+from trace_platform.lake.plan import Plan
+from trace_platform.tables.declaration import VERSION_COLUMN
+
+PIECE_SPANS = 300_000
+"""About how many abridged spans are held at once."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some whole traces, or some sections of one, that are read and derived together."""
+
+    plan: Plan
+    versions: Committed
+
+    @property
+    def is_past_head(self) -> bool:
+        return self.versions.after >= 0
+
+    def spans(self, reader: SpanReader, rows: pa.Table | None = None) -> pa.Table:
+        """Each span once. `rows` are the plan's, if they have been read in some cheaper way."""
+        rows = reader.read(self.plan) if rows is None else rows
+        spans = reader.distinct(self.plan, rows, self.versions)
+        if not self.is_past_head:
+            return spans
+        # Padded, so that sections sort in the order of their commits.
+        sections = pc.ascii_lpad(spans[VERSION_COLUMN].cast(pa.string()), 20, "0")
+        return spans.append_column(SECTION, sections)
+
+
+@dataclass(frozen=True)
+class LargeTrace:
+    """A trace that has too many rows to be read whole."""
+
+    lake: Lake
+    id: str
+    plan: Plan
+    until: int
+
+    def head_end(self, earliest: int = -1) -> int:
+        """The last version of the head, or any version up to `earliest` if it ends by then.
+
+        Knowing that much takes no more rows than the head has.
+        """
+        most, key = self.lake.settings.max_linked_spans, ["span_id", "start_time"]
+        end, first = self.until, list[pl.DataFrame]()
+        oldest_first = replace(self.plan, parts=self.plan.parts[::-1])
+        for batch in self.lake.reader.batches(oldest_first, [*key, VERSION_COLUMN]):
+            first.append(pl.DataFrame(batch).filter(pl.col(VERSION_COLUMN) <= end))
+            if len(first[-1]) and sum(map(len, first)) >= most:
+                spans = pl.concat(first).group_by(key).agg(pl.col(VERSION_COLUMN).min())
+                first = [spans.sort(VERSION_COLUMN).head(most)]
+                if len(spans) >= most and (end := first[0][VERSION_COLUMN][-1]) <= earliest:
+                    break
+        return end
+
+    def head(self, end: int) -> Piece:
+        return self._piece(Committed(-1, end))
+
+    def sections(self, after: int, only: Collection[int] | None = None) -> Iterator[Piece]:
+        """Those after a version, in order. With `only`, runs that have none of those are left out."""
+        sizes = spans_by_version(self.lake, self.plan.narrowed(Committed(after, self.until)))
+        versions = sorted(sizes)
+        for run in _runs([sizes[version] for version in versions]):
+            if wanted := [version for version in versions[run] if only is None or version in only]:
+                yield self._piece(Committed(wanted[0] - 1, wanted[-1]))
+
+    def _piece(self, versions: Committed) -> Piece:
+        return Piece(self.plan.narrowed(versions), versions)
+
+
+def divide(lake: Lake, plan: Plan, ids: Sequence[str], until: int) -> Iterator[Piece | LargeTrace]:
+    """The traces of a plan that holds all their spans up to a version."""
+    most, so_far = lake.settings.max_linked_spans, Committed(-1, until)
+
+    def only(some: Sequence[str]) -> Plan:
+        return replace(plan, filters=[so_far]).narrowed(OneOf("trace_id", some))
+
+    while plan.rows >= min(most, PIECE_SPANS):
+        counts = _count_until_large(lake, plan, ids, most)
+        if counts.max() < most:
+            runs = _runs(counts.tolist())
+            for run in runs:
+                yield Piece(plan if len(runs) == 1 else only(ids[run]), so_far)
+            return
+        for index in np.flatnonzero(counts >= most).tolist():
+            yield LargeTrace(lake, ids[index], only([ids[index]]), until)
+        ids = [ids[index] for index in np.flatnonzero(counts < most).tolist()]
+        plan = only(ids)
+    if plan.parts:
+        yield Piece(plan, so_far)
+
+
+def spans_by_version(lake: Lake, plan: Plan) -> Counter[int]:
+    """How many of the plan's rows each commit brought."""
+    sizes = Counter[int]()
+    for batch in lake.reader.batches(plan, [VERSION_COLUMN]):
+        versions, counts = np.unique(batch[VERSION_COLUMN].to_numpy(), return_counts=True)
+        sizes.update(dict(zip(versions.tolist(), counts.tolist(), strict=True)))
+    return sizes
+
+
+def _count_until_large(lake: Lake, plan: Plan, ids: Sequence[str], most: int) -> NDArray[np.int64]:
+    """Each trace's rows. Counting stops as soon as some trace has `most`."""
+    counts, known = np.zeros(len(ids), np.int64), pa.array(ids, pa.string())
+    for batch in lake.reader.batches(plan, ["trace_id"]):
+        counts += np.bincount(pc.index_in(batch["trace_id"], known).to_numpy(), minlength=len(ids))
+        if counts.max() >= most:
+            break
+    return counts
+
+
+def _runs(sizes: Sequence[int]) -> list[slice]:
+    """Runs of adjacent items that are no larger than a piece, unless one item is."""
+    starts, held = list[int](), 0
+    for index, size in enumerate(sizes):
+        if not starts or held + size > PIECE_SPANS:
+            starts.append(index)
+            held = 0
+        held += size
+    return [slice(*edges) for edges in zip(starts, [*starts[1:], len(sizes)], strict=False)]
