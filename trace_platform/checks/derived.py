@@ -4,7 +4,9 @@ import random
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -103,11 +105,15 @@ def _both_sides(lake: Lake, derivation: Derivation, piece: Changes) -> tuple[pa.
     table = derivation.table
     columns = [name for name in table.file_schema.names if name != VERSION_COLUMN]
     window = Between(table.time_column, piece.start, piece.end)
-    stored = lake.reader.scan(lake.snapshot(table), window, *piece.filters, columns=columns)
-    computed = (
-        rows.select(columns).cast(stored.schema) for rows in Deriver(lake, derivation).rows(piece)
-    )
-    sides = [stored, pa.concat_tables([stored.slice(0, 0), *computed])]
+    plan = lake.reader.plan(lake.snapshot(table), window, *piece.filters)
+    empty = table.file_schema.empty_table().select(columns)
+    sides = [
+        pa.concat_tables(
+            _hashed(derivation, rows.select(columns).cast(empty.schema))
+            for rows in chain([empty], pieces)
+        )
+        for pieces in (lake.reader.batches(plan, columns), Deriver(lake, derivation).rows(piece))
+    ]
     if derivation.additive:
         if piece.end - piece.start < HOUR:
             sides = [rows.filter(pc.starts_with(rows["grain"], "minute")) for rows in sides]
@@ -116,6 +122,14 @@ def _both_sides(lake: Lake, derivation: Derivation, piece: Changes) -> tuple[pa.
             sides = [_without_names(rows) for rows in sides]
         sides = [add_by(rows, table.maintenance.key) for rows in sides]
     return sides[0], sides[1]
+
+
+def _hashed(derivation: Derivation, rows: pa.Table) -> pa.Table:
+    """Content is compared by its hash, since a sample's prompts need not fit in memory."""
+    if not derivation.content:
+        return rows
+    hashes = pl.DataFrame(rows.select(derivation.content.columns)).hash_rows()
+    return rows.drop_columns(derivation.content.columns).append_column("content", hashes.to_arrow())
 
 
 def _without_names(rows: pa.Table) -> pa.Table:

@@ -47,7 +47,7 @@ class Changes:
     def new_spans(self, columns: Iterable[str]) -> Iterator[pa.Table]:
         """Each once, and none that repeats a span from before these versions."""
         reader = SpanReader(self.lake.reader, columns)
-        for piece in slices(self.plan(), self.start, self.end):
+        for piece in slices(self.plan(), self.start, self.end, reader.columns, self.lake.reader):
             if len(rows := reader.distinct(piece.plan, reader.read(piece.plan), self.versions)):
                 yield rows.drop_columns(IDENTITY)
 
@@ -60,11 +60,14 @@ class Changes:
             for piece in self.pieces_of(traces):
                 yield piece.spans(SpanReader(self.lake.reader, columns))
 
-    def touched(self) -> Iterator[Piece | LargeTrace]:
-        """The traces that have one of these spans, each once, not yet read."""
+    def touched(self, held: Sequence[str] = ()) -> Iterator[Piece | LargeTrace]:
+        """The traces that have one of these spans, each once, not yet read.
+
+        Where it can, it gives so few at a time that the columns `held` fit in memory unabridged.
+        """
         reader, so_far = self.lake.reader, Committed(-1, self.versions.until)
         straddling: set[str] = set()  # Given already, though a later slice may hold them too.
-        for piece in slices(self.plan(), self.start, self.end):
+        for piece in slices(self.plan(), self.start, self.end, ["trace_id", *held]):
             seeds = reader.read(piece.plan, ["trace_id", "start_time"])
             ids = [
                 each for each in seeds["trace_id"].unique().to_pylist() if each not in straddling

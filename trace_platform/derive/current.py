@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from trace_platform import times
 from trace_platform.derive.changes import Changes, newer_files
 from trace_platform.derive.derivation import Derivation
-from trace_platform.derive.marks import covered_version, erased_days
+from trace_platform.derive.marks import covered_version, stale_days
 from trace_platform.derive.ranges import Range, merged, without
 from trace_platform.derive.reach import reaching
 from trace_platform.derive.revisions import Deriver
@@ -123,7 +123,7 @@ class Current:
 
     def erased(self, start: int, end: int) -> list[Range]:
         """Where derived rows may still count spans that are gone."""
-        days = erased_days(self.spans, self.covered)
+        days = stale_days(self.spans, self.derived, by_span=self.derivation.by_span)
         return merged((max(start, day * DAY), min(end, (day + 1) * DAY)) for day in days)
 
     def pending(self, start: int, end: int) -> Changes | None:
@@ -208,7 +208,7 @@ class Current:
     def _correction(
         self, pending: Changes, filters: Sequence[Filter], columns: Sequence[str]
     ) -> Generator[pa.Table, None, pa.Array]:
-        """Yields the rows that pending spans give, and returns the traces whose rows they replace."""
+        """Yields the rows that pending spans give. Returns the traces whose rows they replace."""
         needed = sorted({*columns, *(name for each in filters for name in each.columns)})
         key = frozenset(pending.among or ()), *needed
         if key in self._corrections:
@@ -216,13 +216,16 @@ class Current:
             yield from (filtered(rows, filters, columns) for rows in kept)
             return ids
         traces, kept, size = [pa.array([], pa.string())], [], 0
-        for revision in self.deriver(needed).revisions(pending):
+        deriver = self.deriver(needed)
+        # Content is costly, so it is built only for rows that pass, and those serve no other step.
+        early = filters if deriver.wants_content else ()
+        for revision in deriver.revisions(pending, *early):
             traces.append(revision.traces)
             for rows in revision.rows:
                 size += rows.get_total_buffer_size()
                 kept = [*kept, rows] if size <= _KEPT_BYTES else []
                 yield filtered(rows, filters, columns)
         ids = pa.concat_arrays(traces)
-        if size <= _KEPT_BYTES:
+        if size <= _KEPT_BYTES and not early:
             self._corrections = {key: (ids, kept)}
         return ids

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from trace_platform.derive.changes import EVERYTHING, Changes
 from trace_platform.derive.derivation import SPAN_ROW, Derivation, Totals
-from trace_platform.derive.marks import covered_version, erased_days
+from trace_platform.derive.marks import covered_version, stale_days
 from trace_platform.derive.span_reader import IDENTITY, SpanReader
 from trace_platform.derive.sparse import SparingReader
 from trace_platform.derive.traces import LargeTrace, Piece, divide
@@ -68,7 +68,8 @@ class Deriver:
         return pa.concat_tables(pieces)
 
     def revisions(self, changes: Changes, *filters: Filter) -> Iterator[Revision]:
-        for traces in changes.touched():
+        """For the traces that these spans touch, with only the rows that pass the filters."""
+        for traces in changes.touched(self.derivation.columns if self.wants_content else ()):
             yield from self._revise(changes, traces, *filters)
 
     def _revise(
@@ -98,7 +99,7 @@ class Deriver:
         self, spans: pa.Table, reader: SpanReader, filters: Sequence[Filter]
     ) -> Iterator[pa.Table]:
         outline = self._outline(spans)
-        if not self._wants_content:
+        if not self.wants_content:
             yield self._wanted(outline, *filters)
             return
         outline = filtered(outline, [*self.filters, *filters], outline.column_names)
@@ -139,15 +140,14 @@ class Deriver:
         """The version as of which the trace's stored rows are right, or -1."""
         if not self.derived or not self.trust_stored:
             return -1
-        covered = covered_version(self.derived)
-        days = {part.file.day for part in trace.plan.parts}
-        return -1 if days & erased_days(trace.plan.snapshot, covered) else covered
+        stale = stale_days(trace.plan.snapshot, self.derived, by_span=False)
+        return -1 if stale & trace.days else covered_version(self.derived)
 
     def _stored(self, trace: LargeTrace) -> pa.Table:
         schema, reader = self.derivation.table.file_schema, self.lake.reader
         if not self.derived:
             return schema.empty_table()
-        days = {part.file.day for part in trace.plan.parts} & self.derived.partitions.keys()
+        days = trace.days & self.derived.partitions.keys()
         files = [file for day in days for file in self.derived.partitions[day].files.values()]
         plan = reader.plan(self.derived, OneOf("trace_id", [trace.id]), among=files)
         return reader.read(plan, schema.names).cast(schema)
@@ -157,7 +157,7 @@ class Deriver:
         return self.columns or self.derivation.table.file_schema.names
 
     @property
-    def _wants_content(self) -> bool:
+    def wants_content(self) -> bool:
         content = self.derivation.content
         return content is not None and any(name in self._names for name in content.columns)
 
@@ -166,7 +166,7 @@ class Deriver:
             self.lake.reader,
             self.derivation.columns,
             lambda spans: self.derivation.abridge(spans, self.lake.settings),
-            keep_unabridged=self._wants_content,
+            keep_unabridged=self.wants_content,
         )
 
     def _outline(self, spans: pa.Table) -> pa.Table:

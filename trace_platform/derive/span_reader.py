@@ -1,19 +1,21 @@
-"""Reading spans for deriving: each span once, with only the attributes that are needed in memory."""
+"""Reading spans for deriving: each span once, holding only the attributes that are needed."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trace_platform.derive.slices import SLICE_BYTES
 from trace_platform.lake.files import DataFile
 from trace_platform.lake.filters import Between, Committed, Filter, OneOf, passing
 from trace_platform.lake.footer import Footer
 from trace_platform.lake.plan import Plan
 from trace_platform.lake.reader import Reader, gather
-from trace_platform.lake.repeats import _without_maps as without_maps
+from trace_platform.lake.repeats import digests
 from trace_platform.lake.spans import KEY
 from trace_platform.tables.declaration import VERSION_COLUMN
 from trace_platform.tables.trace_spans import TRACE_SPANS
@@ -22,7 +24,7 @@ from trace_platform.telemetry.profile import stage
 IDENTITY = "identity"
 """A number that tells a span from the others that were read with it: the hash of its key, or of
 all its fields where several rows have that key."""
-KEPT_BYTES = 64 * 2**20
+KEPT_BYTES = SLICE_BYTES * 5 // 4
 """Unabridged spans, as decoded, that are kept for `unabridged` rather than read a second time."""
 
 
@@ -49,12 +51,12 @@ class SpanReader:
     def distinct(self, plan: Plan, rows: pa.Table, versions: Committed) -> pa.Table:
         """The plan's rows, each span once, and none that was first committed before `versions`."""
         with stage("execute"):
-            keys = _hashes(rows.select(KEY))
+            keys = _key_hashes(rows)
             shared = keys.is_duplicated()
         if len(rows) and versions.after >= 0:
             earlier = self._alike(plan, rows, Committed(-1, versions.after))
             for batch in self.reader.batches(earlier, KEY):
-                shared |= keys.is_in(_hashes(batch).implode())
+                shared |= keys.is_in(_key_hashes(batch).implode())
         rows = rows.append_column(IDENTITY, keys.to_arrow())
         if not shared.any():
             return rows
@@ -74,18 +76,15 @@ class SpanReader:
 
     def unabridged(self, traces: pa.Array) -> Iterator[pa.Table]:
         """In bounded pieces, at least one copy of each span of these traces that was read."""
-        theirs = OneOf("trace_id", traces.to_pylist() if self._not_kept else ())
         again = (
-            self.reader.batches(plan.narrowed(theirs), self.columns) for plan in self._not_kept
+            self.reader.batches(plan.narrowed(OneOf("trace_id", traces.to_pylist())), self.columns)
+            for plan in self._not_kept
         )
-        if self._kept:
-            yield _identified(kept := pa.concat_tables(self._kept), kept.select(KEY))
-        for batches in again:
-            for spans in batches:
-                yield _identified(spans, spans.select(KEY))
+        for spans in chain(self._kept, chain.from_iterable(again)):
+            yield spans.append_column(IDENTITY, _key_hashes(spans).to_arrow())
         if self._shared_keys:
             for spans in self.reader.batches(self._shared_keys):
-                yield _identified(spans.select(self.columns), spans)
+                yield spans.select(self.columns).append_column(IDENTITY, _row_hashes(spans))
 
     def _abridged(self, plan: Plan) -> Iterator[pa.Table]:
         room = KEPT_BYTES - sum(spans.get_total_buffer_size() for spans in self._kept)
@@ -116,8 +115,9 @@ class SpanReader:
         """Every row with one of these keys, abridged, and whether it passes the filters."""
         for spans in self.reader.batches(plan):
             with stage("execute"):
-                spans = spans.filter(pc.is_in(_hashes(spans.select(KEY)).to_arrow(), keys.unique()))
-                copies = _identified(self.abridge(spans.select(self.columns)), spans)
+                spans = spans.filter(pc.is_in(_key_hashes(spans).to_arrow(), keys.unique()))
+                copies = self.abridge(spans.select(self.columns))
+                copies = copies.append_column(IDENTITY, _row_hashes(spans))
             yield copies.append_column("wanted", passing(spans, filters))
 
 
@@ -151,14 +151,9 @@ class _StartsAt(Filter):
         return bool(low < high)
 
 
-def _identified(spans: pa.Table, by: pa.Table) -> pa.Table:
-    compared = pa.schema(
-        each.with_type(without_maps(each.type)) for each in by.schema if each.name != VERSION_COLUMN
-    )
-    return spans.append_column(
-        IDENTITY, _hashes(by.select(compared.names).cast(compared)).to_arrow()
-    )
+def _key_hashes(spans: pa.Table) -> pl.Series:
+    return pl.DataFrame(spans.select(KEY)).hash_rows()
 
 
-def _hashes(rows: pa.Table) -> pl.Series:
-    return pl.DataFrame(rows).hash_rows()
+def _row_hashes(spans: pa.Table) -> pa.Array:
+    return pa.array(digests(spans, np.ones(len(spans), bool))[:, 0])

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform.derive.derivation import Derivation, Sparse
-from trace_platform.derive.marks import covered_version, erased_days
+from trace_platform.derive.marks import covered_version, stale_days
 from trace_platform.derive.ranges import merged
 from trace_platform.derive.span_reader import SpanReader
 from trace_platform.lake.filters import AnyOf, Between, OneOf
@@ -33,7 +33,11 @@ class SparingReader:
         reader, sparse, columns = self.lake.reader, self.derivation.sparse, source.columns
         covered = covered_version(self.derived)
         older = replace(plan, parts=[part for part in plan.parts if part.file.version <= covered])
-        if not sparse or older.rows < WORTHWHILE_ROWS or erased_days(plan.snapshot, covered):
+        if (
+            not sparse
+            or older.rows < WORTHWHILE_ROWS
+            or stale_days(plan.snapshot, self.derived, by_span=False)
+        ):
             return source.read(plan)
         newer = replace(plan, parts=[part for part in plan.parts if part.file.version > covered])
         spans = source.read(newer)

@@ -58,6 +58,11 @@ class LargeTrace:
     plan: Plan
     until: int
 
+    @property
+    def days(self) -> set[int]:
+        """The dates on which it may have spans."""
+        return {part.file.day for part in self.plan.parts}
+
     def head_end(self, earliest: int = -1) -> int:
         """The last version of the head, or any version up to `earliest` if it ends by then.
 
@@ -65,7 +70,9 @@ class LargeTrace:
         """
         most, key = self.lake.settings.max_linked_spans, ["span_id", "start_time"]
         end, first = self.until, list[pl.DataFrame]()
-        oldest_first = replace(self.plan, parts=self.plan.parts[::-1])
+        oldest_first = replace(
+            self.plan, parts=sorted(self.plan.parts, key=lambda p: p.file.version)
+        )
         for batch in self.lake.reader.batches(oldest_first, [*key, VERSION_COLUMN]):
             first.append(pl.DataFrame(batch).filter(pl.col(VERSION_COLUMN) <= end))
             if len(first[-1]) and sum(map(len, first)) >= most:
@@ -79,7 +86,7 @@ class LargeTrace:
         return self._piece(Committed(-1, end))
 
     def sections(self, after: int, only: Collection[int] | None = None) -> Iterator[Piece]:
-        """Those after a version, in order. With `only`, runs that have none of those are left out."""
+        """Those after a version, in order. With `only`, those of other commits may be left out."""
         sizes = spans_by_version(self.lake, self.plan.narrowed(Committed(after, self.until)))
         versions = sorted(sizes)
         for run in _runs([sizes[version] for version in versions]):

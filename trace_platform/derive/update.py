@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from trace_platform import times
 from trace_platform.derive.changes import Changes, newer_files
 from trace_platform.derive.derivation import Derivation
-from trace_platform.derive.marks import covered_version, erased_days
+from trace_platform.derive.marks import PLANNED_FROM, covered_version, stale_days
 from trace_platform.derive.registry import DERIVATIONS
 from trace_platform.derive.revisions import Deriver
 from trace_platform.derive.rollups import add_up, negated
@@ -48,8 +48,11 @@ class DeriveReport:
 
 def is_behind(lake: Lake, table_name: str) -> bool:
     """Judged from this process's snapshots, with no request."""
-    covered, spans = covered_version(lake.snapshot(table_name)), lake.snapshot(TRACE_SPANS)
-    return bool(_underived(spans, covered) or erased_days(spans, covered))
+    derived, spans = lake.snapshot(table_name), lake.snapshot(TRACE_SPANS)
+    by_span = DERIVATIONS[table_name].by_span
+    return bool(
+        _underived(spans, covered_version(derived)) or stale_days(spans, derived, by_span=by_span)
+    )
 
 
 def derive(
@@ -72,7 +75,8 @@ def derive(
         newest = spans.version if newest is None else newest
         report.covered_version = covered = covered_version(derived)
         files = [file for file in _underived(spans, covered) if covered < newest]
-        rebuilt = erased_days(spans, covered) | set(days) & {*spans.partitions, *derived.partitions}
+        stale = stale_days(spans, derived, by_span=DERIVATIONS[table_name].by_span)
+        rebuilt = stale | set(days) & {*spans.partitions, *derived.partitions}
         if not (files or rebuilt):
             return report
         until = spans.version if dry_run else _step(files, spans.version)
@@ -138,7 +142,7 @@ class _Run:
             operation="DERIVE",
             add=self._staged,
             remove=self._removed,
-            transactions={COVERS: self.until},
+            transactions={COVERS: self.until, PLANNED_FROM: self.derived.version},
             require=require,
         )
         self.lake.handle(table).commit(change)

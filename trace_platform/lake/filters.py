@@ -83,7 +83,9 @@ class Committed(Filter):
     def keep_groups(self, file: DataFile, footer: Footer, groups: list[int]) -> list[int]:
         # Nulls stand for the file's version, which statistics leave out. A file has some only if
         # that version is above its greatest stored one.
-        greatest = footer.limits.get(VERSION_COLUMN, ((), ()))[1]
+        least, greatest = footer.limits.get(VERSION_COLUMN, ((), ()))
+        if least:
+            groups = [group for group in groups if int(least[group]) <= self.until]
         if not greatest or max(greatest) != file.version:
             return groups
         return [group for group in groups if int(greatest[group]) > self.after]

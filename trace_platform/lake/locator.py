@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_platform.control.bounds import Bounds, Found, Int64s, trace_keys
+from trace_platform.control.bounds import Bounds, Int64s, TraceBounds, trace_keys
 from trace_platform.errors import UnavailableError
 from trace_platform.lake.files import DataFile
 from trace_platform.lake.snapshot import Partition, Snapshot
@@ -104,7 +104,7 @@ class Locator:
         """The files whose bounds were never recorded, or were lost."""
         return self._find(snapshot, _keys([]))[1]
 
-    def _find(self, snapshot: Snapshot, keys: Int64s) -> tuple[Found, Sequence[DataFile]]:
+    def _find(self, snapshot: Snapshot, keys: Int64s) -> tuple[TraceBounds, Sequence[DataFile]]:
         while True:
             coverage = self._coverage
             partitions = [p for p in snapshot.partitions.values() if p not in coverage.partitions]

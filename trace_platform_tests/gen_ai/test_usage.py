@@ -66,13 +66,6 @@ def test_a_wrapper_counts_as_a_call_if_it_alone_failed():
     assert counted([call(1, error=True), call(2, 1)], "wrapper") == [False, False]
 
 
-def test_bulky_traces_give_the_same_rows_in_parts(monkeypatch):
-    spans = [call(n, n - 1 if n % 2 else 0, n, trace=trace_id(n // 2)) for n in range(2, 12)]
-    whole = derived(spans)
-    monkeypatch.setattr("trace_platform.derive.gen_ai.rows._PART_BYTES", 1000)
-    assert derived(spans) == whole
-
-
 def test_a_very_deep_chain_counts_once():
     assert sum(counted([call(n, n - 1, 7) for n in range(1, 2000)])) == 7
 

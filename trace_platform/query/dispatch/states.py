@@ -9,10 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform import times
+from trace_platform.derive.revisions import Deriver
 from trace_platform.derive.trace_dispatch import DISPATCH
 from trace_platform.errors import NotFoundError
 from trace_platform.lake.filters import Between, OneOf
-from trace_platform.lake.spans import plan_traces, read_distinct
+from trace_platform.lake.locator import Location
+from trace_platform.lake.spans import plan_traces
 from trace_platform.lake.view import View
 from trace_platform.query.lookup import parse_trace_id
 from trace_platform.query.model import Answer, Query
@@ -66,7 +68,7 @@ class Standing(Query):
         return view[TRACE_SPANS].version, view[DISPATCH_ACKS].version
 
     def run(self, view: View) -> Answer:
-        return Answer(_standing(view, _spans(view, self.trace_ids)))
+        return Answer(_standing(view, self.trace_ids, _locate(view, self.trace_ids)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,9 +91,10 @@ class TraceEntities(Query):
         return Standing(trace_ids=(self.trace_id,)).marker(view)
 
     def run(self, view: View) -> Answer:
-        if not len(spans := _spans(view, [self.trace_id])):
+        ids = [self.trace_id]
+        rows = _standing(view, ids, location := _locate(view, ids)).sort_by("entity_id")
+        if not len(rows) and not _has_spans(view, ids, location):
             raise NotFoundError(f"There is no trace {self.trace_id}.")
-        rows = _standing(view, spans).sort_by("entity_id")
         facts: dict[str, Any] = {"trace_id": self.trace_id}
         if self.entity is not None:
             rows = rows.filter(pc.equal(rows["entity_id"], self.entity))
@@ -102,14 +105,16 @@ class TraceEntities(Query):
         return Answer(rows.append_column("state", state), facts)
 
 
-def _spans(view: View, ids: Sequence[str]) -> pa.Table:
+def _locate(view: View, ids: Sequence[str]) -> Location:
     with stage("plan"):
-        location = view.lake.locator.locate(view[TRACE_SPANS], ids, deep=True)
+        return view.lake.locator.locate(view[TRACE_SPANS], ids, deep=True)
+
+
+def _has_spans(view: View, ids: Sequence[str], location: Location) -> bool:
     plan = plan_traces(view.reader, view[TRACE_SPANS], ids, location)
-    return read_distinct(view.reader, plan, DISPATCH.columns)
+    return any(len(rows) for rows in view.reader.batches(plan, ["trace_id"]))
 
 
-def _standing(view: View, spans: pa.Table) -> pa.Table:
-    with stage("execute"):
-        candidates = DISPATCH.rows(spans, view.settings)
-    return with_acknowledged(view, candidates)
+def _standing(view: View, ids: Sequence[str], location: Location) -> pa.Table:
+    deriver = Deriver(view.lake, DISPATCH, view[DISPATCH.table])
+    return with_acknowledged(view, deriver.rows_of(view[TRACE_SPANS], ids, location))
