@@ -17,10 +17,10 @@ from trace_platform.lake.filters import Between, filtered
 from trace_platform.lake.view import View
 from trace_platform.query.conditions import Field
 from trace_platform.query.cursors import Cursor
-from trace_platform.query.lookup import parse_trace_id
 from trace_platform.query.model import Answer
 from trace_platform.query.selection import Match, SelectingQuery
 from trace_platform.query.sieve import Sieve, traces_with
+from trace_platform.query.trace_ids import split_trace_ids
 from trace_platform.query.walk import steps
 from trace_platform.settings import Settings
 from trace_platform.tables.trace_spans import TRACE_SPANS
@@ -54,12 +54,12 @@ class Search(SelectingQuery):
     def resolved(self, now: datetime, settings: Settings) -> Self:
         if not 1 <= self.limit <= MAX_LIMIT:
             raise InvalidInputError(f"limit must be from 1 to {MAX_LIMIT:,}; page with the cursor.")
-        ids = [each for text in self.trace_ids for each in text.split(",")]
+        ids = [each for text in self.trace_ids for each in split_trace_ids(text)]
         if len(ids) > MAX_TRACE_IDS:
             raise InvalidInputError(f"A search may name {MAX_TRACE_IDS:,} traces at most.")
         if self.by_span_time and self.match != "span":
             raise InvalidInputError("A window on span times needs match=span.")
-        query = replace(self, trace_ids=tuple(sorted({*map(parse_trace_id, ids)})))
+        query = replace(self, trace_ids=tuple(sorted(set(ids))))
         if self.trace_ids and not (self.start or self.end):
             return replace(query, start=times.from_micros(0), end=times.from_micros(END_OF_TIME))
         return super(Search, query).resolved(now, settings)
