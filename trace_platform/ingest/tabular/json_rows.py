@@ -22,7 +22,10 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _DECODER = json.JSONDecoder()
 _EXACT_DECODER = json.JSONDecoder(parse_float=Decimal)
 _ENCODER = simplejson.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, separators=(",", ":"), encoding=None
+    ensure_ascii=False,
+    allow_nan=False,
+    separators=(",", ":"),
+    encoding=None,  # type: ignore[arg-type]  # Refuses bytes; the stubs do not know it.
 )
 
 

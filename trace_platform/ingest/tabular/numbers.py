@@ -44,7 +44,7 @@ def fit(value: str | float | Decimal, kind: pa.DataType, options: ReadOptions) -
         with np.errstate(over="ignore"):
             stored = np.float64(exact) if is_double else np.float32(exact)
         # A fraction may round to the nearest double. Otherwise the digits must come back.
-        rounds = is_double and exact.as_tuple().exponent != 0 and 0 < abs(stored) < math.inf
+        rounds = is_double and exact.as_tuple().exponent != 0 and 0 < abs(float(stored)) < math.inf
         if rounds or exact.is_nan() or Decimal(str(stored)) == exact or float(stored) == number:
             return float(stored)
     elif exact.is_finite() and pa.types.is_integer(kind):
