@@ -6,9 +6,12 @@ from typing import Any
 import orjson
 import pyarrow as pa
 
+from trace_platform import times
 from trace_platform.ingest.formats import tagged
 from trace_platform.ingest.formats.tree import TreeSpan, arrange
+from trace_platform.lake.budget import check_time
 from trace_platform.query.lookup import Trace
+from trace_platform.query.render import WrittenArray
 from trace_platform.tables.attribute_values import Json
 from trace_platform.tables.trace_spans import STATUS_ERROR, UNKNOWN_SERVICE
 from trace_platform.telemetry.profile import stage
@@ -16,36 +19,55 @@ from trace_platform.telemetry.profile import stage
 KIND_NAMES: dict[int, str] = {number: name for name, number in tagged.KINDS.items()}
 SUMMARY_COLUMNS = ("parent_span_id", "service_name", "span_name", "duration_ns", "status_code")
 
-_STATUS_NAMES = {1: "OK", STATUS_ERROR: "ERROR"}
+STATUS_NAMES = {1: "OK", STATUS_ERROR: "ERROR"}
+ENDS_EARLY = "The span ends before it starts."
+
 _EXACT_IN_JAVASCRIPT = 2**53
 
 
+class Processes:
+    """Gives the resources of one trace the keys, such as `p1`, by which its spans name them."""
+
+    def __init__(self) -> None:
+        self._known: dict[bytes, tuple[str, Json]] = {}
+
+    def add(self, resource_spans: Json) -> tuple[str, Json]:
+        """The key and the process for an entry of OTLP's `resourceSpans`."""
+        process = _process(resource_spans.get("resource", {}))
+        return self._known.setdefault(orjson.dumps(process), (f"p{len(self._known) + 1}", process))
+
+    def by_key(self) -> dict[str, Json]:
+        return dict(self._known.values())
+
+
 def to_v1(trace: Trace) -> Json:
-    processes: dict[bytes, tuple[str, Json]] = {}
+    processes = Processes()
     spans, places = [], []
     document = trace.to_otlp()
     with stage("materialize"):
         for resource in document["resourceSpans"]:
-            process = _process(resource.get("resource", {}))
-            key, _ = processes.setdefault(
-                orjson.dumps(process), (f"p{len(processes) + 1}", process)
-            )
+            key, process = processes.add(resource)
             for scope in resource["scopeSpans"]:
                 for span in scope["spans"]:
+                    check_time()
                     spans.append(_span(span, scope.get("scope", {}), key))
                     ids, start = (span["spanId"], span.get("parentSpanId")), spans[-1]["startTime"]
                     places.append(TreeSpan(*ids, span["kind"], start, process["serviceName"]))
         if len({span["spanID"] for span in spans}) < len(spans):
             _separate_shared_ids(spans, places)
+    return v1_document(trace, spans, processes)
+
+
+def v1_document(trace: Trace, spans: list[Json] | WrittenArray, processes: Processes) -> Json:
     warnings = []
     if trace.partial:
         warnings.append("The trace is larger than the limit; these are only some of its spans.")
     if trace.searched_from:
-        warnings.append(f"Spans before {document['searchedFrom']} were not looked for.")
+        warnings.append(f"Spans before {times.rfc3339(trace.searched_from)} were not looked for.")
     return {
         "traceID": trace.trace_id,
         "spans": spans,
-        "processes": dict(processes.values()),
+        "processes": processes.by_key(),
         "warnings": warnings or None,
     }
 
@@ -109,7 +131,7 @@ def _span(span: Json, scope: Json, process: str) -> Json:
         "tags": _span_tags(span, scope),
         "logs": [_log(event) for event in span.get("events", ())],
         "processID": process,
-        "warnings": ["The span ends before it starts."] if end < start else None,
+        "warnings": [ENDS_EARLY] if end < start else None,
     }
 
 
@@ -124,7 +146,7 @@ def _span_tags(span: Json, scope: Json) -> list[Json]:
         "span.kind": KIND_NAMES.get(span["kind"]),
         "otel.scope.name": scope.get("name"),
         "otel.scope.version": scope.get("version"),
-        "otel.status_code": _STATUS_NAMES.get(status.get("code")),
+        "otel.status_code": STATUS_NAMES.get(status.get("code")),
         "otel.status_description": status.get("message"),
         "w3c.tracestate": span.get("traceState"),
     }
@@ -141,18 +163,26 @@ def _log(event: Json) -> Json:
 
 
 def _tag(pair: Json) -> Json:
-    key, value = pair["key"], pair.get("value", {})
+    return {"key": pair["key"], **typed_value(pair.get("value", {}))}
+
+
+def typed_value(value: Json) -> Json:
+    """A tag's `type` and `value`, for an AnyValue of OTLP/JSON."""
     match _plain(value):
         case str(text):  # NaN and the infinities too, for which JSON has no number.
-            return _typed(key, "binary" if "bytesValue" in value else "string", text)
+            return {"type": "binary" if "bytesValue" in value else "string", "value": text}
         case bool(flag):
-            return _typed(key, "bool", flag)
+            return {"type": "bool", "value": flag}
         case int(whole):
-            return _typed(key, "int64", whole if abs(whole) < _EXACT_IN_JAVASCRIPT else str(whole))
+            is_exact = abs(whole) < _EXACT_IN_JAVASCRIPT
+            return {"type": "int64", "value": whole if is_exact else str(whole)}
         case float(number):
-            return _typed(key, "float64", number)
+            return {"type": "float64", "value": number}
         case nested:
-            return _typed(key, "string", "" if nested is None else orjson.dumps(nested).decode())
+            return {
+                "type": "string",
+                "value": "" if nested is None else orjson.dumps(nested).decode(),
+            }
 
 
 def _typed(key: str, kind: str, value: object) -> Json:
