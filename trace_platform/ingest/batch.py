@@ -10,7 +10,11 @@ from trace_platform.ingest.decode import Decoded, IngestResult, decode
 from trace_platform.lake.lake import Lake
 from trace_platform.telemetry import metrics
 
-_MOST_HELD_BYTES = 128 * 2**20
+# Requests are decoded together while they have at most one resource, scope, span, event or link
+# for so many bytes of the batch size. An empty one takes about that much once decoded.
+_BYTES_PER_PART = 100
+# Rows are committed once they take so many times the batch size.
+_MOST_GROWTH = 4
 
 
 def ingest_batch(lake: Lake, payloads: Sequence[bytes]) -> list[IngestResult | InvalidInputError]:
@@ -20,13 +24,14 @@ def ingest_batch(lake: Lake, payloads: Sequence[bytes]) -> list[IngestResult | I
     """
     outcomes: list[IngestResult | InvalidInputError] = []
     held: list[pa.Table] = []
-    for part in _decoded(payloads):
+    batch_size = lake.settings.ingest_batch_size
+    for part in _decoded(payloads, batch_size // _BYTES_PER_PART + 1):
         if isinstance(part, InvalidInputError):
             outcomes.append(part)
             continue
         outcomes += part.results
         held.append(part.spans)
-        if sum(spans.get_total_buffer_size() for spans in held) > _MOST_HELD_BYTES:
+        if sum(spans.get_total_buffer_size() for spans in held) > _MOST_GROWTH * batch_size:
             append_spans(lake, pa.concat_tables(held))
             held.clear()
     if held:
@@ -38,15 +43,17 @@ def ingest_batch(lake: Lake, payloads: Sequence[bytes]) -> list[IngestResult | I
     return outcomes
 
 
-def _decoded(payloads: Sequence[bytes]) -> Iterator[Decoded | InvalidInputError]:
+def _decoded(payloads: Sequence[bytes], most_parts: int) -> Iterator[Decoded | InvalidInputError]:
     """All at once if possible, and otherwise in halves until the culprits stand alone."""
     try:
-        result: Decoded | InvalidInputError = decode(payloads)
+        result: Decoded | InvalidInputError = decode(
+            payloads, most_parts if len(payloads) > 1 else None
+        )
     except InvalidInputError as error:
         result = InvalidInputError(str(error))  # Its traceback would keep the decoder's arrays.
     if isinstance(result, Decoded) or len(payloads) == 1:
         yield result
     else:
         half = len(payloads) // 2
-        yield from _decoded(payloads[:half])
-        yield from _decoded(payloads[half:])
+        yield from _decoded(payloads[:half], most_parts)
+        yield from _decoded(payloads[half:], most_parts)

@@ -12,18 +12,20 @@ from numpy.typing import NDArray
 
 from trace_platform.errors import InvalidInputError
 from trace_platform.ingest import wire
-from trace_platform.ingest.attributes import Attributes
-from trace_platform.tables.attribute_values import MAX_NESTING
+from trace_platform.ingest.attributes import Attributes, Flaw, ValueBudget
+from trace_platform.ingest.rejection import STAND_IN_TRACE_ID
 from trace_platform.tables.declaration import TIMESTAMP
 from trace_platform.tables.trace_spans import EVENT, LINK, TRACE_SPANS, UNKNOWN_SERVICE
 
 MAX_DATES_PER_REQUEST = 400
 """Each date costs a file, so a sender with a wild clock must not be able to ask for thousands."""
 MAX_COPIED_BYTES = 512 * 2**20
+_MOST_REASONS, _LONGEST_REASON = 5, 300
 _NS_PER_DAY = 86_400 * 10**9
 
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+Flaws = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,13 @@ class Decoded:
     results: list[IngestResult]
 
 
-def decode(payloads: Sequence[bytes]) -> Decoded:
-    """Decode serialized requests together: the cost of a call is mostly fixed."""
-    requests = wire.parse(payloads)
+def decode(payloads: Sequence[bytes], most_parts: int | None = None) -> Decoded:
+    """Decode serialized requests together: the cost of a call is mostly fixed.
+
+    Together they must keep to the limits of one request, and to `most_parts` resources, scopes,
+    spans, events and links.
+    """
+    requests, budget = wire.parse(payloads, most_parts), ValueBudget()
     resources = requests.values
     scopes = resources.field("scope_spans").values
     spans = scopes.field("spans").values
@@ -58,17 +64,17 @@ def decode(payloads: Sequence[bytes]) -> Decoded:
     request_of = _parents(requests)[resource_of]
 
     start = spans.field("start_time_unix_nano").to_numpy()
-    resource_columns, bad_resource = _resource_columns(resources.field("resource"))
-    scope_columns, bad_scope = _scope_columns(scopes.field("scope"))
+    resource_columns, resource_flaws = _resource_columns(resources.field("resource"), budget)
+    scope_columns, scope_flaws = _scope_columns(scopes.field("scope"), budget)
     shared_fields = _shared_fields(resources, scopes)
     _require_room(
         (resource_columns.values(), resource_of),
         ([*scope_columns.values(), shared_fields], scope_of),
     )
     other_fields = _other_fields(shared_fields.take(scope_of), spans)
-    events, bad_events = _events(spans.field("events"), start)
-    links, bad_links = _links(spans.field("links"))
-    attributes = Attributes(spans.field("attributes"))
+    events, event_flaws = _events(spans.field("events"), start, budget)
+    links, link_flaws = _links(spans.field("links"), budget)
+    attributes = Attributes(spans.field("attributes"), budget)
     status, parent = spans.field("status"), spans.field("parent_span_id")
     is_root = pc.is_in(parent, pa.array([b"", bytes(8)]))
     columns = {
@@ -92,8 +98,8 @@ def decode(payloads: Sequence[bytes]) -> Decoded:
         "service_name": resource_columns.pop("service_name").take(resource_of),
     }
 
-    bad_value = attributes.unusable | bad_events | bad_links
-    bad_value |= bad_resource[resource_of] | bad_scope[scope_of]
+    flaws = attributes.flaws | event_flaws | link_flaws
+    flaws |= resource_flaws[resource_of] | scope_flaws[scope_of]
     bad_references = _bad_length(parent, 8)
     linked = spans.field("links").values
     bad_link_ids = _bad_length(linked.field("trace_id"), 16) | _bad_length(
@@ -104,7 +110,7 @@ def decode(payloads: Sequence[bytes]) -> Decoded:
         "a trace id must be 16 bytes, not all zero": _bad_ids(spans.field("trace_id"), 16),
         "a span id must be 8 bytes, not all zero": _bad_ids(spans.field("span_id"), 8),
         "a parent's or link's id must be empty or of full length": bad_references,
-        f"an attribute is corrupt or nests more than {MAX_NESTING} arrays or maps deep": bad_value,
+        **{flaw.reason: flaws & flaw.value != 0 for flaw in Flaw},
         f"a request may cover at most {MAX_DATES_PER_REQUEST} dates": _past_date_limit(
             start, request_of
         ),
@@ -123,23 +129,28 @@ def decode(payloads: Sequence[bytes]) -> Decoded:
     ):
         columns |= {name: values.take(owners) for name, values in shared.items()}
     table = pa.Table.from_pydict(columns, schema=TRACE_SPANS.file_schema)
-    return Decoded(table, _results(len(payloads), request_of, bad, faults))
+    return Decoded(table, _results(len(payloads), request_of, bad, faults, spans))
 
 
 def _results(
-    count: int, request_of: Indices, bad: Mask, faults: dict[str, Mask]
+    count: int, request_of: Indices, bad: Mask, faults: dict[str, Mask], spans: pa.StructArray
 ) -> list[IngestResult]:
     accepted = np.bincount(request_of[~bad], minlength=count).tolist()
     rejected = np.bincount(request_of[bad], minlength=count).tolist()
-    culprits = {reason: set(request_of[mask].tolist()) for reason, mask in faults.items()}
-    return [
-        IngestResult(accepted[i], rejected[i], "; ".join(r for r in culprits if i in culprits[r]))
-        for i in range(count)
-    ]
+    reasons: list[list[str]] = [[] for _ in range(count)]
+    is_stand_in = pc.equal(spans.field("trace_id"), STAND_IN_TRACE_ID).to_numpy(False)
+    for reason, mask in faults.items():
+        for request in np.unique(request_of[mask & ~is_stand_in]):
+            reasons[request].append(reason)
+    stated = spans.field("name").filter(is_stand_in).to_pylist()
+    for request, reason in zip(request_of[is_stand_in].tolist(), stated, strict=True):
+        if len(reasons[request]) < _MOST_REASONS and reason not in reasons[request]:
+            reasons[request].append(reason[:_LONGEST_REASON])
+    return [IngestResult(accepted[i], rejected[i], "; ".join(reasons[i])) for i in range(count)]
 
 
 def _parents(lists: pa.ListArray) -> Indices:
-    return np.repeat(np.arange(len(lists)), np.diff(lists.offsets.to_numpy()))
+    return np.repeat(np.arange(len(lists)), wire.lengths(lists))
 
 
 def _hex(ids: pa.BinaryArray) -> pa.StringArray:
@@ -202,8 +213,10 @@ def _past_date_limit(start: NDArray[np.uint64], request_of: Indices) -> Mask:
     return bad
 
 
-def _resource_columns(resource: pa.StructArray) -> tuple[dict[str, pa.Array], Mask]:
-    attributes = Attributes(resource.field("attributes"))
+def _resource_columns(
+    resource: pa.StructArray, budget: ValueBudget
+) -> tuple[dict[str, pa.Array], Flaws]:
+    attributes = Attributes(resource.field("attributes"), budget)
     values, types = attributes.columns()
 
     def get(key: str) -> pa.Array:
@@ -220,11 +233,11 @@ def _resource_columns(resource: pa.StructArray) -> tuple[dict[str, pa.Array], Ma
         "resource_attributes": values,
         "resource_attribute_types": pc.if_else(resource.is_valid(), types, None),
     }
-    return columns, attributes.unusable
+    return columns, attributes.flaws
 
 
-def _scope_columns(scope: pa.StructArray) -> tuple[dict[str, pa.Array], Mask]:
-    attributes = Attributes(scope.field("attributes"))
+def _scope_columns(scope: pa.StructArray, budget: ValueBudget) -> tuple[dict[str, pa.Array], Flaws]:
+    attributes = Attributes(scope.field("attributes"), budget)
     values, types = attributes.columns()
     columns = {
         "scope_name": pc.struct_field(scope, "name"),
@@ -232,32 +245,35 @@ def _scope_columns(scope: pa.StructArray) -> tuple[dict[str, pa.Array], Mask]:
         "scope_attributes": values,
         "scope_attribute_types": types,
     }
-    return columns, attributes.unusable
+    return columns, attributes.flaws
 
 
-def _events(lists: pa.ListArray, start: NDArray[np.uint64]) -> tuple[pa.ListArray, Mask]:
+def _events(
+    lists: pa.ListArray, start: NDArray[np.uint64], budget: ValueBudget
+) -> tuple[pa.ListArray, Flaws]:
     events = lists.values
     offset = events.field("time_unix_nano").to_numpy() - start[_parents(lists)]
-    return _with_attributes(lists, EVENT, [pa.array(offset.view(np.int64)), events.field("name")])
+    leading = [pa.array(offset.view(np.int64)), events.field("name")]
+    return _with_attributes(lists, EVENT, leading, budget)
 
 
-def _links(lists: pa.ListArray) -> tuple[pa.ListArray, Mask]:
+def _links(lists: pa.ListArray, budget: ValueBudget) -> tuple[pa.ListArray, Flaws]:
     links = lists.values
     ids = [_hex(links.field("trace_id")), _hex(links.field("span_id"))]
     state = [links.field("trace_state"), links.field("flags").cast(pa.int64())]
-    return _with_attributes(lists, LINK, ids + state)
+    return _with_attributes(lists, LINK, ids + state, budget)
 
 
 def _with_attributes(
-    lists: pa.ListArray, item: pa.StructType, leading: list[pa.Array]
-) -> tuple[pa.ListArray, Mask]:
-    attributes = Attributes(lists.values.field("attributes"))
+    lists: pa.ListArray, item: pa.StructType, leading: list[pa.Array], budget: ValueBudget
+) -> tuple[pa.ListArray, Flaws]:
+    attributes = Attributes(lists.values.field("attributes"), budget)
     dropped = lists.values.field("dropped_attributes_count").cast(pa.int64())
     fields = [*leading, *attributes.columns(), dropped]
-    bad = np.zeros(len(lists), dtype=bool)
-    bad[_parents(lists)[attributes.unusable]] = True
+    flaws, flawed = np.zeros(len(lists), np.uint8), np.flatnonzero(attributes.flaws)
+    np.bitwise_or.at(flaws, _parents(lists)[flawed], attributes.flaws[flawed])
     items = pa.StructArray.from_arrays(fields, fields=list(item))
-    return pa.ListArray.from_arrays(lists.offsets, items), bad
+    return pa.ListArray.from_arrays(lists.offsets, items), flaws
 
 
 def _shared_fields(resources: pa.StructArray, scopes: pa.StructArray) -> pa.Array:

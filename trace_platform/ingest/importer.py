@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trace_platform.ingest.batch import ingest_batch
 from trace_platform.ingest.decode import IngestResult
-from trace_platform.ingest.files import BrokenRecord, Record
+from trace_platform.ingest.files import BrokenRecord, Item, Record
 from trace_platform.lake.lake import Lake
 
 
@@ -21,7 +21,7 @@ class ImportReport:
 
 
 def import_records(
-    lake: Lake, records: Iterable[Record | BrokenRecord], complain: Callable[[str], None]
+    lake: Lake, records: Iterable[Item], complain: Callable[[str], None]
 ) -> ImportReport:
     """Running it again is safe, since a span sent again counts once."""
     report = ImportReport()
@@ -30,9 +30,10 @@ def import_records(
         for record in records:
             if isinstance(record, Record):
                 yield record
-            else:
+                continue
+            if isinstance(record, BrokenRecord):
                 report.broken += 1
-                complain(str(record))
+            complain(str(record))
 
     for batch in _batches(readable(), lake.settings.ingest_batch_size):
         outcomes = ingest_batch(lake, [record.payload for record in batch])

@@ -2,102 +2,172 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import ptars
 import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool
+from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessageClass
+from numpy.typing import NDArray
 from opentelemetry.proto.common.v1 import common_pb2
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from trace_platform.errors import InvalidInputError
+from trace_platform.ingest import limits
+from trace_platform.ingest.rejection import stand_in
+from trace_platform.ingest.repair import repaired
 
 _FIELD = descriptor_pb2.FieldDescriptorProto
-# Arrow has no recursive types, so these stay serialized. Few of their values are distinct.
-_NESTED = frozenset({("AnyValue", "array_value"), ("AnyValue", "kvlist_value")})
-# Most pairs of a key and a value repeat, so it pays to decode only the distinct ones.
-_PAIRS = _NESTED | {
-    (owner, "attributes") for owner in ("Resource", "InstrumentationScope", "Span", "Event", "Link")
-}
-# The lists of a request, outermost first. Each can be counted once those above it are decoded.
-_LEVELS = (
-    frozenset({("TracesData", "resource_spans")}),
-    frozenset({("ResourceSpans", "scope_spans"), ("Resource", "entity_refs")}),
-    frozenset({("ScopeSpans", "spans")}),
-    frozenset({("Span", "events"), ("Span", "links")}),
-)
-# TracesData and ExportTraceServiceRequest are the same on the wire.
-_REQUEST, _PAIR = trace_pb2.TracesData.DESCRIPTOR, common_pb2.KeyValue.DESCRIPTOR
 
-MAX_SPANS_PER_REQUEST = 1_000_000
-MAX_PARTS_PER_REQUEST = 4_000_000
-"""Resources, entity references, scopes, spans, events and links together."""
+
+@dataclass(frozen=True)
+class _View:
+    """A way to parse one OTLP message in part. Fields are named as `Message.field`."""
+
+    message: str
+    kept_as_bytes: frozenset[str]
+    only: frozenset[str] | None = None
+    """If given, all other fields are skipped."""
+
+
+# TracesData and ExportTraceServiceRequest are the same on the wire.
+_TRACES_DATA = trace_pb2.TracesData.DESCRIPTOR.full_name
+# Arrow has no recursive types, so these stay serialized. Few of their values are distinct.
+_NESTED = frozenset({"AnyValue.array_value", "AnyValue.kvlist_value"})
+_PAIR = _View(common_pb2.KeyValue.DESCRIPTOR.full_name, _NESTED)
+# Most pairs of a key and a value repeat, so it pays to decode only the distinct ones.
+_OWNERS = ("Resource", "InstrumentationScope", "Span", "Event", "Link")
+_REQUEST = _View(_TRACES_DATA, _NESTED | {f"{owner}.attributes" for owner in _OWNERS})
+_SERIALIZED_SPANS = _View(_TRACES_DATA, _REQUEST.kept_as_bytes | {"ScopeSpans.spans"})
+# A request's lists and nothing else, to count their items at a few bytes each.
+_INNERMOST = frozenset({"Resource.entity_refs", "Span.events", "Span.links"})
+_OUTER = {"TracesData.resource_spans", "ResourceSpans.resource", "ResourceSpans.scope_spans"}
+_OUTLINE = _View(_TRACES_DATA, _INNERMOST, only=_INNERMOST | _OUTER | {"ScopeSpans.spans"})
+# A KeyValueList is the same on the wire.
+_ARRAY = _View(common_pb2.ArrayValue.DESCRIPTOR.full_name, frozenset({"ArrayValue.values"}))
+_SMALLEST_PART_BYTES = 2
+_CORRUPT_PAIR = b"\x12\x03\x2a\x01\xff"  # Its value is an array that holds only the byte 0xff.
+
+
+def parse(payloads: Sequence[bytes], most_parts: int | None = None) -> pa.ListArray:
+    """One list of ResourceSpans for each payload. Their attributes are left to `parse_pairs`.
+
+    Raises InvalidInputError if one cannot be parsed, or if together they pass a limit of one
+    request or have more than `most_parts` resources, scopes, spans, events and links.
+    """
+    most_parts = min(most_parts or limits.MAX_PARTS_PER_REQUEST, limits.MAX_PARTS_PER_REQUEST)
+    least_limit = min(
+        most_parts, limits.MAX_SPANS_PER_REQUEST, limits.MAX_EVENTS_AND_LINKS_PER_SPAN
+    )
+    if sum(map(len, payloads)) > _SMALLEST_PART_BYTES * least_limit:
+        payloads = _within_limits(payloads, most_parts)
+    return _parse_requests(_REQUEST, payloads)[1]
+
+
+def parse_pairs(pairs: pa.BinaryArray) -> pa.RecordBatch:
+    """The `key` and `value` of each serialized KeyValue. A corrupt one gets a corrupt array."""
+    serialized = pairs.to_pylist()
+    try:
+        return _handler(_PAIR).list_to_record_batch(serialized)
+    except ValueError:
+        return _handler(_PAIR).list_to_record_batch([_repaired_pair(pair) for pair in serialized])
+
+
+def count_outer_values(data: bytes) -> int:
+    """The values of a serialized array or map, less those within them. Zero if it is corrupt."""
+    try:
+        return len(_handler(_ARRAY).list_to_record_batch([data])[0].values)
+    except ValueError:
+        return 0
+
+
+def _repaired_pair(pair: bytes) -> bytes:
+    try:
+        return repaired(pair, _descriptor(_PAIR))
+    except (DecodeError, InvalidInputError):
+        return _CORRUPT_PAIR
+
+
+def _parse_requests(view: _View, payloads: Sequence[bytes]) -> tuple[list[bytes], pa.ListArray]:
+    """The payloads, repaired if they had to be, and the list of ResourceSpans in each."""
+    payloads = list(payloads)
+    try:
+        try:
+            return payloads, _handler(view).list_to_record_batch(payloads)[0]
+        except ValueError:
+            payloads = [repaired(payload, _descriptor(view)) for payload in payloads]
+            return payloads, _handler(view).list_to_record_batch(payloads)[0]
+    except (ValueError, DecodeError) as error:
+        raise InvalidInputError(f"The body is not an OTLP trace request: {error}") from error
+
+
+def _within_limits(payloads: Sequence[bytes], most_parts: int) -> list[bytes]:
+    """The payloads, with a stand-in for each span that has too many events and links."""
+    payloads, requests = _parse_requests(_OUTLINE, payloads)
+    resources = requests.values
+    scopes = resources.field("scope_spans")
+    spans = scopes.values.field("spans")
+    if len(spans.values) > limits.MAX_SPANS_PER_REQUEST:
+        raise InvalidInputError(
+            f"A request may hold {limits.MAX_SPANS_PER_REQUEST:,} spans at most."
+        )
+    sizes = lengths(spans.values.field("events")) + lengths(spans.values.field("links"))
+    too_large = sizes > limits.MAX_EVENTS_AND_LINKS_PER_SPAN
+    entity_refs = resources.field("resource").field("entity_refs").values
+    outer = len(resources) + len(entity_refs) + len(scopes.values) + len(spans.values)
+    if outer + sizes[~too_large].sum() > most_parts:
+        raise InvalidInputError(
+            f"A request may hold {most_parts:,} resources, scopes, spans, events and links at most."
+        )
+    if not too_large.any():
+        return payloads
+    firsts = spans.offsets.take(scopes.offsets.take(requests.offsets)).to_numpy()
+    return list(map(_without_spans, payloads, np.split(too_large, firsts[1:-1])))
+
+
+def _without_spans(payload: bytes, too_large: NDArray[np.bool_]) -> bytes:
+    if not too_large.any():
+        return payload
+    most = limits.MAX_EVENTS_AND_LINKS_PER_SPAN
+    replacement = stand_in(f"a span may have {most:,} events and links at most").SerializeToString()
+    [payload], _ = _parse_requests(_SERIALIZED_SPANS, [payload])
+    request: Any = GetMessageClass(_descriptor(_SERIALIZED_SPANS)).FromString(payload)
+    verdicts = iter(too_large)
+    for resource in request.resource_spans:
+        for scope in resource.scope_spans:
+            scope.spans[:] = [replacement if next(verdicts) else span for span in scope.spans]
+    return bytes(request.SerializeToString())
+
+
+def lengths(lists: pa.ListArray) -> NDArray[np.int32]:
+    return np.diff(lists.offsets.to_numpy())
 
 
 @functools.cache
-def _handler(name: str, kept_as_bytes: frozenset[tuple[str, str]]) -> Any:
+def _descriptor(view: _View) -> Any:
     pool = descriptor_pool.DescriptorPool()
     for module in (common_pb2, resource_pb2, trace_pb2):
         file = descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
         inner = [nested for message in file.message_type for nested in message.nested_type]
         for message in (*file.message_type, *inner):
-            for field in message.field:
-                if (message.name, field.name) in kept_as_bytes:
+            for field in list(message.field):
+                name = f"{message.name}.{field.name}"
+                if name in view.kept_as_bytes:
                     field.type = _FIELD.TYPE_BYTES
                     field.ClearField("type_name")
+                elif view.only is not None and name not in view.only:
+                    message.field.remove(field)
+            if view.only is not None:
+                message.ClearField("oneof_decl")
         pool.Add(file)
-    descriptor = pool.FindMessageTypeByName(name)
+    return pool.FindMessageTypeByName(view.message)
+
+
+@functools.cache
+def _handler(view: _View) -> Any:
+    descriptor = _descriptor(view)
     return ptars.HandlerPool([descriptor.file]).get_for_message(descriptor)
-
-
-def parse(payloads: Sequence[bytes]) -> pa.ListArray:
-    """One list of ResourceSpans for each payload. Their attributes are left to `parse_pairs`."""
-    for payload in payloads:
-        # An empty part is two bytes on the wire and a hundred decoded, so count before decoding.
-        if len(payload) > 2 * MAX_PARTS_PER_REQUEST:
-            _require_few_parts(payload)
-    requests = _parse(_REQUEST, payloads, _PAIRS)[0]
-    scopes = requests.values.field("scope_spans")
-    firsts = scopes.values.field("spans").offsets.take(scopes.offsets.take(requests.offsets))
-    if np.diff(firsts).max(initial=0) > MAX_SPANS_PER_REQUEST:
-        raise InvalidInputError(f"A request may hold {MAX_SPANS_PER_REQUEST:,} spans at most.")
-    return requests
-
-
-def check(payload: bytes) -> None:
-    """Raises unless all of it can be parsed."""
-    parse([payload])
-    _parse(_REQUEST, [payload], _NESTED)
-
-
-def parse_pairs(pairs: pa.BinaryArray) -> pa.RecordBatch:
-    """The `key` and `value` of each serialized KeyValue."""
-    return _parse(_PAIR, pairs.to_pylist(), _NESTED)
-
-
-def _require_few_parts(payload: bytes) -> None:
-    for level in _LEVELS:
-        if _parts(_parse(_REQUEST, [payload], _PAIRS | level)[0]) > MAX_PARTS_PER_REQUEST:
-            raise InvalidInputError(
-                f"A request may hold {MAX_PARTS_PER_REQUEST:,} resources, scopes, spans, events "
-                "and links at most."
-            )
-
-
-def _parts(values: pa.Array) -> int:
-    if pa.types.is_list(values.type):
-        return len(values.values) + _parts(values.values)
-    if pa.types.is_struct(values.type):
-        return sum(_parts(values.field(name)) for name in values.type.names if name != "attributes")
-    return 0
-
-
-def _parse(
-    kind: Any, messages: Sequence[bytes], kept_as_bytes: frozenset[tuple[str, str]]
-) -> pa.RecordBatch:
-    try:
-        return _handler(kind.full_name, kept_as_bytes).list_to_record_batch(list(messages))
-    except ValueError as error:
-        raise InvalidInputError(f"The body is not an OTLP trace request: {error}") from error

@@ -23,11 +23,10 @@ class _NotPlainError(Exception):
 
 def store_nested(value: AnyValue) -> tuple[str, str]:
     """The text and letter of an array or a map."""
-    typed = _typed(value, 0)
     try:
-        document, letter = _plain(value), PLAIN_JSON
+        document, letter = _plain(value, 0), PLAIN_JSON
     except _NotPlainError:
-        document, letter = typed, TYPED_JSON
+        document, letter = _typed(value, 0), TYPED_JSON
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")), letter
 
 
@@ -56,10 +55,15 @@ def _double(number: float) -> Json:
     return {"doubleValue": json.dumps(number)}  # "NaN", "Infinity" or "-Infinity"
 
 
-def _typed(value: AnyValue, depth: int) -> Json:
+def _kind(value: AnyValue, depth: int) -> str | None:
     kind = value.WhichOneof("value")
-    if kind in ("array_value", "kvlist_value") and depth >= MAX_NESTING:
+    if depth >= MAX_NESTING and kind in ("array_value", "kvlist_value"):
         raise InvalidInputError(f"an attribute nests more than {MAX_NESTING} arrays or maps deep")
+    return kind
+
+
+def _typed(value: AnyValue, depth: int) -> Json:
+    kind = _kind(value, depth)
     match kind:
         case "array_value":
             return {
@@ -79,14 +83,16 @@ def _typed(value: AnyValue, depth: int) -> Json:
     return {}
 
 
-def _plain(value: AnyValue) -> Any:
-    kind = value.WhichOneof("value")
+def _plain(value: AnyValue, depth: int) -> Any:
+    kind = _kind(value, depth)
     match kind:
         case "array_value":
-            return [_plain(item) for item in value.array_value.values]
+            return [_plain(item, depth + 1) for item in value.array_value.values]
         case "kvlist_value":
             pairs = value.kvlist_value.values
-            mapping = {pair.key: _plain(pair.value) for pair in pairs if pair.HasField("value")}
+            mapping = {
+                pair.key: _plain(pair.value, depth + 1) for pair in pairs if pair.HasField("value")
+            }
             if len(mapping) != len(pairs):
                 raise _NotPlainError
             return mapping

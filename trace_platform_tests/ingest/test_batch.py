@@ -4,7 +4,7 @@ import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from trace_platform.errors import InvalidInputError
-from trace_platform.ingest import batch, decode, wire
+from trace_platform.ingest import batch, decode, limits
 from trace_platform.ingest.batch import ingest_batch
 from trace_platform.ingest.decode import IngestResult
 from trace_platform_tests.spans import looked_up, payload, span, trace_id
@@ -25,7 +25,7 @@ def test_a_small_request_that_stands_for_gigabytes_is_refused_alone(lake):
 
 def test_requests_too_large_together_get_commits_of_their_own(lake, monkeypatch):
     monkeypatch.setattr(decode, "MAX_COPIED_BYTES", 70_000)
-    monkeypatch.setattr(batch, "_MOST_HELD_BYTES", 20_000)
+    monkeypatch.setattr(batch, "_MOST_GROWTH", 20_000 / lake.settings.ingest_batch_size)
     requests = [with_resource(trace_id(n), 10_000, 3) for n in range(3)]
     assert ingest_batch(lake, requests) == [IngestResult(3)] * 3
     assert lake.snapshot("trace_spans").version == 2
@@ -64,13 +64,13 @@ def test_copies_are_weighed_as_they_are_stored(monkeypatch):
     ],
 )
 def test_empty_parts_are_counted_before_they_are_decoded(resources, monkeypatch):
-    monkeypatch.setattr(wire, "MAX_PARTS_PER_REQUEST", 100)
+    monkeypatch.setattr(limits, "MAX_PARTS_PER_REQUEST", 100)
     with pytest.raises(InvalidInputError, match="100 resources, scopes"):
         decode.decode([payload(TracesData(resource_spans=resources))])
 
 
 def test_the_limit_of_spans_is_for_each_request(lake, monkeypatch):
-    monkeypatch.setattr(wire, "MAX_SPANS_PER_REQUEST", 3)
+    monkeypatch.setattr(limits, "MAX_SPANS_PER_REQUEST", 3)
     outcomes = ingest_batch(lake, [with_resource(A, 1, count) for count in (3, 3, 4)])
     assert [type(outcome) for outcome in outcomes] == [
         IngestResult,

@@ -136,3 +136,11 @@ def test_a_port_is_never_shared_and_only_a_busy_default_is_forgiven(
             monkeypatch.setattr(otlp_grpc, "DEFAULT_PORT", taken)
             assert listen(client, None) is None
     assert caplog.text.count("gRPC is off") == 2
+
+
+def test_a_cut_character_is_repaired_and_a_corrupt_span_is_rejected_alone(client, export_to):
+    spans = [span(A, attributes={"text": "caf@"}), span(B, attributes={"corrupt": "x"})]
+    body = payload(spans).replace(b"caf@", b"caf\xc3").replace(b"\x07corrupt", b"\x7fcorrupt")
+    answer = export_to(client)(body)
+    assert (answer.partial_success.rejected_spans, stored_rows(client)) == (1, 1)
+    assert "caf\ufffd" in client.get(f"/v1/traces/{A}").text

@@ -17,7 +17,7 @@ def ingest(
     ],
     as_json: JsonFlag = False,
 ) -> None:
-    """Import OTLP, Jaeger and Zipkin files. Exits 1 if any part could not go in."""
+    """Import OTLP, Jaeger, Zipkin and console files. Exits 1 if any part could not go in."""
     from rich.progress import DownloadColumn, Progress
 
     from trace_platform.ingest.files import read_traces

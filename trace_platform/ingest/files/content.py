@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from trace_platform.errors import InvalidInputError
 from trace_platform.ingest.files import json_files, protobuf_files, streams, tar
-from trace_platform.ingest.files.records import BrokenRecord, Origin, Record
+from trace_platform.ingest.files.records import BrokenRecord, Item, Notice, Origin
 from trace_platform.ingest.files.streams import Stream
 from trace_platform.ingest.text import detect_encoding
 
@@ -28,9 +28,7 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".")
 
 
-def read_content(
-    stream: Stream, origin: Origin, layers: int = 0
-) -> Iterator[Record | BrokenRecord]:
+def read_content(stream: Stream, origin: Origin, layers: int = 0) -> Iterator[Item]:
     head = stream.peek(_HEAD_BYTES)
     codec = streams.compression(head)
     if (codec or tar.is_tar(head)) and layers == MAX_LAYERS:
@@ -39,13 +37,18 @@ def read_content(
         yield from read_content(Stream(streams.decompress(stream, codec)), origin, layers + 1)
     elif tar.is_tar(head):
         yield from _read_archive(stream, origin, layers + 1)
-    elif head:
-        yield from _until_hopeless(_read_plain(stream, head, origin))
+    else:
+        empty = True
+        for item in _until_hopeless(_read_plain(stream, head, origin)):
+            empty = False
+            yield item
+        if empty and not stream.damage:
+            yield Notice(origin, "the file holds no spans" if head else "the file is empty")
     if stream.damage:
         yield BrokenRecord(origin, stream.damage)
 
 
-def _read_archive(stream: Stream, origin: Origin, layers: int) -> Iterator[Record | BrokenRecord]:
+def _read_archive(stream: Stream, origin: Origin, layers: int) -> Iterator[Item]:
     try:
         for name, content in tar.members(stream):
             if not is_hidden(name.rpartition("/")[2]):
@@ -56,7 +59,7 @@ def _read_archive(stream: Stream, origin: Origin, layers: int) -> Iterator[Recor
             yield BrokenRecord(origin, str(error))
 
 
-def _read_plain(stream: Stream, head: bytes, origin: Origin) -> Iterator[Record | BrokenRecord]:
+def _read_plain(stream: Stream, head: bytes, origin: Origin) -> Iterator[Item]:
     if protobuf_files.is_framed(head):
         return protobuf_files.read_frames(stream, origin)
     if protobuf_files.is_request(head[:512]):
@@ -67,11 +70,11 @@ def _read_plain(stream: Stream, head: bytes, origin: Origin) -> Iterator[Record 
     encoding = detect_encoding(head[:_ENCODING_SAMPLE_BYTES])
     if json_files.is_json(head.decode(encoding, "replace")):
         return json_files.read_json(stream, encoding, origin)
-    cause = "not a trace file: expected OTLP (protobuf or JSON), Jaeger JSON or Zipkin v2 JSON"
+    cause = "not a trace file: expected OTLP, or the JSON of Jaeger, Zipkin v2 or the console"
     return iter([BrokenRecord(origin, cause)])
 
 
-def _until_hopeless(items: Iterator[Record | BrokenRecord]) -> Iterator[Record | BrokenRecord]:
+def _until_hopeless(items: Iterator[Item]) -> Iterator[Item]:
     """A large file of something else should not be reported line by line."""
     broken = 0
     for item in items:

@@ -8,6 +8,7 @@ from typing import Any
 from trace_platform.errors import TooLargeError
 from trace_platform.ingest.files import records
 from trace_platform.ingest.files.json_scanner import Scanner
+from trace_platform.ingest.formats.json_size import TooManyValuesError
 from trace_platform.ingest.formats.json_text import JsonSyntaxError
 
 ENVELOPE_KEYS = ("data", "result", "trace", "traces")
@@ -58,7 +59,7 @@ def documents(scanner: Scanner) -> Iterator[Document | Unreadable]:
                 raise JsonSyntaxError("Expecting an object or an array", line)
             elif document := _document(scanner, closers):
                 yield document
-        except (JsonSyntaxError, TooLargeError) as error:
+        except (JsonSyntaxError, TooLargeError, TooManyValuesError) as error:
             yield _recover(scanner, error, line)
             recovered = True
             if not scanner.indent or not scanner.peek():
@@ -78,7 +79,7 @@ def _document(scanner: Scanner, closers: list[str]) -> Document | None:
     line, start = scanner.line, scanner.consumed
     try:
         value = scanner.value(_SPLIT_BYTES if splittable else records.MAX_RECORD_BYTES)
-    except TooLargeError:
+    except (TooLargeError, TooManyValuesError):
         if not splittable:
             raise
         _open(scanner, closers)
@@ -105,6 +106,8 @@ def _enter_member(scanner: Scanner, closers: list[str]) -> bool:
 def _recover(scanner: Scanner, error: Exception, first_line: int) -> Unreadable:
     scanner.recover()
     more = bool(scanner.peek())
+    if isinstance(error, TooManyValuesError):
+        return Unreadable(str(error), first_line)
     if not isinstance(error, JsonSyntaxError):
         return Unreadable(records.too_large("the document"), first_line)
     if more and error.line >= scanner.line:

@@ -7,9 +7,9 @@ from typing import Any
 
 from trace_platform.ingest.files import json_documents, records
 from trace_platform.ingest.files.json_scanner import Scanner
-from trace_platform.ingest.files.records import BrokenRecord, Origin, Record
+from trace_platform.ingest.files.records import BrokenRecord, Item, Notice, Origin, Record
 from trace_platform.ingest.files.streams import Stream
-from trace_platform.ingest.formats import fields, jaeger, otlp_json, zipkin
+from trace_platform.ingest.formats import console, fields, jaeger, otlp_json, zipkin
 from trace_platform.ingest.formats.fields import FieldError
 from trace_platform.ingest.formats.tagged import PlacedSpan
 
@@ -24,10 +24,11 @@ def is_json(head: str) -> bool:
     return not text or text[0] in "[{" or _OPENING.search(text) is not None
 
 
-def read_json(stream: Stream, encoding: str, origin: Origin) -> Iterator[Record | BrokenRecord]:
+def read_json(stream: Stream, encoding: str, origin: Origin) -> Iterator[Item]:
     loose_spans: list[PlacedSpan] = []
     loose_size, loose_origin = 0, origin
-    for document in json_documents.documents(Scanner(stream, encoding)):
+    scanner = Scanner(stream, encoding)
+    for document in json_documents.documents(scanner):
         here = replace(origin, line=document.line)
         if isinstance(document, json_documents.Unreadable):
             yield BrokenRecord(here, document.cause)
@@ -47,10 +48,13 @@ def read_json(stream: Stream, encoding: str, origin: Origin) -> Iterator[Record 
             loose_spans = []
     if loose_spans:
         yield Record(zipkin.serialize(loose_spans), loose_origin)
+    if line := scanner.first_repaired_line:
+        text = "bytes that are not UTF-8 are stored as U+FFFD, here and wherever else they occur"
+        yield Notice(replace(origin, line=line), text)
 
 
 def _convert(value: Any, depth: int) -> Iterator[bytes | PlacedSpan | FieldError]:
-    """Requests, Zipkin spans that are still to be gathered into one, and what was wrong."""
+    """Requests, single spans that are still to be gathered into one, and what was wrong."""
     inner: list[tuple[Any, Any]] = []
     try:
         if depth > _MAX_ENVELOPES:
@@ -63,6 +67,8 @@ def _convert(value: Any, depth: int) -> Iterator[bytes | PlacedSpan | FieldError
             yield jaeger.convert(value)
         elif zipkin.is_span(value):
             yield zipkin.read_span(value)
+        elif console.is_span(value):
+            yield console.read_span(value)
         elif otlp_json.is_resource_spans(value):
             yield otlp_json.convert({"resourceSpans": [value]})
         else:
@@ -81,4 +87,4 @@ def _enveloped(document: dict[str, Any]) -> list[tuple[str, Any]]:
     if _OTHER_SIGNALS & document.keys():
         raise FieldError("these are OTLP logs or metrics, not traces")
     found = ", ".join(fields.describe(key) for key in list(document)[:5])
-    raise FieldError(f"not an OTLP request, a Jaeger trace or a Zipkin span (its keys: {found})")
+    raise FieldError(f"not an OTLP request, a Jaeger trace or a single span (its keys: {found})")

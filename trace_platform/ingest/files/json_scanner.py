@@ -9,31 +9,35 @@ from typing import Any
 from trace_platform.errors import TooLargeError
 from trace_platform.ingest.files import streams
 from trace_platform.ingest.files.streams import Stream
-from trace_platform.ingest.formats import json_text
+from trace_platform.ingest.formats import json_size, json_text
 from trace_platform.ingest.formats.json_text import JsonSyntaxError
 
 # With the marks that concatenating files, JSON text sequences and log rotation leave behind.
 _SPACE = re.compile("[ \t\n\ufeff\x1e\0]*")
+_UNDECODED = re.compile("[\ud800-\udfff]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 # An error this near the end of the buffer may be a token that the next chunk completes.
 _LONGEST_TOKEN = 16
-_DECODER = json.JSONDecoder()
+_DECODER = json.JSONDecoder(parse_int=json_text.whole_number)
 
 
 class Scanner:
     """Reads JSON values from a stream, and keeps count of lines for error messages."""
 
     def __init__(self, stream: Stream, encoding: str) -> None:
-        # A string that was cut within a character gets U+FFFD there.
-        decoder = codecs.getincrementaldecoder(encoding)("replace")
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+        decoder = codecs.getincrementaldecoder(encoding)(errors)
         self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
         self._stream = stream
         self._text = ""
         self._at = 0
         self._ended = False
+        self._dense = False
         self.line = 1
         self.indent = 0
         self.consumed = 0
+        self.first_repaired_line: int | None = None
+        """Where bytes that are not UTF-8 first became U+FFFD."""
 
     def peek(self, size: int = 1) -> str:
         """The next characters after any space; empty at the end."""
@@ -54,9 +58,11 @@ class Scanner:
         self.consumed += size
 
     def value(self, limit: int) -> Any:
-        """The next value. After JsonSyntaxError or TooLargeError, the position has not moved."""
+        """The next value. After an error, the position has not moved."""
         while True:
             held = len(self._text) - self._at
+            if self._dense and self._text.startswith(("{", "["), self._at):
+                json_size.require_few_values(self._text, self._at)
             try:
                 value, end = _DECODER.raw_decode(self._text, self._at)
                 if end < len(self._text) or self._ended:
@@ -67,17 +73,20 @@ class Scanner:
                     raise self._error(error.msg.removesuffix(" at"), error.pos) from None
             except RecursionError:
                 raise self._error("arrays and objects are nested too deeply", self._at) from None
-            except ValueError:
-                raise self._error("a number has too many digits", self._at) from None
             if held > limit:
                 raise TooLargeError
             self._fill(max(streams.CHUNK_BYTES, min(3 * held, limit + 1 - held)))
         if end - self._at > limit:
             raise TooLargeError
         text = self._text[self._at : end]
-        if _SURROGATE_ESCAPE.search(text):
+        if not text.isascii() and (byte := _UNDECODED.search(text)):
+            line = self.line + text.count("\n", 0, byte.start())
+            self.first_repaired_line = self.first_repaired_line or line
+            text = text.encode(errors="surrogateescape").decode(errors="replace")
             value = _DECODER.decode(json_text.without_lone_surrogates(text))
-        self.advance(len(text))
+        elif _SURROGATE_ESCAPE.search(text):
+            value = _DECODER.decode(json_text.without_lone_surrogates(text))
+        self.advance(end - self._at)
         return value
 
     def recover(self) -> None:
@@ -101,4 +110,5 @@ class Scanner:
         self._ended = len(data) < size
         self._text = self._text[self._at :] + self._decoder.decode(data, self._ended)
         self._at = 0
+        self._dense = json_size.may_hold_too_many(self._text)
         return True

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from google.protobuf.message import DecodeError
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from trace_platform.errors import InvalidInputError, TooLargeError
-from trace_platform.ingest import wire
 from trace_platform.ingest.files import records, streams
 from trace_platform.ingest.files.records import BrokenRecord, Origin, Record
 from trace_platform.ingest.files.streams import Stream
-from trace_platform.ingest.formats import otlp_json
+from trace_platform.ingest.formats import json_size, otlp_json
+from trace_platform.ingest.repair import delimited_fields
 
 # Empty frames, then a length under 144 MiB, then a request in protobuf, JSON or zstd.
 _FRAMED = re.compile(rb"(?:\0{4})*[\0-\x08]...(?:\n|\{|\x28\xb5\x2f\xfd)", re.DOTALL)
@@ -53,10 +52,14 @@ def _frame(frame: bytes, origin: Origin) -> Record | BrokenRecord:
     try:
         frame = streams.expand(frame, records.MAX_RECORD_BYTES)
         if frame.startswith(b"{"):
+            json_size.check(frame)
             return Record(otlp_json.to_protobuf(frame), origin)
     except (InvalidInputError, TooLargeError) as error:
         return BrokenRecord(origin, str(error))
-    if not _is_valid(frame):
+    try:
+        for _ in delimited_fields(frame, 0, len(frame)):
+            pass  # The decoder judges what is within.
+    except DecodeError:
         return BrokenRecord(origin, "the frame is not an OTLP trace request")
     return Record(frame, origin)
 
@@ -77,8 +80,6 @@ def read_request(stream: Stream, origin: Origin) -> Iterator[Record | BrokenReco
             yield BrokenRecord(origin, records.too_large(part))
         elif len(data := stream.read(size)) < size:
             yield BrokenRecord(origin, f"the file ends in the middle of {part}")
-        elif not _is_valid(data):
-            yield BrokenRecord(origin, f"{part} is not valid OTLP protobuf")
         else:
             if gathered and len(gathered) + size > records.GATHER_BYTES:
                 yield Record(bytes(gathered), origin)
@@ -86,15 +87,3 @@ def read_request(stream: Stream, origin: Origin) -> Iterator[Record | BrokenReco
             gathered += data
     if gathered:
         yield Record(bytes(gathered), origin)
-
-
-def _is_valid(payload: bytes) -> bool:
-    try:
-        ExportTraceServiceRequest.FromString(payload)
-    except DecodeError:
-        # That quick check also fails on deep attributes, which the decoder judges span by span.
-        try:
-            wire.check(payload)
-        except InvalidInputError:
-            return False
-    return True

@@ -42,5 +42,19 @@ class BrokenRecord:
         return f"{self.origin}: {self.cause}"
 
 
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something to tell the user about a file, though no span was lost."""
+
+    origin: Origin
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.origin}: warning: {self.text}"
+
+
+Item = Record | BrokenRecord | Notice
+
+
 def too_large(what: str) -> str:
     return f"{what} is larger than the limit of {MAX_RECORD_BYTES // 2**20} MiB for one record"

@@ -8,19 +8,17 @@ from pathlib import Path
 
 from trace_platform.errors import InvalidInputError, NotFoundError
 from trace_platform.ingest.files import content, streams
-from trace_platform.ingest.files.records import BrokenRecord, Origin, Record
+from trace_platform.ingest.files.records import BrokenRecord, Item, Origin
 
 # Called with the bytes read so far and the total, which a pipe does not have.
 Progress = Callable[[int, int | None], None]
 
 
-def read_traces(
-    sources: Sequence[str], progress: Progress | None = None
-) -> Iterator[Record | BrokenRecord]:
+def read_traces(sources: Sequence[str], progress: Progress | None = None) -> Iterator[Item]:
     """Every record of the given files, folders (in name order) and `-`, in bounded memory.
 
     Raises NotFoundError, before anything is read, if a source does not exist. All other trouble
-    is yielded as a BrokenRecord, and reading goes on.
+    is yielded as a BrokenRecord or a Notice, and reading goes on.
     """
     found: list[Path | BrokenRecord | None] = []
     for source in sources:
@@ -54,9 +52,7 @@ def _size(path: Path | None) -> int | None:
     return None
 
 
-def _read_all(
-    found: list[Path | BrokenRecord | None], progress: Progress
-) -> Iterator[Record | BrokenRecord]:
+def _read_all(found: list[Path | BrokenRecord | None], progress: Progress) -> Iterator[Item]:
     sizes = [0 if isinstance(item, BrokenRecord) else _size(item) for item in found]
     total = None if None in sizes else sum(filter(None, sizes))
     done = 0

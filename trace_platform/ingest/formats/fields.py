@@ -8,6 +8,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import orjson
+import pyarrow as pa
 
 from trace_platform.errors import InvalidInputError
 
@@ -97,8 +98,8 @@ def array(value: Any) -> list[Any]:
 def text(value: Any) -> str:
     if type(value) is str:
         return value
-    if type(value) is int:
-        return str(value)
+    if type(value) in (int, float, bool):
+        return any_text(value)
     raise unexpected("text", value)
 
 
@@ -119,6 +120,8 @@ def boolean(value: Any) -> bool:
         return value
     if type(value) is str and value.lower() in ("true", "false"):
         return value.lower() == "true"
+    if type(value) is int and value in (0, 1):
+        return value == 1
     raise unexpected("true or false", value)
 
 
@@ -127,6 +130,8 @@ def integer(value: Any, allowed: range) -> int:
         number = value
     elif type(value) is str and len(value) <= 20 and value.isdecimal():
         number = int(value)
+    elif (joined := _join_halves(value, signed=allowed.start < 0)) is not None:
+        number = joined
     else:
         exact = _decimal(value)
         if exact is None or exact != exact.to_integral_value():
@@ -137,9 +142,51 @@ def integer(value: Any, allowed: range) -> int:
     return number
 
 
+def _join_halves(value: Any, *, signed: bool) -> int | None:
+    """JavaScript's Long, which is written as `{"low", "high"}` unless it is converted first."""
+    if type(value) is not dict or not all(type(value.get(key)) is int for key in ("low", "high")):
+        return None
+    low, high = value["low"], value["high"]
+    if not all(half in INT32 or half in UINT32 for half in (low, high)):
+        return None
+    bits = (high % 2**32).to_bytes(4) + (low % 2**32).to_bytes(4)
+    return int.from_bytes(bits, signed=signed and value.get("unsigned") is not True)
+
+
+def count(value: Any) -> int:
+    """A count of dropped things. One out of range becomes the nearest that is within it."""
+    exact = value if type(value) is int else _decimal(value)
+    return min(max(integer(value, INT64) if exact is None else round(exact), 0), UINT32.stop - 1)
+
+
+def unix_nanoseconds(value: Any) -> int:
+    """Also from JavaScript's `[seconds, nanoseconds]`, and from ISO 8601 with an offset."""
+    try:
+        return integer(value, UINT64)
+    except FieldError:
+        if type(value) is list and [type(part) for part in value] == [int, int]:
+            nanoseconds = value[0] * 10**9 + value[1]
+        elif (exact := _decimal(value)) is not None:
+            nanoseconds = round(exact)
+        elif (parsed := _iso_nanoseconds(value)) is not None:
+            nanoseconds = parsed
+        else:
+            raise
+    return integer(nanoseconds, UINT64)
+
+
+def _iso_nanoseconds(value: Any) -> int | None:
+    if type(value) is str:
+        with contextlib.suppress(pa.ArrowInvalid):
+            return int(pa.scalar(value).cast(pa.timestamp("ns", "UTC")).value)
+    return None
+
+
 def microseconds_as_nanoseconds(value: Any) -> int:
     if type(value) is int:
         nanoseconds = value * 1000
+    elif (joined := _join_halves(value, signed=True)) is not None:
+        nanoseconds = joined * 1000
     elif (exact := _decimal(value)) is not None:
         nanoseconds = round(exact * 1000)
     else:
@@ -151,7 +198,7 @@ def microseconds_as_nanoseconds(value: Any) -> int:
 
 def _decimal(value: Any) -> Decimal | None:
     """A float goes by its shortest spelling, which is what its sender wrote."""
-    if type(value) in (str, float):
+    if type(value) in (str, float, int):
         with contextlib.suppress(InvalidOperation):
             exact = Decimal(str(value))
             if exact.is_finite() and exact.adjusted() < 40:

@@ -32,11 +32,20 @@ def convert(trace: dict[str, Any]) -> bytes:
     def read_span(source: dict[str, Any]) -> PlacedSpan:
         return _span(source, source.get("traceID", trace.get("traceID")), resources)
 
-    return tagged.serialize(field(trace, "spans", lambda spans: fields.each(spans, read_span), []))
+    return tagged.serialize(
+        field(trace, "spans", lambda spans: tagged.read_spans(spans, read_span), [])
+    )
 
 
-def _resources(processes: Any) -> dict[str, bytes]:
-    return {key: field(processes, key, _resource, b"") for key in fields.mapping(processes)}
+def _resources(processes: Any) -> dict[str, bytes | str]:
+    """Each process as a serialized Resource or, if it is flawed, as what is wrong with it."""
+    resources: dict[str, bytes | str] = {}
+    for key in fields.mapping(processes):
+        try:
+            resources[key] = field(processes, key, _resource, b"")
+        except FieldError as error:
+            resources[key] = str(error.under("processes"))
+    return resources
 
 
 def _resource(process: Any) -> bytes:
@@ -50,7 +59,7 @@ def _resource(process: Any) -> bytes:
     return Resource(attributes=tagged.attributes(tags)).SerializeToString()
 
 
-def _span(source: dict[str, Any], trace_id: Any, resources: dict[str, bytes]) -> PlacedSpan:
+def _span(source: dict[str, Any], trace_id: Any, resources: dict[str, bytes | str]) -> PlacedSpan:
     if "spanID" not in source:
         raise FieldError("a Jaeger span has a spanID, and this has none")
     start = field(source, "startTime", tagged.instant, 0)
@@ -78,6 +87,8 @@ def _span(source: dict[str, Any], trace_id: Any, resources: dict[str, bytes]) ->
     resource = field(source, "process", _resource)
     if resource is None:
         resource = resources.get(field(source, "processID", fields.text), b"")
+    if isinstance(resource, str):
+        raise FieldError(resource)
     return tagged.place(span, tags, resource)
 
 

@@ -13,6 +13,7 @@ from trace_platform.errors import InvalidInputError
 _SURROGATE_ESCAPE = re.compile(
     r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
 )
+_MOST_DIGITS = 300
 
 
 class JsonSyntaxError(InvalidInputError):
@@ -25,7 +26,10 @@ class JsonSyntaxError(InvalidInputError):
 
 
 def parse(body: bytes) -> Any:
-    """Also takes a byte order mark, bare NaN and Infinity, and half a surrogate pair."""
+    """Also takes a byte order mark, bare NaN and Infinity, and raw control characters in text.
+
+    Half a surrogate pair, and bytes that are not UTF-8, become U+FFFD.
+    """
     try:
         return orjson.loads(body)
     except orjson.JSONDecodeError:
@@ -37,16 +41,17 @@ def without_lone_surrogates(text: str) -> str:
     return _SURROGATE_ESCAPE.sub(lambda match: r"\ufffd" if match[1] else match[0], text)
 
 
+def whole_number(digits: str) -> int | float:
+    """Python refuses to read thousands of digits as an integer. As a double they are infinite."""
+    return int(digits) if len(digits) < _MOST_DIGITS else float(digits)
+
+
 def _parse_leniently(body: bytes) -> Any:
     try:
-        return json.loads(without_lone_surrogates(body.decode()))
-    except UnicodeDecodeError as error:
-        line = body.count(b"\n", 0, error.start) + 1
-        raise JsonSyntaxError(f"byte 0x{body[error.start]:02x} is not UTF-8", line) from None
+        text = without_lone_surrogates(body.decode(errors="replace"))
+        return json.loads(text, strict=False, parse_int=whole_number)
     except json.JSONDecodeError as error:
         cause = f"{error.msg.removesuffix(' at')} (column {error.colno})"
         raise JsonSyntaxError(cause, error.lineno) from None
     except RecursionError:
         raise JsonSyntaxError("arrays and objects are nested too deeply", 1) from None
-    except ValueError:
-        raise JsonSyntaxError("a number has too many digits", 1) from None

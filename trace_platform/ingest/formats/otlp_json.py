@@ -2,6 +2,9 @@
 
 The readers are made from the message descriptors, so every field of the installed protocol is
 carried. Attributes are most of any request and have a direct path.
+
+A value whose meaning is plain is repaired. Any other flaw leaves a stand-in for each span that it
+spoils, so the other spans go in.
 """
 
 import functools
@@ -11,9 +14,12 @@ from typing import Any
 from google.protobuf.descriptor import FieldDescriptor
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from trace_platform.ingest import limits
 from trace_platform.ingest.formats import fields, json_text
 from trace_platform.ingest.formats.fields import FieldError
+from trace_platform.ingest.rejection import stand_in
 from trace_platform.tables.attribute_values import MAX_NESTING
 
 # Stores a JSON value in a message that lies inside so many attribute arrays and maps.
@@ -24,6 +30,9 @@ _FORMER_NAMES = {
     "scope_spans": ("instrumentationLibrarySpans", "instrumentation_library_spans"),
     "scope": ("instrumentationLibrary", "instrumentation_library"),
 }
+_RESOURCE_SPANS_KEYS = ("resourceSpans", "resource_spans", *_FORMER_NAMES["resource_spans"])
+_SCOPE_SPANS_KEYS = ("scopeSpans", "scope_spans", *_FORMER_NAMES["scope_spans"])
+_NESTING_KEYS = ("arrayValue", "array_value", "kvlistValue", "kvlist_value")
 _ID_BYTES = {
     "trace_id": fields.TRACE_ID_BYTES,
     "span_id": fields.SPAN_ID_BYTES,
@@ -52,18 +61,28 @@ def to_protobuf(body: bytes) -> bytes:
 
 def convert(document: Any) -> bytes:
     """The serialized ExportTraceServiceRequest for one parsed request."""
+    count = 0
+    for resource in _listed(document, *_RESOURCE_SPANS_KEYS):
+        for scope in _listed(resource, *_SCOPE_SPANS_KEYS) or [None]:
+            if (count := count + _span_count(scope)) > limits.MAX_SPANS_PER_REQUEST:
+                most = limits.MAX_SPANS_PER_REQUEST
+                raise FieldError(f"a request may hold {most:,} spans at most")
     request = ExportTraceServiceRequest()
-    _fill(request, document, _setters(request.DESCRIPTOR), 0)
+    fill(request, document)
     return request.SerializeToString()
 
 
+def fill(message: Any, source: Any) -> None:
+    """Sets the fields of any OTLP message from its parsed JSON, or raises FieldError."""
+    _fill(message, source, _setters(message.DESCRIPTOR), 0)
+
+
 def is_request(document: dict[str, Any]) -> bool:
-    return not document.keys().isdisjoint(_setters(ExportTraceServiceRequest.DESCRIPTOR))
+    return not document.keys().isdisjoint(_RESOURCE_SPANS_KEYS)
 
 
 def is_resource_spans(document: dict[str, Any]) -> bool:
-    keys = ("scopeSpans", "scope_spans", *_FORMER_NAMES["scope_spans"])
-    return not document.keys().isdisjoint(keys)
+    return not document.keys().isdisjoint(_SCOPE_SPANS_KEYS)
 
 
 def _fill(message: Any, source: Any, setters: dict[str, _Setter], depth: int) -> None:
@@ -106,33 +125,127 @@ def _setter(field: Any) -> _Setter:
 
 def _message_setter(field: Any) -> _Setter:
     name, descriptor = field.name, field.message_type
-    nests = field.containing_type is AnyValue.DESCRIPTOR
+    levels = 1 if field.containing_type is AnyValue.DESCRIPTOR else 0
+    read = _fill_value if descriptor is AnyValue.DESCRIPTOR else _fill
 
     def set_message(message: Any, source: Any, depth: int) -> None:
         child = getattr(message, name)
         child.SetInParent()
         # One empty level past the limit is enough for the decoder to reject this span alone.
-        if depth + nests <= MAX_NESTING:
-            _fill(child, source, _setters(descriptor), depth + nests)
+        if depth + levels <= MAX_NESTING:
+            read(child, source, _setters(descriptor), depth + levels)
 
     return set_message
 
 
 def _repeated_message_setter(field: Any) -> _Setter:
     name, descriptor = field.name, field.message_type
+    reject = _REJECTERS.get(descriptor.name)
 
     def add_messages(message: Any, items: Any, depth: int) -> None:
         add, setters = getattr(message, name).add, _setters(descriptor)
+        read = _fill_value if descriptor is AnyValue.DESCRIPTOR else _fill
         for index, item in enumerate(fields.array(items)):
+            child = add()
             try:
-                _fill(add(), item, setters, depth)
+                read(child, item, setters, depth)
             except FieldError as error:
-                raise error.under(index) from None
+                error.under(index)
+                if reject is None:
+                    raise
+                child.Clear()
+                reject(child, item, stand_in(error.under(field.json_name)))
 
     return add_messages
 
 
+def _reject_span(message: Any, source: Any, rejected: Span) -> None:
+    message.CopyFrom(rejected)
+
+
+def _reject_scope(message: Any, source: Any, rejected: Span) -> None:
+    message.spans.extend([rejected] * _span_count(source))
+
+
+def _reject_resource(message: Any, source: Any, rejected: Span) -> None:
+    for scope in _listed(source, *_SCOPE_SPANS_KEYS) or [None]:
+        _reject_scope(message.scope_spans.add(), scope, rejected)
+
+
+def _span_count(scope: Any) -> int:
+    """Spans that cannot be counted are reported as one."""
+    return max(len(_listed(scope, "spans")), 1)
+
+
+def _listed(source: Any, *keys: str) -> list[Any]:
+    lists = [source.get(key) for key in keys] if type(source) is dict else []
+    return [item for items in lists if type(items) is list for item in items]
+
+
+# A flaw goes no further than these.
+_REJECTERS = {"Span": _reject_span, "ScopeSpans": _reject_scope, "ResourceSpans": _reject_resource}
+
+
+def _fill_value(value: Any, source: Any, setters: dict[str, _Setter], depth: int) -> None:
+    """An attribute's value that belies its stated type, or states none, is kept as written."""
+    if type(source) is not dict:
+        _set_plain(value, source, depth)
+        return
+    try:
+        _fill(value, source, setters, depth)
+    except FieldError:
+        key, written = next(
+            pair for pair in source.items() if pair[0] in setters and pair[1] is not None
+        )
+        if key in _NESTING_KEYS and type(written) is not list:
+            raise
+        value.Clear()
+        if key in _NESTING_KEYS:
+            _fill(value, {key: {"values": written}}, setters, depth)
+        elif key in ("intValue", "int_value") and _is_number(written):
+            value.double_value = fields.double(written)
+        else:
+            _set_plain(value, written, depth)
+
+
+def _is_number(written: Any) -> bool:
+    try:
+        fields.double(written)
+    except FieldError:
+        return False
+    return True
+
+
+def _set_plain(value: Any, source: Any, depth: int) -> None:
+    """Sets an AnyValue from JSON that does not state its type."""
+    match source:
+        case str():
+            value.string_value = source
+        case bool():
+            value.bool_value = source
+        case int() if source in fields.INT64:
+            value.int_value = source
+        case int() | float():
+            value.double_value = fields.double(source)
+        case list():
+            value.array_value.SetInParent()
+            for item in source if depth < MAX_NESTING else ():
+                _set_plain(value.array_value.values.add(), item, depth + 1)
+        case dict():
+            value.kvlist_value.SetInParent()
+            if depth < MAX_NESTING:
+                _add_plain_attributes(value.kvlist_value.values, source, depth + 1)
+
+
+def _add_plain_attributes(target: Any, source: dict[str, Any], depth: int) -> None:
+    for key, item in source.items():
+        _set_plain(target.add(key=key, value={}).value, item, depth)
+
+
 def _add_attributes(target: Any, items: Any, depth: int) -> None:
+    if type(items) is dict:
+        _add_plain_attributes(target, items, depth)
+        return
     add = target.add
     for index, item in enumerate(fields.array(items)):
         attribute = add()
@@ -157,6 +270,10 @@ def _add_attributes(target: Any, items: Any, depth: int) -> None:
 def _scalar_reader(field: Any) -> Callable[[Any], Any]:
     if size := _ID_BYTES.get(field.name):
         return lambda value: fields.identifier(value, size)
+    if field.name.endswith("time_unix_nano"):
+        return fields.unix_nanoseconds
+    if field.name.startswith("dropped_"):
+        return fields.count
     if field.enum_type is not None:
         return _enum_reader(field.enum_type)
     return _SCALARS[field.type]

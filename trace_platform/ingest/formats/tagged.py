@@ -1,6 +1,6 @@
 """What Zipkin and Jaeger share: spans whose scope and status travel as tags."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, Status
 
+from trace_platform.ingest import limits
 from trace_platform.ingest.formats import fields
+from trace_platform.ingest.formats.fields import FieldError
+from trace_platform.ingest.rejection import stand_in
 
 Value = str | bool | int | float | bytes | Sequence[str] | None
 Tags = list[tuple[str, Value]]
@@ -34,6 +37,25 @@ class PlacedSpan:
     span: Span
     resource: bytes
     scope: tuple[str, str]
+    resource_schema_url: str = ""
+
+
+def rejected(error: FieldError) -> PlacedSpan:
+    """The stand-in for a span that could not be read."""
+    return PlacedSpan(stand_in(error), b"", ("", ""))
+
+
+def read_spans(items: Any, read: Callable[[dict[str, Any]], PlacedSpan]) -> list[PlacedSpan]:
+    """Every span of a JSON array. A flawed one is rejected alone."""
+    if len(fields.array(items)) > limits.MAX_SPANS_PER_REQUEST:
+        raise FieldError(f"a request may hold {limits.MAX_SPANS_PER_REQUEST:,} spans at most")
+    spans = []
+    for index, item in enumerate(items):
+        try:
+            spans.append(read(fields.mapping(item)))
+        except FieldError as error:
+            spans.append(rejected(error.under(index).under("spans")))
+    return spans
 
 
 def place(span: Span, tags: Tags, resource: bytes) -> PlacedSpan:
@@ -100,15 +122,16 @@ def instant(microseconds: Any) -> int:
 def serialize(spans: Iterable[PlacedSpan]) -> bytes:
     """One request, with spans grouped by resource and scope in order of first appearance."""
     request = ExportTraceServiceRequest()
-    resources: dict[bytes, ResourceSpans] = {}
-    scopes: dict[tuple[bytes, tuple[str, str]], ScopeSpans] = {}
+    resources: dict[tuple[bytes, str], ResourceSpans] = {}
+    scopes: dict[tuple[tuple[bytes, str], tuple[str, str]], ScopeSpans] = {}
     for placed in spans:
-        if placed.resource not in resources:
-            resources[placed.resource] = request.resource_spans.add()
-            resources[placed.resource].resource.MergeFromString(placed.resource)
-        key = (placed.resource, placed.scope)
+        resource = (placed.resource, placed.resource_schema_url)
+        if resource not in resources:
+            resources[resource] = request.resource_spans.add(schema_url=placed.resource_schema_url)
+            resources[resource].resource.MergeFromString(placed.resource)
+        key = (resource, placed.scope)
         if key not in scopes:
-            scopes[key] = resources[placed.resource].scope_spans.add()
+            scopes[key] = resources[resource].scope_spans.add()
             scopes[key].scope.name, scopes[key].scope.version = placed.scope
         scopes[key].spans.append(placed.span)
     return request.SerializeToString()

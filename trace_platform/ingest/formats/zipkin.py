@@ -19,7 +19,7 @@ def to_protobuf(body: bytes) -> bytes:
     """The serialized ExportTraceServiceRequest for a JSON array of Zipkin spans."""
     if not body or body.isspace():
         return b""
-    return serialize(fields.each(json_text.parse(body), read_span))
+    return serialize(tagged.read_spans(json_text.parse(body), read_span))
 
 
 def is_span(document: dict[str, Any]) -> bool:
@@ -47,6 +47,8 @@ def serialize(spans: Sequence[PlacedSpan]) -> bytes:
 def read_span(source: dict[str, Any]) -> PlacedSpan:
     if "binaryAnnotations" in source:
         raise FieldError("this is a Zipkin v1 span, and only v2 is read")
+    if not is_span(source):
+        raise FieldError("a Zipkin span has a traceId and an id, and this lacks one")
     span = Span(
         trace_id=fields.identifier(source.get("traceId"), fields.TRACE_ID_BYTES),
         span_id=fields.identifier(source.get("id"), fields.SPAN_ID_BYTES),

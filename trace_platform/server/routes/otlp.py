@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 
 from trace_platform.errors import InvalidInputError, PlatformError
 from trace_platform.ingest.decode import IngestResult
-from trace_platform.ingest.formats import otlp_json, zipkin
+from trace_platform.ingest.formats import json_size, otlp_json, zipkin
 from trace_platform.server import otlp_replies
 from trace_platform.server.bodies import read_body
 from trace_platform.server.otlp_replies import JSON, PROTOBUF
@@ -62,6 +62,11 @@ async def _receive(request: Request, convert: Callable[[bytes], bytes] | None) -
     with service.batcher.reservation() as room:
         body = await read_body(request, service.platform.settings.max_request_size, room.grow)
         if body and convert:
-            body = await asyncio.to_thread(convert, body)
+            body = await asyncio.to_thread(_from_json, body, convert)
             room.grow(max(len(body) - room.size, 0))
         return await service.commit(body)
+
+
+def _from_json(body: bytes, convert: Callable[[bytes], bytes]) -> bytes:
+    json_size.check(body)
+    return convert(body)

@@ -20,10 +20,26 @@ PACKED = [
     samples.tar({"é": LINES})[:3072],
 ]
 
+GOOD_MEMBER = samples.tar({"good": samples.protobuf(99)})
+
 
 def check_file(data):
-    for item in read_content(Stream([data]), Origin("fuzz")):
+    """Something is said of every file, and a damaged one never costs the file after it."""
+    items = list(read_content(Stream([data]), Origin("fuzz")))
+    assert items
+    for item in items:
         assert item.payload if isinstance(item, Record) else str(item).isprintable()
+    *_, last = read_content(Stream([samples.tar({"damaged": data}), GOOD_MEMBER]), Origin("fuzz"))
+    assert last == Record(samples.protobuf(99), Origin("fuzz", "good"))
+
+
+@fuzzing
+@given(damaged_bytes([LINES]))
+def test_the_lines_before_and_after_damaged_ones_are_read(damaged):
+    first, last = (samples.dumps(samples.request(n)).encode() for n in (98, 99))
+    items = read_content(Stream([first + damaged + b"\n" + last]), Origin("fuzz"))
+    payloads = [item.payload for item in items if isinstance(item, Record)]
+    assert (payloads[0], payloads[-1]) == (samples.protobuf(98), samples.protobuf(99))
 
 
 @fuzzing

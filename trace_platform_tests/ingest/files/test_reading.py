@@ -18,6 +18,7 @@ from trace_platform.ingest.files import (
     streams,
 )
 from trace_platform.ingest.formats import otlp_json
+from trace_platform.ingest.importer import ImportReport, import_records
 from trace_platform_tests.ingest.files import samples
 from trace_platform_tests.ingest.files.samples import dumps, framed, protobuf, request, tar
 from trace_platform_tests.ingest.formats.reading import placed_spans
@@ -196,6 +197,26 @@ def test_other_content_is_refused_with_its_cause(read, data, cause):
     assert not names
     assert cause in broken[-1].cause
     assert len(broken) <= 1001
+
+
+@pytest.mark.parametrize(
+    ("data", "warning"),
+    [
+        (b"", "the file is empty"),
+        (gzip.compress(b"", mtime=0), "the file is empty"),
+        (b"\xef\xbb\xbf\r\n", "the file holds no spans"),
+        (b'{"data": []}', "the file holds no spans"),
+        (samples.FILES["lines"].replace("é".encode(), b"\xc3"), "stored as U+FFFD"),
+    ],
+)
+def test_an_import_warns_of_an_empty_or_repaired_file(lake, tmp_path, data, warning):
+    (path := tmp_path / "traces.json").write_bytes(data)
+    complaints = []
+    report = import_records(lake, read_traces([str(path)]), complaints.append)
+    assert report == ImportReport(spans=2 if "U+FFFD" in warning else 0)
+    [complaint] = complaints
+    assert complaint.startswith(str(path))
+    assert warning in complaint
 
 
 def test_folders_are_read_in_order_with_progress(tmp_path):

@@ -1,6 +1,3 @@
-import pytest
-
-from trace_platform.errors import InvalidInputError
 from trace_platform.ingest.formats import jaeger
 from trace_platform_tests.ingest.formats.reading import attributes, placed_spans
 
@@ -75,13 +72,3 @@ def test_an_inline_process_and_a_wrapped_duration_are_read():
     span, resource, _ = convert(process={"serviceName": "inline"}, duration=2**64 - 5)
     assert attributes(resource) == {"service.name": "inline"}
     assert span.end_time_unix_nano == 95_000
-
-
-def test_an_error_names_its_place():
-    with pytest.raises(InvalidInputError, match=r"spans\[0\].logs\[0\].timestamp"):
-        convert(logs=[{"timestamp": []}])
-
-
-def test_a_place_shows_a_strangers_key_escaped():
-    with pytest.raises(InvalidInputError, match=r"processes\['\\x1b'\]: expected an object"):
-        jaeger.convert({"spans": [], "processes": {"\x1b": False}})

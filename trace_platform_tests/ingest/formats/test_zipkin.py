@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from opentelemetry.exporter.zipkin.json.v2 import JsonV2Encoder
@@ -6,7 +7,7 @@ from opentelemetry.exporter.zipkin.node_endpoint import NodeEndpoint
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import SpanKind, StatusCode
 
-from trace_platform.errors import InvalidInputError
+from trace_platform.ingest.decode import decode
 from trace_platform.ingest.formats import tree, zipkin
 from trace_platform_tests.ingest.formats.reading import attributes, placed_spans
 
@@ -118,6 +119,7 @@ def test_an_unusable_id_spoils_only_its_span():
         ({"binaryAnnotations": []}, "only v2"),
     ],
 )
-def test_errors_name_the_span(span, message):
-    with pytest.raises(InvalidInputError, match=message):
-        convert({}, span)
+def test_a_flawed_span_is_rejected_alone_and_named(span, message):
+    [result] = decode([convert({}, span)]).results
+    assert (result.accepted, result.rejected) == (1, 1)
+    assert re.search(message, result.reason)
