@@ -115,6 +115,7 @@ def cut(rows: pa.Table, most_bytes: float, most_rows: int | None = None) -> list
     """The rows in order, as slices within both limits. A row past the bytes is a slice alone."""
     step = most_rows or len(rows) or 1
     even = [rows[start : start + step] for start in range(0, len(rows), step)]
-    if all(some.nbytes <= most_bytes for some in even):  # Far quicker than sizing each row.
+    # Both tests are far quicker than sizing each row.
+    if rows.get_total_buffer_size() <= most_bytes or all(s.nbytes <= most_bytes for s in even):
         return even
     return [rows[run.start : run.stop] for run in runs(row_sizes(rows), most_bytes, most_rows)]

@@ -174,7 +174,8 @@ def _encode_file(
     if table.file_metadata:
         key_values |= table.file_metadata(rows)
     while True:  # Only writing tells how well rows compress. Nearly always, once is enough.
-        data = _parquet(table, groups, key_values)
+        sizes = [[column.nbytes for column in group.columns] for group in groups]
+        data = _parquet(table, groups, key_values | {SIZES_KEY: orjson.dumps(sizes).decode()})
         metadata = pq.read_metadata(pa.BufferReader(data))
         ends = [_end(metadata.row_group(index)) for index in range(len(groups))]
         stored = zip(groups, np.diff([0, *ends]).tolist(), strict=True)
@@ -188,7 +189,7 @@ def _encode_file(
         PROFILE_TAG: profile.version,
         TAIL_TAG: len(data) - ends[-1],
         LEVEL_TAG: rewrites,
-        DECODED_TAG: rows.nbytes,
+        DECODED_TAG: sum(map(sum, sizes)),
     }
     action = {
         "path": quote(path, safe="/="),
@@ -206,8 +207,8 @@ def _encode_file(
 
 def _guess_stored_bytes(profile: WriterProfile, group: pa.Table) -> int:
     """From a sample of large rows, to spare writing them twice. Small rows are taken to fit."""
-    size = group.nbytes
-    if size <= profile.row_group_stored_bytes or size / len(group) < _LARGE_ROW_BYTES:
+    least = max(profile.row_group_stored_bytes, len(group) * _LARGE_ROW_BYTES)
+    if group.get_total_buffer_size() <= least or (size := group.nbytes) <= least:
         return 0
     sample = group[: max(1, len(group) // 8)].combine_chunks().to_batches()[0].serialize()
     return int(size * len(pa.compress(sample, profile.codec)) / len(sample))
@@ -226,8 +227,7 @@ def _parquet(table: Table, groups: Sequence[pa.Table], key_values: dict[str, str
     with pq.ParquetWriter(sink, groups[0].schema, **_options(table)) as writer:
         for group in groups:
             writer.write_table(group, len(group))
-        sizes = [[values.nbytes for values in group.columns] for group in groups]
-        writer.add_key_value_metadata(key_values | {SIZES_KEY: orjson.dumps(sizes).decode()})
+        writer.add_key_value_metadata(key_values)
     return bytes(sink.getvalue().to_pybytes())
 
 

@@ -83,7 +83,8 @@ class KeyRanges:
         for piece in self._batches([self._narrowed(part, low, high) for part in self._parts]):
             self._check()
             if len(piece := self._between(piece, low, high)):
-                held.append(piece)
+                # Decoding reserves up to twice the room that it fills, and a copy does not.
+                held.append(piece := piece.combine_chunks())
                 share += limits.share([piece])
             while share > 1 and (share := limits.share(held)) > 1:
                 if (cut := self._cut(held, _FILL / share)) is None:
