@@ -19,6 +19,9 @@ _BACKSLASH, _QUOTE, _SPACE = b'\\" '
 
 def joined(*parts: Texts | str) -> Texts:
     """The parts end to end; null where any is."""
+    for part in parts:
+        if not isinstance(part, str) and part.null_count == len(part):
+            return part
     return pc.binary_join_element_wise(*parts, "")
 
 

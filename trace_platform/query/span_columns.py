@@ -10,7 +10,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trace_platform.lake.budget import check_time
-from trace_platform.query.json_text import Offsets, Texts, escaped, joined, offsets_and_bytes
+from trace_platform.lake.sizes import cut
+from trace_platform.query.json_text import (
+    Offsets,
+    Texts,
+    escaped,
+    joined,
+    offsets_and_bytes,
+    strings,
+)
 from trace_platform.tables.attribute_values import STRING, Json, to_otlp_json
 
 Columns = Mapping[str, pa.Array]
@@ -19,9 +27,12 @@ Nanoseconds = NDArray[np.uint64]
 
 PLAIN_DECIMAL = r"^-?(0|[1-9][0-9]{0,14})\.[0-9]+$"
 """Doubles whose stored text is a JSON number already."""
+PLAIN_INTEGER = "^(0|-?[1-9][0-9]{0,14})$"
+"""Integers that even JavaScript reads exactly."""
 
-_PIECE_ROWS = 8192
-_PIECE_BYTES = 8 * 2**20
+_LETTERS = pa.array(map(chr, range(256)))
+_PIECE_ROWS = 16_384
+_PIECE_BYTES = 16 * 2**20
 _ORIGIN_MAPS = ("resource_attributes", "scope_attributes")
 _ORIGIN_TEXTS = (
     *("resource_attribute_types", "scope_name", "scope_version", "scope_attribute_types"),
@@ -29,18 +40,16 @@ _ORIGIN_TEXTS = (
 )
 
 
-def pieces(spans: pa.Table, most_rows: int = _PIECE_ROWS) -> Iterator[pa.Table]:
+def pieces(spans: pa.Table) -> Iterator[pa.Table]:
     """The spans in order, in pieces of bounded size. Between pieces, the query may be stopped."""
-    if len(spans) == 1 or (len(spans) <= most_rows and spans.nbytes <= _PIECE_BYTES):
+    for piece in cut(spans, _PIECE_BYTES, _PIECE_ROWS):
         check_time()
-        yield spans
-    else:
-        yield from pieces(spans.slice(0, len(spans) // 2), most_rows)
-        yield from pieces(spans.slice(len(spans) // 2), most_rows)
+        yield piece
 
 
 def columns_of(spans: pa.Table) -> Columns:
-    return {name: spans[name].combine_chunks() for name in spans.column_names}
+    [batch] = spans.combine_chunks().to_batches()
+    return dict(zip(batch.column_names, batch.columns, strict=True))
 
 
 def unnested(lists: pa.Array) -> tuple[Offsets, Columns]:
@@ -131,19 +140,26 @@ class Attributes:
         offsets, pairs = unnested(rows[f"{prefix}attributes"])
         counts, types = np.diff(offsets), rows[f"{prefix}attribute_types"].fill_null("")
         # They differ in number where another tool wrote the row.
-        fitting = pc.equal(pc.binary_length(types), counts)
-        bounds, data = offsets_and_bytes(
-            pc.if_else(fitting, types, pc.binary_repeat(STRING, counts))
-        )
+        if not pc.all(fitting := pc.equal(pc.binary_length(types), counts)).as_py():
+            types = pc.if_else(fitting, types, pc.binary_repeat(STRING, counts))
+        bounds, data = offsets_and_bytes(types)
         keys, texts = pairs.values()
         letters = np.frombuffer(data, np.uint8)[bounds[0] : bounds[-1]]
         return cls(offsets, keys, texts.fill_null(""), letters)
 
+    def having(self, letter: str, pattern: str | None = None) -> NDArray[np.bool_]:
+        """Which attributes are of this type, with a stored text that matches any pattern given."""
+        chosen: NDArray[np.bool_] = self.letters == ord(letter)
+        if pattern and chosen.any():
+            matches = pc.match_substring_regex(self.texts.filter(chosen), pattern)
+            chosen[np.flatnonzero(chosen)] = matches.to_numpy(zero_copy_only=False)
+        return chosen
+
     def written_singly(
-        self, chosen: NDArray[np.bool_], write: Callable[[Json | None], bytes]
+        self, chosen: NDArray[np.bool_], write: Callable[[Json | None], bytes | None]
     ) -> pa.Array:
         """The chosen attributes' values, each distinct one written from its OTLP/JSON."""
-        letters = pa.array(map(chr, range(256))).take(self.letters[chosen])
+        letters = _LETTERS.take(self.letters[chosen])
         typed = joined(letters, self.texts.filter(chosen))
         return each_distinct(typed, lambda text: write(to_otlp_json(text[1:], text[0])))
 
@@ -151,24 +167,31 @@ class Attributes:
         self, templates: Mapping[str, Template], members: Callable[[Json | None], Json]
     ) -> Texts:
         """An object for each attribute: its key, then what a template or else `members` gives."""
-        chosen = np.zeros(len(self.keys), np.int8)
+        if not len(self.keys):
+            return self.keys
+        template_of = np.zeros(len(self.keys), np.int32)
         for number, (letter, template) in enumerate(templates.items(), 1):
-            fits = self.letters == ord(letter)
-            if template.pattern and fits.any():
-                matches = pc.match_substring_regex(self.texts.filter(fits), template.pattern)
-                fits[np.flatnonzero(fits)] = matches.to_numpy(zero_copy_only=False)
-            chosen[fits] = number
+            template_of[self.having(letter, template.pattern)] = number
+        others = template_of == 0
 
         def after_key(value: Json | None) -> bytes:
             rest = members(value)
             return b"," + orjson.dumps(rest)[1:] if rest else b"}"
 
-        values = escaped(self.texts)
-        if (others := chosen == 0).any():
-            written = self.written_singly(others, after_key).view(pa.string())
-            values = pc.replace_with_mask(values, others, written)
-        before = pa.array(['"', *(f'",{each.before}' for each in templates.values())])
-        after = pa.array(["", *(f"{each.after}}}" for each in templates.values())])
-        return joined(
-            '{"key":"', escaped(self.keys), before.take(chosen), values, after.take(chosen)
+        # Each object is an opening, a value and a closing, picked from one array of them all.
+        keys = pc.dictionary_encode(self.keys)
+        named = joined('{"key":', strings(keys.dictionary))
+        openings = [named, *(joined(named, f",{each.before}") for each in templates.values())]
+        closings = pa.array(["", *(f"{each.after}}}" for each in templates.values())])
+        singles = self.written_singly(others, after_key).view(pa.string())
+        parts = pa.concat_arrays([escaped(self.texts), singles, closings, *openings])
+        first_single, first_closing, first_opening = np.cumsum(
+            [len(self.texts), len(singles), len(closings)]
         )
+        picks = np.empty((len(self.keys), 3), np.int32)
+        picks[:, 0] = first_opening + template_of * len(named) + keys.indices.to_numpy()
+        picks[:, 1] = np.arange(len(self.keys))
+        picks[others, 1] = first_single + np.arange(len(singles))
+        picks[:, 2] = first_closing + template_of
+        bounds, data = offsets_and_bytes(parts.take(picks.ravel()))
+        return binaries(bounds[::3], data).view(pa.string())

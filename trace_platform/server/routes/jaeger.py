@@ -9,7 +9,8 @@ from trace_platform.errors import NotFoundError, PlatformError
 from trace_platform.query.engine import Engine
 from trace_platform.query.jaeger import monitor, search, services
 from trace_platform.query.jaeger.parameters import MILLISECOND, Parameters
-from trace_platform.query.jaeger.traces import SUMMARY_COLUMNS, to_summary, to_v1
+from trace_platform.query.jaeger.traces import SUMMARY_COLUMNS, to_summary
+from trace_platform.query.jaeger_columns import to_written_v1
 from trace_platform.query.lookup import find_trace, parse_trace_id
 from trace_platform.query.traces import find_traces
 from trace_platform.server.parameters import TRACE_ID
@@ -49,7 +50,7 @@ async def v1_traces(request: Request) -> Response:
             traces = search.matching_traces(engine, search.v1_search(given, engine.lake.clock()))
         missing = sorted({*ids} - {trace.trace_id for trace in traces})
         errors = [{"msg": "trace not found", "traceID": trace_id} for trace_id in missing]
-        return _v1([*map(to_v1, traces)]) | {"errors": errors or None}
+        return _v1([*map(to_written_v1, traces)]) | {"errors": errors or None}
 
     return await _answer(request, "search", ask)
 
@@ -58,7 +59,7 @@ async def v1_traces(request: Request) -> Response:
 async def v1_trace(request: Request, trace_id: str) -> Response:
     # `start` and `end` are only hints, and Grafana sends them in the wrong unit.
     return await _answer(
-        request, "lookup", lambda engine, _: _v1([to_v1(find_trace(engine.lake, trace_id))])
+        request, "lookup", lambda engine, _: _v1([to_written_v1(find_trace(engine.lake, trace_id))])
     )
 
 
