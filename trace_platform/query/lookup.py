@@ -26,8 +26,8 @@ from trace_platform.telemetry.profile import note, stage
 
 _ORDER = [("start_time", "ascending"), ("start_time_nanos", "ascending"), ("span_id", "ascending")]
 # Up to these sizes, writing span by span is quicker than setting up the work on columns.
-_FEW_SPANS = 200
-_FEW_BYTES = 2**20
+_FEW_SPANS = 300
+_FEW_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
