@@ -13,10 +13,14 @@ from trace_platform.tables.datasets import DatasetTable
 
 
 def check_format(platform: Platform, name: str) -> Verdict:
-    """A table whose format or Delta protocol is too new does not open, and fails on that."""
+    """Whether this release can write to the table. One that it cannot read fails to open."""
     snapshot = platform.lake.snapshot(name)
     stored, ours = _format(snapshot), snapshot.table.format_version
     figures = {"stored_version": stored, "release_version": ours}
+    try:
+        snapshot.require_writable()
+    except IncompatibleError as error:
+        return Verdict(passed=False, detail=str(error), figures=figures)
     detail = f"The table has format version {stored}, and this release, at {ours}, can use it."
     return Verdict(passed=True, detail=detail, figures=figures)
 

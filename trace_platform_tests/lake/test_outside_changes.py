@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from trace_platform.checks.formats import check_format
 from trace_platform.derive.marks import erased_days
 from trace_platform.derive.update import derive, is_behind
 from trace_platform.errors import ConflictError, IncompatibleError
@@ -147,6 +148,7 @@ def test_a_constraint_stops_only_writes_until_it_is_dropped(lake, connect):
     assert_right(later)
     with pytest.raises(IncompatibleError, match=r"writer 3.*Drop the constraints: named"):
         ingest(lake, [span(B)])
+    assert not check_format(later, SPANS).passed
     with pytest.raises(IncompatibleError, match="writer 3"):
         run(later.lake, "compact")
     table(lake).alter.drop_constraint("named")

@@ -1,28 +1,13 @@
 import json
 
 import pytest
-from typer.testing import CliRunner
 
-from trace_platform import cli
 from trace_platform.cli.commands.maintain import Task
 from trace_platform.errors import NotFoundError
 from trace_platform.maintenance.lease import hold
 from trace_platform.maintenance.tasks import TASKS
 from trace_platform_tests.maintenance.lakes import SPANS, files, fill, on_disk, run
 from trace_platform_tests.spans import DAY, NOON
-
-
-@pytest.fixture
-def command(configure, monkeypatch):
-    # The handler would outlive the stream that the runner captures.
-    monkeypatch.setattr("trace_platform.telemetry.logs.configure_logs", lambda *_: None)
-
-    def invoke(*arguments, expect=0):
-        result = CliRunner().invoke(cli.build(), arguments, catch_exceptions=False)
-        assert result.exit_code == expect, result.output
-        return json.loads(result.stdout) if "--json" in arguments else result.output
-
-    return invoke
 
 
 def test_the_command_offers_every_task():

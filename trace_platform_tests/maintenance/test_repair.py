@@ -11,7 +11,6 @@ from trace_platform.query.search import Search
 from trace_platform.query.span_stats import SpanStats
 from trace_platform_tests.datasets import orders
 from trace_platform_tests.maintenance.lakes import SPANS, files
-from trace_platform_tests.maintenance.test_commands import command  # noqa: F401
 from trace_platform_tests.spans import DAY, NOON, ingest, moment, span, trace_id
 
 A = trace_id("a")

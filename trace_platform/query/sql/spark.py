@@ -24,6 +24,11 @@ _LONGEST_CAUSE = 2000
 
 def run_on_spark(lake: Lake, url: str, statement: Statement) -> Answer:
     """The cluster reads the very versions that this process holds, and so keeps pinned."""
+    with lake.reading():
+        return _run(lake, url, statement)
+
+
+def _run(lake: Lake, url: str, statement: Statement) -> Answer:
     if not url.startswith("sc://"):
         raise InvalidInputError("An engine is a Spark Connect address, like sc://host:15002.")
     try:
