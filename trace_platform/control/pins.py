@@ -30,7 +30,7 @@ def heartbeat(
             [reader_id, kind, lifetime],
         )
         # The row locks order this against `raise_floor`: it sees our pins, or we see its floor.
-        floors = dict(
+        floors: dict[str, int] = dict(
             connection.execute(
                 "SELECT table_id, oldest_kept_version FROM table_state "
                 "WHERE table_id = ANY(%s) ORDER BY table_id FOR KEY SHARE",
