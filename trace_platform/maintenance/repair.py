@@ -84,7 +84,7 @@ def repair(
 
 def _tables(lake: Lake, wanted: str | None) -> Iterator[str]:
     """Spans come before what is derived from them, and the registry before the datasets."""
-    if wanted in lake.handles:
+    if wanted and wanted in lake.handles:
         yield wanted
         return
     built_in = [*dict.fromkeys(table.name for table in (*TABLES, DATASET_REGISTRY))]
