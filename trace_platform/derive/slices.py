@@ -33,10 +33,13 @@ def slices(
     plan: Plan,
     start: int,
     end: int,
-    columns: Sequence[str] | None = None,
+    columns: Sequence[str],
     reader: Reader | None = None,
 ) -> Iterator[Slice]:
-    """Appended files divide by time and compacted ones by id, so each cut takes the cheaper way."""
+    """Slices in which these columns fit. Only with a reader can a row group be cut.
+
+    Appended files divide by time and compacted ones by id, so each cut takes the cheaper way.
+    """
     whole = Slice(plan, Between("start_time", start, end), Between("trace_id", "", _LAST_ID))
     waiting = [whole] if plan.parts else []
     while waiting:
@@ -52,10 +55,10 @@ def slices(
         yield from _by_trace_ids(reader, piece, columns) if heavy and reader else [piece]
 
 
-def _by_trace_ids(reader: Reader, piece: Slice, columns: Sequence[str] | None) -> Iterator[Slice]:
+def _by_trace_ids(reader: Reader, piece: Slice, columns: Sequence[str]) -> Iterator[Slice]:
     """Cuts that pass through row groups, which are then decoded for each slice: a last resort."""
     weights = Counter[str]()
-    for rows in reader.batches(piece.plan, columns and [*{"trace_id", *columns}]):
+    for rows in reader.batches(piece.plan, [*{"trace_id", *columns}]):
         for trace_id, size in zip(
             rows["trace_id"].to_pylist(), row_sizes(rows).tolist(), strict=True
         ):

@@ -41,7 +41,7 @@ def digests(rows: pa.Table, chosen: ArrayLike) -> NDArray[np.uint64]:
     result = np.zeros((len(rows), len(_SEEDS)), np.uint64)
     if (mask := np.asarray(chosen)).any():
         compared = pa.schema(
-            field.with_type(without_maps(field.type))
+            field.with_type(_without_maps(field.type))
             for field in rows.schema
             if field.name != VERSION_COLUMN
         )
@@ -62,12 +62,12 @@ def first_copies(rows: pa.Table, hashed: NDArray[np.uint64]) -> pa.Table:
     return rows if keep.all() else rows.filter(keep)
 
 
-def without_maps(kind: pa.DataType) -> pa.DataType:
+def _without_maps(kind: pa.DataType) -> pa.DataType:
     """Maps as lists of pairs, in which order and repeated keys count."""
     if pa.types.is_map(kind):
-        return pa.list_(without_maps(pa.struct([kind.key_field, kind.item_field])))
+        return pa.list_(_without_maps(pa.struct([kind.key_field, kind.item_field])))
     if pa.types.is_list(kind):
-        return pa.list_(without_maps(kind.value_type))
+        return pa.list_(_without_maps(kind.value_type))
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(without_maps(field.type)) for field in kind])
+        return pa.struct([field.with_type(_without_maps(field.type)) for field in kind])
     return kind

@@ -93,7 +93,7 @@ def _value_sizes(values: pa.Array) -> Sizes | int:
         items = values.values.slice(offsets[0], offsets[-1] - offsets[0])
         ends = np.zeros(len(items) + 1, np.int64)
         np.cumsum(np.broadcast_to(_value_sizes(items), len(items)), out=ends[1:])
-        return np.diff(ends[offsets - offsets[0]]) + _OFFSET_BYTES
+        return np.asarray(np.diff(ends[offsets - offsets[0]]) + _OFFSET_BYTES)
     return int(values.nbytes // len(values))
 
 

@@ -52,11 +52,7 @@ def read_distinct(reader: Reader, plan: Plan, columns: Sequence[str]) -> pa.Tabl
 
     A repeat shares its trace id and start time, so filters on those keep or drop all its copies.
     """
-    return without_repeats(reader, plan, reader.read(plan, [*{*columns, *KEY}]), columns)
-
-
-def without_repeats(reader: Reader, plan: Plan, rows: pa.Table, columns: Sequence[str]) -> pa.Table:
-    """As `read_distinct`, given the plan's rows with at least the columns of `KEY`."""
+    rows = reader.read(plan, [*{*columns, *KEY}])
     with stage("execute"):
         suspects = repeats.collisions(rows, KEY)
     if not len(suspects):
