@@ -5,7 +5,7 @@ pruning and never a span.
 """
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,7 @@ Int64s = NDArray[np.int64]
 _HOUR_BITS = 23
 _HOUR_MASK = 2**_HOUR_BITS - 1
 _WEEK_HOURS = 7 * 24
+_QUICK_QUESTIONS = 1000
 
 _FIND = f"""
     SELECT pg_postmaster_start_time() || ' ' || pg_relation_filenode('trace_bounds'),
@@ -48,9 +49,6 @@ class TraceBounds:
     """Spans that start before this may have lost their bounds."""
     generation: str
     """Changes when Postgres restarts or the table is replaced, after which it may know less."""
-
-
-Found = TraceBounds
 
 
 def trace_keys(ids: bytes) -> Int64s:
@@ -97,9 +95,12 @@ class Bounds:
 
     def find(self, keys: Int64s, paths: Sequence[str] = ()) -> TraceBounds:
         with self._database.connection() as connection:
-            cursor = connection.execute(
-                _FIND, [list(paths), _array(keys)], prepare=True, binary=True
-            )
+            # A lookup has a fallback. Asking about many traces or files may rightly take long.
+            quick = len(keys) + len(paths) <= _QUICK_QUESTIONS
+            with connection.promptly() if quick and connection.behind_pooler else nullcontext():
+                cursor = connection.execute(
+                    _FIND, [list(paths), _array(keys)], prepare=True, binary=True
+                )
             [(generation, horizon, bounded, packed)] = cursor.fetchall()
         rows = np.frombuffer(packed or b"", _ROW)
         found = rows["key"].astype(np.int64)

@@ -84,7 +84,7 @@ def _google_options() -> dict[str, Any]:
             return {}
         # Given scopes at once, it would also ask Google for a project's name, which is not needed.
         credentials, _ = google.auth.default()
-        credentials = with_scopes_if_required(credentials, [_GOOGLE_SCOPE])
+        credentials = with_scopes_if_required(credentials, [_GOOGLE_SCOPE])  # type: ignore[no-untyped-call]
     except (GoogleAuthError, OSError, ValueError, KeyError, TypeError) as error:
         raise InvalidInputError(
             f"{file} holds no usable Google credentials ({type(error).__name__})."

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -14,12 +14,13 @@ import pytest
 from trace_platform.control import urls
 from trace_platform.control.bounds import trace_keys
 from trace_platform.control.embedded.account import Account
+from trace_platform.errors import UnavailableError
 from trace_platform.maintenance.tasks import TaskOptions, run_tasks
 from trace_platform.orchestration.storage import PostgresStorage, storage_url
 from trace_platform.settings import load_settings
 from trace_platform_tests.maintenance.lakes import NO_GRACE, SPANS, fill, run
 from trace_platform_tests.processes import eventually, free_port
-from trace_platform_tests.spans import fetched
+from trace_platform_tests.spans import fetched, looked_up
 
 PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 SESSIONS = 2
@@ -94,6 +95,25 @@ def test_finding_bounds_is_one_round_trip(pooler, lake, tmp_path, monkeypatch):
         connection.pgconn.untrace()
     assert len(found.first) == 1
     assert (tmp_path / "trace").read_text().count("ReadyForQuery") == 1
+
+
+def test_while_the_pooler_has_no_session_lookups_fall_back_and_ingest_is_refused(
+    pooler, lake, monkeypatch
+):
+    sent = fill(lake, 1, traces=1)
+    with monkeypatch.context() as patch, ExitStack() as rivals:
+        patch.setattr("trace_platform.control.connection._PROMPT_SECONDS", 0.2)
+        for _ in range(SESSIONS):
+            rivals.enter_context(psycopg.connect(pooler)).execute("SELECT 1")
+        assert looked_up(lake, *sent) == sent
+        with pytest.raises(UnavailableError, match="no answer"):
+            fill(lake, 1)
+
+    def recovered():
+        with suppress(UnavailableError):
+            return fill(lake, 1)
+
+    eventually(recovered, 10)
 
 
 def test_dagster_leaves_nothing_in_a_session(pooler):
