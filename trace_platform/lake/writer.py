@@ -210,8 +210,11 @@ def _guess_stored_bytes(profile: WriterProfile, group: pa.Table) -> int:
     least = max(profile.row_group_stored_bytes, len(group) * _LARGE_ROW_BYTES)
     if group.get_total_buffer_size() <= least or (size := group.nbytes) <= least:
         return 0
-    sample = group[: max(1, len(group) // 8)].combine_chunks().to_batches()[0].serialize()
-    return int(size * len(pa.compress(sample, profile.codec)) / len(sample))
+    codec, step = pa.Codec(profile.codec, profile.codec_level), max(1, len(group) // 16)
+    short, long = (group[: n * step].combine_chunks().to_batches()[0].serialize() for n in (1, 2))
+    # The rate at which further rows add to the first: a prompt that they share adds nothing.
+    added = len(codec.compress(long)) - len(codec.compress(short))
+    return int(size * added / max(1, len(long) - len(short)))
 
 
 def _fitted(profile: WriterProfile, group: pa.Table, stored_bytes: int) -> list[pa.Table]:
