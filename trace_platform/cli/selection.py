@@ -79,5 +79,7 @@ def remark(facts: Any, rows: int) -> None:
         complain(f"Searched from {facts['start']} to {facts['end']}; --start goes further back.")
     if facts.get("stale"):
         complain(f"This is complete only until {facts['complete_until']}.")
+    if unlinked := facts.get("unlinked_spans"):
+        complain(f"This is partial: {unlinked:,} spans of very large traces were not fully linked.")
     if following := facts.get("next_cursor"):
         complain(f"For more, add --cursor {following}")

@@ -94,6 +94,8 @@ class Connection:
         answer: Json = self.send("GET", path, query).json()
         if answer.get("stale"):
             warn_incomplete(f"The answer is complete only up to {answer['complete_until']}.")
+        if unlinked := answer.get("unlinked_spans"):
+            warn_incomplete(f"{unlinked:,} spans of very large traces were not fully linked.")
         return answer
 
     def pages(

@@ -76,7 +76,12 @@ class LargeTrace:
         for batch in self.lake.reader.batches(oldest_first, [*key, VERSION_COLUMN]):
             first.append(pl.DataFrame(batch).filter(pl.col(VERSION_COLUMN) <= end))
             if len(first[-1]) and sum(map(len, first)) >= most:
-                spans = pl.concat(first).group_by(key).agg(pl.col(VERSION_COLUMN).min())
+                spans = pl.concat(first)
+                # Hashes can only count too few, and are much quicker than the exact way below.
+                early = spans.filter(pl.col(VERSION_COLUMN) <= earliest).select(key)
+                if len(early) >= most and early.hash_rows().n_unique() >= most:
+                    return earliest
+                spans = spans.group_by(key).agg(pl.col(VERSION_COLUMN).min())
                 first = [spans.sort(VERSION_COLUMN).head(most)]
                 if len(spans) >= most and (end := first[0][VERSION_COLUMN][-1]) <= earliest:
                     break
@@ -129,13 +134,28 @@ def spans_by_version(lake: Lake, plan: Plan) -> Counter[int]:
 
 
 def _count_until_large(lake: Lake, plan: Plan, ids: Sequence[str], most: int) -> NDArray[np.int64]:
-    """Each trace's rows. Counting stops as soon as some trace has `most`."""
+    """Each trace's rows, or only as many as show that some trace has `most`."""
+    filled = _rows_of_filled_groups(plan)
+    if max(filled.values(), default=0) >= most and filled.keys() <= set(ids):
+        return np.array([filled[each] for each in ids])
     counts, known = np.zeros(len(ids), np.int64), pa.array(ids, pa.string())
     for batch in lake.reader.batches(plan, ["trace_id"]):
         counts += np.bincount(pc.index_in(batch["trace_id"], known).to_numpy(), minlength=len(ids))
         if counts.max() >= most:
             break
     return counts
+
+
+def _rows_of_filled_groups(plan: Plan) -> Counter[str]:
+    """For each trace, the rows of row groups that hold no other. Footers tell, with no read."""
+    rows = Counter[str]()
+    for part in plan.parts:
+        if "trace_id" in part.footer.limits:
+            least, greatest = part.footer.limits["trace_id"]
+            for group in part.groups:
+                if least[group] == greatest[group]:
+                    rows[str(least[group])] += part.footer.rows[group]
+    return rows
 
 
 def _runs(sizes: Sequence[int]) -> list[slice]:

@@ -25,7 +25,7 @@ from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.times import DAY
 
 _SPANS_A_COMMIT = 20_000_000
-_BUFFERED_BYTES = 96 * 2**20
+_BUFFERED_BYTES = 64 * 2**20
 _ATTEMPTS = 5
 
 
