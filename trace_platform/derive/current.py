@@ -210,7 +210,7 @@ class Current:
     ) -> Generator[pa.Table, None, pa.Array]:
         """Yields the rows that pending spans give. Returns the traces whose rows they replace."""
         needed = sorted({*columns, *(name for each in filters for name in each.columns)})
-        key = frozenset(pending.among or ()), *needed
+        key = frozenset(pending.among or ()), tuple(needed)
         if key in self._corrections:
             ids, kept = self._corrections[key]
             yield from (filtered(rows, filters, columns) for rows in kept)
