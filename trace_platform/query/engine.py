@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from trace_platform.errors import OverloadedError
 from trace_platform.lake.budget import POLL_SECONDS, Budget, check_caller
@@ -37,7 +36,8 @@ class Engine:
     @contextmanager
     def looking_up(self) -> Iterator[None]:
         """Holds the reading and writing of whole traces to the time limit and the shared memory."""
-        budget = replace(self.budget(), scan_bytes=sys.maxsize, advice="Try again")
+        budget = self.budget()
+        budget.scan_bytes, budget.advice = sys.maxsize, "Try again"
         with budget.applied(), self._lookups.shared():
             yield
 

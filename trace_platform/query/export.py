@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from trace_platform.ingest.formats import otlp_json
 from trace_platform.query.engine import Engine
-from trace_platform.query.lookup import parse_trace_id
 from trace_platform.query.otlp import resource_spans
 from trace_platform.query.render import json_bytes
 from trace_platform.query.search import MAX_LIMIT, Search
+from trace_platform.query.trace_ids import parse_trace_id
 from trace_platform.query.traces import find_traces
 from trace_platform.tables.attribute_values import Json
 
@@ -25,6 +25,8 @@ _REQUEST_BYTES = 4 * 2**20
 
 @dataclass
 class ExportReport:
+    """Counts what an export has written, and lists the ids that it did not find."""
+
     traces: int = 0
     spans: int = 0
     missing: list[str] = field(default_factory=list)

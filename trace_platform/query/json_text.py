@@ -4,6 +4,7 @@ Each function gives an array of JSON texts. A null stands for a value that is le
 """
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import orjson
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Texts = pa.Array
+Texts: TypeAlias = pa.Array
 Offsets = NDArray[np.int32]
 
 _BACKSLASH, _QUOTE, _SPACE = b'\\" '

@@ -4,6 +4,7 @@ A message is its fields end to end, in any order. In a column of fields, null is
 """
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +42,7 @@ from trace_platform.query.span_size import require_writable
 from trace_platform.tables.attribute_values import DOUBLE, INTEGER, STRING, Json
 from trace_platform.telemetry.profile import stage
 
-Fields = pa.Array
+Fields: TypeAlias = pa.Array
 
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5  # Protobuf's wire types.
 _DEEPEST = 200

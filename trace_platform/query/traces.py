@@ -9,9 +9,10 @@ from trace_platform.lake import repeats
 from trace_platform.lake.spans import KEY, plan_traces, read_distinct
 from trace_platform.lake.view import View
 from trace_platform.query.engine import Engine
-from trace_platform.query.lookup import Trace, parse_trace_id
+from trace_platform.query.lookup import Trace
 from trace_platform.query.lookup_memory import reserve
 from trace_platform.query.model import Answer, Query
+from trace_platform.query.trace_ids import parse_trace_id
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.telemetry.profile import stage
 

@@ -13,7 +13,7 @@ from fastapi import HTTPException, Request, Response
 from trace_platform.errors import OverloadedError, PlatformError
 from trace_platform.ingest.batcher import Batcher
 from trace_platform.ingest.decode import IngestResult
-from trace_platform.lake.budget import HasLeft, check_caller, on_behalf_of
+from trace_platform.lake.budget import POLL_SECONDS, HasLeft, check_caller, on_behalf_of
 from trace_platform.maintenance.warmup import Warmer
 from trace_platform.query import render
 from trace_platform.query.model import Query
@@ -70,16 +70,14 @@ class Service:
         if lane.waiting >= _MOST_WAITING:
             raise OverloadedError("Too many requests are waiting on this server.")
         lane.waiting += 1
-        left, loop = threading.Event(), asyncio.get_running_loop()
-        watching = loop.create_task(_set_at_hang_up(left, caller)) if caller else None
+        loop = asyncio.get_running_loop()
         try:
-            return await loop.run_in_executor(
-                lane.pool, self._profiled, workload, work, left.is_set
-            )
+            with _watching(caller) as has_left:
+                return await loop.run_in_executor(
+                    lane.pool, self._profiled, workload, work, has_left
+                )
         finally:
             lane.waiting -= 1
-            if watching:
-                watching.cancel()
 
     async def answer(
         self, caller: Request, query: Query, rows: str = "rows", *, explain: bool = False
@@ -109,11 +107,27 @@ class Service:
         return response
 
 
-async def _set_at_hang_up(left: threading.Event, caller: Request) -> None:
-    with suppress(HTTPException):  # A body that passes the limit.
-        while (await caller.receive())["type"] != "http.disconnect":
-            pass
-        left.set()
+@contextmanager
+def _watching(caller: Request | None) -> Iterator[HasLeft]:
+    """Watches for a hang-up, starting a moment late: most requests are over by then."""
+    left, loop = threading.Event(), asyncio.get_running_loop()
+
+    async def watch(request: Request) -> None:
+        with suppress(HTTPException):  # A body that passes the limit.
+            while (await request.receive())["type"] != "http.disconnect":
+                pass
+            left.set()
+
+    pending: list[asyncio.TimerHandle | asyncio.Task[None]] = []
+    if caller:
+        pending.append(
+            loop.call_later(POLL_SECONDS, lambda: pending.append(loop.create_task(watch(caller))))
+        )
+    try:
+        yield left.is_set
+    finally:
+        for each in pending:
+            each.cancel()
 
 
 def service_of(request: Request) -> Service:

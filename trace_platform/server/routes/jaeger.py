@@ -11,7 +11,8 @@ from trace_platform.query.jaeger import monitor, search, services
 from trace_platform.query.jaeger.parameters import MILLISECOND, Parameters
 from trace_platform.query.jaeger.traces import SUMMARY_COLUMNS, to_summary
 from trace_platform.query.jaeger_columns import to_written_v1
-from trace_platform.query.lookup import find_trace, parse_trace_id
+from trace_platform.query.lookup import find_trace
+from trace_platform.query.trace_ids import parse_trace_id
 from trace_platform.query.traces import find_traces
 from trace_platform.server.parameters import TRACE_ID
 from trace_platform.server.problems import status_headers, status_of
