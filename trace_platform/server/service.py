@@ -93,7 +93,10 @@ class Service:
         return await self.respond(query.workload, work, caller)
 
     def _profiled(
-        self, workload: Workload, work: Callable[[Profile], Response], has_left: HasLeft
+        self,
+        workload: Workload,
+        work: Callable[[Profile], Response],
+        has_left: HasLeft = lambda: False,
     ) -> Response:
         with profiled(workload) as profile, on_behalf_of(has_left):
             try:

@@ -37,7 +37,8 @@ def current():
 
 def _routes():
     platform = SimpleNamespace(settings=Settings.model_construct())
-    app = create_app(SimpleNamespace(platform=platform, tokens=SimpleNamespace(required=False)))
+    tokens = SimpleNamespace(required=False)
+    app = create_app(SimpleNamespace(platform=platform, tokens=tokens, sessions=None))
     for path, methods in app.openapi()["paths"].items():
         for method, operation in methods.items():
             parameters = operation.get("parameters", ())
