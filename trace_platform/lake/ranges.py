@@ -77,7 +77,11 @@ class RangeRead:
         threads = bool(current_profile()) and self.size >= _THREADED_BYTES
         try:
             source = pa.BufferReader(pa.py_buffer(image))
-            reader = pq.ParquetFile(source, metadata=self.metadata, pre_buffer=False).reader
+            # `ParquetFile` would also index the column paths, which is a fifth of a small read.
+            reader = pq.ParquetReader()
+            reader.open(
+                source, metadata=self.metadata, pre_buffer=False, arrow_extensions_enabled=True
+            )
             for rows in self._read(reader, schema.names, wanted, sought, threads):
                 yield pa.Table.from_arrays([_column(rows, f, file) for f in schema], schema=schema)
         except (pa.ArrowException, OSError) as error:
