@@ -37,9 +37,6 @@ class IngestResult:
     reason: str = ""
 
 
-Receipt = IngestResult
-
-
 @dataclass(frozen=True)
 class Decoded:
     """Requests as rows to write, and an answer for each request."""

@@ -144,7 +144,7 @@ def _without_spans(payload: bytes, too_large: NDArray[np.bool_]) -> bytes:
 
 
 def lengths(lists: pa.ListArray) -> NDArray[np.int32]:
-    return np.diff(lists.offsets.to_numpy())
+    return np.asarray(np.diff(lists.offsets.to_numpy()))
 
 
 @functools.cache

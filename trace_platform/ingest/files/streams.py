@@ -1,6 +1,5 @@
 """Bytes that arrive in chunks: looking ahead, and decompressing in bounded steps."""
 
-import codecs
 import math
 import re
 import zlib
@@ -19,12 +18,6 @@ _ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
 # gives at most about 16 MiB.
 _STEP_BYTES = {"gzip": 16384, "deflate": 16384, "zstd": 512}
 _ANY_HEADER = zlib.MAX_WBITS | 32  # gzip's or zlib's
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class Stream:
@@ -101,15 +94,3 @@ def expand(data: bytes, limit: int) -> bytes:
         if len(expanded) > limit:
             raise TooLargeError(f"the {codec} data expands past the limit of {limit:,} bytes")
     return bytes(expanded)
-
-
-def wide_encoding(head: bytes) -> str | None:
-    """UTF-16 or UTF-32, by a byte order mark or by the zeros in opening ASCII characters."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    if re.match(rb"([\t-~]\0){2}", head):
-        return "utf-16-le"
-    if re.match(rb"(\0[\t-~]){2}", head):
-        return "utf-16-be"
-    return None

@@ -57,4 +57,4 @@ def _event(source: dict[str, Any]) -> dict[str, Any]:
 
 
 def _link(source: dict[str, Any]) -> dict[str, Any]:
-    return field(source, "context", _context, {}) | {"attributes": source.get("attributes")}
+    return {**field(source, "context", _context, {}), "attributes": source.get("attributes")}

@@ -44,7 +44,8 @@ def require_few_values(text: str | bytes, start: int = 0) -> None:
         closes = (marks == ord("}")) | (marks == ord("]"))
         depths = depth + np.cumsum(opens, dtype=np.int32) - np.cumsum(closes, dtype=np.int32)
         ends = np.flatnonzero(closes & (depths <= 0))
-        count += np.count_nonzero((opens | (marks == ord(",")))[: ends[0] if len(ends) else None])
+        counted = opens | (marks == ord(","))
+        count += int(np.count_nonzero(counted[: ends[0]] if len(ends) else counted))
         if count > limits.MAX_JSON_MARKS:
             raise TooManyValuesError(
                 f"A JSON document may hold {limits.MAX_JSON_MARKS:,} objects, arrays and commas "
@@ -52,4 +53,4 @@ def require_few_values(text: str | bytes, start: int = 0) -> None:
             )
         if len(ends):
             return
-        depth += np.count_nonzero(opens) - np.count_nonzero(closes)
+        depth += int(np.count_nonzero(opens) - np.count_nonzero(closes))
