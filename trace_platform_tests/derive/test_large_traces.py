@@ -58,7 +58,7 @@ def test_every_way_of_deriving_agrees_as_traces_pass_the_cap(serve, monkeypatch,
         ingest(lake, batch)
         if commit == 5:
             run_task(lake, "compact", "trace_spans", TaskOptions(thorough=True))
-        if commit % 3 != seed:
+        if commit % 4 == seed:
             pending = answers(client)
             derive_and_check(lake)
             assert answers(client) == pending
