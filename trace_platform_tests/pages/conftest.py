@@ -1,7 +1,14 @@
 import shutil
+import uuid
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from trace_platform.runtime import open_platform
+from trace_platform.settings import load_settings
+from trace_platform_tests.pages.shop import shop_spans
+from trace_platform_tests.processes import in_process_server
+from trace_platform_tests.spans import post
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
 _QUIET = [
@@ -12,9 +19,25 @@ _QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
-_PATIENCE_MS = 90_000
+_PATIENCE_MS = 15_000
 
 expect.set_options(timeout=_PATIENCE_MS)
+
+
+@pytest.fixture(scope="package")
+def shop(tmp_path_factory, postgres_url):
+    """A client of one server that holds `shop.py`'s spans. Tests share it, so they add none."""
+    folder = tmp_path_factory.mktemp("shop")
+    settings = load_settings(
+        home=folder / "home",
+        lake_url=str(folder / "lake"),
+        postgres_url=postgres_url,
+        postgres_schema=f"test_{uuid.uuid4().hex}",
+        ingest_interval="0",
+    )
+    with open_platform(settings, "server") as platform, in_process_server(platform) as client:
+        post(client, shop_spans()).raise_for_status()
+        yield client
 
 
 # Not for the session: Playwright keeps an event loop running, which other tests would trip over.
@@ -32,18 +55,18 @@ def visit(browser, serve):
 
     The browser logs each refused request, so a test names the statuses that it `expects`.
     """
-    context = browser.new_context(viewport={"width": 1400, "height": 900}, timezone_id="UTC")
-    context.set_default_timeout(_PATIENCE_MS)
-    faults = []
+    pages, faults = [], []
 
-    def opened(client, path, expects=()):
+    def opened(client, path, expects=(), zone="UTC"):
         origin = str(client.base_url).rstrip("/")
 
         def logged(message):
             if message.type == "error" and not any(f"of {s} " in message.text for s in expects):
                 faults.append(message.text)
 
-        page = context.new_page()
+        page = browser.new_page(viewport={"width": 1366, "height": 768}, timezone_id=zone)
+        pages.append(page)
+        page.set_default_timeout(_PATIENCE_MS)
         page.on("console", logged)
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
@@ -52,5 +75,6 @@ def visit(browser, serve):
         return page
 
     yield opened
-    context.close()
+    for page in pages:
+        page.close()
     assert not faults

@@ -50,7 +50,7 @@ def test_a_search_leads_to_a_waterfall_and_on_to_a_dashboard(client, visit):
     expect(page.locator(".card", has_text="Called by")).to_contain_text("shop")
 
     page.get_by_role("link", name="Graph").click()
-    expect(page.locator(".graph .name")).to_have_text(["shop", SERVICE[:20] + "…"])
+    expect(page.locator(".graph .name")).to_have_text(["shop", re.compile("^<b>pay/ments.*…$")])
     expect(page.locator(".graph .edge.failing")).to_have_count(1)
     page.get_by_role("link", name="Services").click()
     expect(page.locator("tbody .named")).to_have_text(["shop", SERVICE])

@@ -4,6 +4,7 @@ import re
 from playwright.sync_api import expect
 
 from trace_platform.ingest.formats.tree import TreeSpan, arrange
+from trace_platform_tests.pages.shop import DEEP, FLAWED, PAYLOAD, SKEWED, STACK
 from trace_platform_tests.spans import MS, NOON, post, span, trace_id
 
 TRACE = trace_id("waterfall")
@@ -72,7 +73,7 @@ def test_shared_ids_missing_parents_and_spans_without_a_time_all_show(client, vi
     )
 
 
-def test_the_page_arranges_spans_as_the_terminal_does(client, visit):
+def test_the_page_arranges_spans_as_the_terminal_does(shop, visit):
     pick = random.Random(0).choice
     starts = [0, NOON, NOON + 1, NOON + 2]
     traces = [
@@ -83,7 +84,52 @@ def test_the_page_arranges_spans_as_the_terminal_does(client, visit):
         for size in range(600)
     ]
     as_text = [[[*each[:3], str(each[3]), each[4]] for each in spans] for spans in traces]
-    assert visit(client, "/ui/sql").evaluate(_ARRANGE, as_text) == [
+    assert visit(shop, "/ui/sql").evaluate(_ARRANGE, as_text) == [
         [[r.index, r.depth, r.parent, r.detached] for r in arrange([TreeSpan(*s) for s in spans])]
         for spans in traces
     ]
+
+
+def test_a_failed_span_shows_its_whole_stack_first_and_its_json_as_sent(shop, visit):
+    page = visit(shop, f"/ui/trace/{FLAWED}")
+    page.get_by_role("button", name="1 error").click()
+    details = page.get_by_label("The selected span")
+    stack = details.locator(".exception pre")
+    expect(stack).to_be_in_viewport()
+    assert stack.text_content() == STACK
+    assert stack.evaluate("box => box.scrollHeight <= box.clientHeight")
+    page.keyboard.press("ArrowUp")
+    expect(page.locator("[aria-selected=true] .name")).to_have_text("flawed")
+    page.keyboard.press("ArrowDown")
+
+    narrow = details.bounding_box()["width"]
+    details.get_by_label("Widen or narrow").click()
+    assert details.bounding_box()["width"] > 1.8 * narrow
+    page.get_by_role("separator").drag_to(page.get_by_role("button", name="Close"))
+    assert details.bounding_box()["width"] < narrow
+
+    payload = details.locator(".block", has_text="payload")
+    laid_out = payload.locator("dd").text_content()
+    assert '\n  "price": 10.50,\n' in laid_out
+    assert "".join(laid_out.split()) == "".join(PAYLOAD.split())
+    payload.get_by_role("button", name="Show raw").click()
+    assert payload.locator("dd").text_content() == PAYLOAD
+
+
+def test_wrong_times_are_named_and_leave_the_timeline_alone(shop, visit):
+    page = visit(shop, f"/ui/trace/{FLAWED}")
+    times = page.locator(".row .time")
+    expect(times).to_have_text(["20 ms", "5 ms", "no end recorded", "ends 3 ms before it starts"])
+    page.goto(page.url.replace(FLAWED, SKEWED))
+    expect(times).to_have_text(["5 ms", "5 ms, starting 2 d before the root"])
+    expect(page.get_by_role("treeitem").last).to_contain_text("clock skew")
+    expect(page.locator(".facts b")).to_have_text("5 ms")
+
+
+def test_a_deep_chain_leaves_the_first_levels_their_indent(shop, visit):
+    page = visit(shop, f"/ui/trace/{DEEP}")
+    first, second = (page.locator(".row .name").nth(n).bounding_box()["x"] for n in (1, 2))
+    assert second - first == 14
+    page.keyboard.press("End")
+    expect(page.locator("[aria-selected=true] .name")).to_be_in_viewport(ratio=1)
+    expect(page.locator("[aria-selected=true]").get_by_title("Depth")).to_have_text("99")

@@ -7,6 +7,12 @@ import { between } from "../core/window.js";
 import { brush } from "./brush.js";
 
 const HEIGHT = 190;
+const DAY = 864e5;
+const TIME_AXIS = { values: timeLabels };
+const DAY_AXIS = {
+  incrs: [1, 2, 3, 5, 7, 15, 30, 60, 90, 180, 365, 730, 1825, 3650, 9125].map((days) => days * DAY),
+  values: (_chart, ticks) => ticks.map((time) => format.day(time, "UTC")),
+};
 const charts = new Set();
 
 // A canvas keeps its pixels when the theme changes.
@@ -22,9 +28,10 @@ export const paint = (color) => (chart) => {
 
 /**
  * `data`, `series`, and the `scale` and `axis` of the values are uPlot's options. Times are in
- * milliseconds. `probe({left, top}, chart)` gives what is under the pointer, as `{time, tip, href}`.
+ * milliseconds, and with `utcDays` the axis marks UTC's days.
+ * `probe({left, top}, chart)` gives what is under the pointer, as `{time, tip, href}`.
  */
-export function plot({ label, start, end, data, series, scale, axis, show, probe, unit }) {
+export function plot({ label, start, end, data, series, scale, axis, show, probe, unit, utcDays }) {
   const holder = h("div.plot", {
     role: "img",
     "aria-label": label,
@@ -38,13 +45,20 @@ export function plot({ label, start, end, data, series, scale, axis, show, probe
       width,
       height: HEIGHT,
       ms: 1,
+      ...(utcDays && { tzDate: (time) => uPlot.tzDate(new Date(time), "Etc/UTC") }),
       padding: [10, 20, 0, 0],
       legend: { show: false },
       // uPlot's own cursor and selection know only the mouse. Ours also follow a finger.
       cursor: { show: false },
       scales: { x: { range: [start, end] }, y: scale },
       axes: [
-        { ...text, size: 28, space: 70, grid: { show: false }, values: timeLabels },
+        {
+          ...text,
+          size: 28,
+          space: 70,
+          grid: { show: false },
+          ...(utcDays ? DAY_AXIS : TIME_AXIS),
+        },
         { ...text, size: 62, grid, values: (_, ticks) => ticks.map(show), ...axis },
       ],
       series: [{}, ...series],

@@ -17,6 +17,9 @@ export function seriesCard(
   { lines = false, show = format.compact, whole = !lines } = {},
 ) {
   const step = milliseconds(answer.step);
+  // The server's days start at midnight UTC, so they are named as UTC's days.
+  const utcDays = step >= milliseconds("1d");
+  const bucketName = (time) => (utcDays ? `${format.day(time, "UTC")} (UTC)` : format.moment(time));
   const rowsAt = Map.groupBy(answer.rows, (row) => Date.parse(row.time));
   // Every bucket that the window touches, so that a line breaks where one is empty.
   const [origin = 0] = rowsAt.keys();
@@ -45,29 +48,33 @@ export function seriesCard(
     return (
       buckets[at] && {
         time: starts[at] + step / 2,
-        tip: [h("div.muted", format.moment(starts[at])), series.map(entry)],
+        tip: [h("div.muted", bucketName(starts[at])), series.map(entry)],
       }
     );
   }
 
-  return card(lines ? title : [title, h("span.muted", ` per ${answer.step}`)], [
-    plot({
-      label: `${title} over time`,
-      start: starts[0],
-      end: starts.at(-1) + step,
-      data: [starts.map((time) => time + step / 2), ...drawn.map(({ heights }) => heights)],
-      series: drawn,
-      scale: { range: (_chart, _least, most) => uPlot.rangeNum(0, most || 1, 0.1, true) },
-      axis: whole ? { incrs: WHOLE_STEPS } : {},
-      show,
-      probe,
-      unit: step,
-    }),
-    h(
-      "div.legend",
-      series.map(({ label, color }) => h("span.named", dot(color), h("span", label))),
-    ),
-  ]);
+  return card(
+    [title, h("span.muted", !lines && ` per ${answer.step}`, utcDays && " (UTC days)")],
+    [
+      plot({
+        label: `${title} over time`,
+        start: starts[0],
+        end: starts.at(-1) + step,
+        data: [starts.map((time) => time + step / 2), ...drawn.map(({ heights }) => heights)],
+        series: drawn,
+        scale: { range: (_chart, _least, most) => uPlot.rangeNum(0, most || 1, 0.1, true) },
+        axis: whole ? { incrs: WHOLE_STEPS } : {},
+        show,
+        probe,
+        unit: step,
+        utcDays,
+      }),
+      h(
+        "div.legend",
+        series.map(({ label, color }) => h("span.named", dot(color), h("span", label))),
+      ),
+    ],
+  );
 }
 
 /** The top of a bar that lies on those before it, or null where there is nothing to draw. */

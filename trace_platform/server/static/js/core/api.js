@@ -1,5 +1,6 @@
 import { parseExactly } from "./json.js";
 import { address, pageSignal } from "./location.js";
+import { currentVisit } from "./visits.js";
 
 export class ApiError extends Error {
   /** A status of 0 means that no answer came. */
@@ -9,10 +10,31 @@ export class ApiError extends Error {
   }
 }
 
-export const get = (path, query, options) => call("GET", address(path, query), options);
+export function get(path, query, options) {
+  const url = address(path, query);
+  return once(url, () => call("GET", url, options));
+}
+
+/** Asks once for each entry of the history, so that Back shows the rows that were left. */
+export function once(key, ask) {
+  const { answers } = currentVisit();
+  const known = answers.get(key);
+  if (known && (known.isAnswered || !known.signal.aborted)) return known.answer;
+  const entry = { answer: ask(), signal: pageSignal(), isAnswered: false };
+  answers.set(key, entry);
+  entry.answer.then(
+    () => (entry.isAnswered = true),
+    () => answers.get(key) === entry && answers.delete(key),
+  );
+  return entry.answer;
+}
 
 /** Leaving the page cancels the request, unless it has a `signal` of its own. */
-export async function call(method, url, { body, parse = parseExactly, signal = pageSignal() } = {}) {
+export async function call(
+  method,
+  url,
+  { body, parse = parseExactly, signal = pageSignal() } = {},
+) {
   const headers = {
     Accept: "application/json",
     ...(body && { "Content-Type": "application/json" }),

@@ -41,9 +41,12 @@ const NANOS = [
 export const compact = orNone((number) => scaled(number, COUNTS));
 export const bytes = orNone((number) => scaled(number, SIZES));
 export const duration = orNone((nanos) => (nanos ? scaled(nanos, NANOS) : "0"));
-export const percent = orNone(
-  (share) => `${share < 0.1 ? Number((100 * share).toPrecision(2)) : short(100 * share)}%`,
-);
+/** Only none reads 0%, and only all reads 100%. */
+export const percent = orNone((share) => {
+  if (share < 0.1) return `${Number((100 * share).toPrecision(2))}%`;
+  const digits = share < 1 ? Math.max(Math.ceil(-Math.log10(100 - 100 * share)), 1) : 1;
+  return `${Number((100 * share).toFixed(digits))}%`;
+});
 export const dollars = orNone((amount) =>
   amount && amount < 0.1
     ? `$${amount.toLocaleString("en-US", { maximumSignificantDigits: 3 })}`
@@ -58,10 +61,10 @@ export function offset(nanos, step) {
   return Number((nanos / size).toFixed(digits)) + unit;
 }
 
-export function day(time) {
+export function day(time, timeZone) {
   const date = new Date(time);
   const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
-  return date.toLocaleDateString("en-US", { year, month: "short", day: "numeric" });
+  return date.toLocaleDateString("en-US", { timeZone, year, month: "short", day: "numeric" });
 }
 
 export function clock(time, seconds = true) {

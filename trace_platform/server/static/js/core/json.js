@@ -14,14 +14,18 @@ export class ExactNumber {
   }
 }
 
-export function parseExactly(text) {
-  if (!/[:,[]\s*-?[\d.]{16}/.test(text)) return JSON.parse(text);
-  return JSON.parse(text, (_, value, { source = "" } = {}) =>
-    typeof value === "number" && source.length > 15 && String(value) !== source
+const keepingDigits =
+  (longerThan) =>
+  (_, value, { source = "" } = {}) =>
+    typeof value === "number" && source.length > longerThan && String(value) !== source
       ? new ExactNumber(source)
-      : value,
-  );
-}
+      : value;
+
+export const parseExactly = (text) =>
+  JSON.parse(text, /[:,[]\s*-?[\d.]{16}/.test(text) ? keepingDigits(15) : undefined);
+
+/** For users' own rows, where a decimal such as 10.50 keeps its last zero. */
+export const parseAsWritten = (text) => JSON.parse(text, keepingDigits(0));
 
 export const isNumber = (value) => typeof value === "number" || value instanceof ExactNumber;
 
@@ -31,12 +35,23 @@ export const asText = (value, indent = 0) =>
     ? JSON.stringify(value, null, indent)
     : String(value);
 
-/** Text that holds a JSON object or array is indented; other text is left alone. */
+const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|\[\s*\]|\{\s*\}|[[\]{},:]|\s+/g;
+const DEEPEST_INDENT = 20;
+
+/** Indents text that holds a JSON object or array. Only the space between its tokens changes. */
 export function indented(text) {
   if (!/^\s*[[{]/.test(text)) return text;
   try {
-    return asText(parseExactly(text), 2);
+    JSON.parse(text);
   } catch {
     return text;
   }
+  let depth = 0;
+  const line = (by) => `\n${"  ".repeat(Math.min((depth += by), DEEPEST_INDENT))}`;
+  return text.replace(TOKEN, (token) => {
+    if (token === "[" || token === "{") return token + line(1);
+    if (token === "]" || token === "}") return line(-1) + token;
+    if (token === ",") return token + line(0);
+    return token === ":" ? ": " : token.trim();
+  });
 }

@@ -4,6 +4,7 @@ const SAVE_AFTER_MS = 150;
 
 let current = new AbortController();
 let unsaved = null;
+let typed = () => ({});
 
 export const param = (name) => new URLSearchParams(location.search).get(name) ?? "";
 
@@ -28,15 +29,38 @@ export function address(path, query = {}, from = "") {
 export const changed = (query) =>
   address(location.pathname, { cursor: null, ...query }, location.search);
 
-export function go(url) {
+/** `read()` gives the parameters that are typed into the page's form, but not yet sent. */
+export function keepTyped(read) {
+  typed = read;
+}
+
+/** A link that stays on the page, as to another window, takes what is typed along. */
+function withTyped(url) {
+  const { pathname, search, searchParams } = new URL(url, location.origin);
+  const kept = Object.entries(typed()).filter(
+    ([name]) => (searchParams.get(name) ?? "") === param(name),
+  );
+  if (pathname !== location.pathname || !kept.length) return url;
+  return address(pathname, { cursor: null, ...Object.fromEntries(kept) }, search);
+}
+
+const here = () => location.pathname + location.search + location.hash;
+
+/** Starts an entry of the history, without drawing the page again. */
+export function record(url) {
   save();
-  if (url !== location.pathname + location.search) history.pushState(null, "", url);
-  reload();
+  if (url === here()) history.replaceState(null, "");
+  else history.pushState(null, "", url);
+}
+
+export function go(url) {
+  record(withTyped(url));
+  dispatchEvent(new Event("navigated"));
 }
 
 export function reload() {
   save();
-  dispatchEvent(new Event("navigated"));
+  go(here());
 }
 
 /** Notes state that the page already shows. Browsers limit how often the address may change. */
@@ -46,7 +70,9 @@ export function remember(query) {
 }
 
 function save() {
-  if (unsaved) history.replaceState(null, "", address(location.pathname, unsaved, location.search));
+  if (!unsaved) return;
+  const url = address(location.pathname, unsaved, location.search) + location.hash;
+  history.replaceState(history.state, "", url);
   unsaved = null;
 }
 
@@ -55,6 +81,7 @@ export const pageSignal = () => current.signal;
 
 export function leavePage() {
   unsaved = null;
+  typed = () => ({});
   current.abort();
   current = new AbortController();
 }

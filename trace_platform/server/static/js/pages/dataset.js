@@ -1,6 +1,7 @@
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { parseAsWritten } from "../core/json.js";
 import { param } from "../core/location.js";
 import { card, heading, tiles } from "../parts/blocks.js";
 import { loaded } from "../parts/states.js";
@@ -9,7 +10,8 @@ import { firstRows } from "./tables.js";
 
 export function datasetPage() {
   const path = `/v1/datasets/${encodeURIComponent(param("name"))}`;
-  return loaded(Promise.all([get(path), get(`${path}/preview`)]), ([dataset, { rows }]) => [
+  const preview = get(`${path}/preview`, {}, { parse: parseAsWritten });
+  return loaded(Promise.all([get(path), preview]), ([dataset, { rows }]) => [
     heading(
       dataset.name,
       dataset.description,

@@ -1,10 +1,14 @@
 import { FAILING_SHARE, serviceGraph } from "../charts/graph.js";
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
+import { spanFilters } from "../core/filters.js";
 import * as format from "../core/format.js";
 import { windowQuery } from "../core/window.js";
 import { card, heading } from "../parts/blocks.js";
-import { figureColumns, serviceColumn } from "../parts/figures.js";
+import { endColumn, getCalls, toTracesOfCalls } from "../parts/calls.js";
+import { environmentPicker } from "../parts/environment.js";
+import { figureColumns } from "../parts/figures.js";
+import { filterBar } from "../parts/filters.js";
 import { rangePicker } from "../parts/range.js";
 import { loaded, nothingFound, notice, staleNotice } from "../parts/states.js";
 import { table } from "../parts/table.js";
@@ -13,26 +17,30 @@ const MOST_DRAWN = 300;
 
 export function graphPage() {
   const answers = Promise.all([
-    get("/v1/service-graph", windowQuery()),
-    get("/v1/services", windowQuery()),
+    getCalls(spanFilters()),
+    get("/v1/stats/spans", { ...windowQuery(), ...spanFilters(), group_by: "service" }),
   ]);
-  return [heading("Service graph", null, rangePicker()), loaded(answers, drawGraph)];
+  return [
+    heading("Service graph", null, environmentPicker(), rangePicker()),
+    filterBar(),
+    loaded(answers, drawGraph),
+  ];
 }
 
-function drawGraph([graph, { services }]) {
+function drawGraph([graph, { rows: services }]) {
   const { edges } = graph;
   if (!edges.length) {
     return nothingFound(
       "No calls between services",
-      "A call shows here when a span's parent belongs to another service. Check that your services pass the trace context on.",
+      "A call shows here when a span's parent belongs to another service. Check the filters, and that your services pass the trace context on.",
     );
   }
   const busiest = (rows, field) =>
     rows.toSorted((a, b) => b[field] - a[field]).slice(0, MOST_DRAWN);
   const columns = [
-    serviceColumn("Caller", "source"),
-    serviceColumn("Called", "target", true),
-    ...figureColumns(edges, "Calls", "calls"),
+    endColumn("Caller", "source"),
+    endColumn("Called", "target", true),
+    ...figureColumns(edges, "Calls", "calls", undefined, toTracesOfCalls),
   ];
   return [
     staleNotice(graph),
@@ -45,7 +53,7 @@ function drawGraph([graph, { services }]) {
       serviceGraph(busiest(edges, "calls"), busiest(services, "count")),
       h(
         "span.note",
-        `A thicker line is more calls; on a red one, ${format.percent(FAILING_SHARE)} or more fail`,
+        `A thicker line is more calls; on a red one, ${format.percent(FAILING_SHARE)} or more fail. Click a line for its traces`,
       ),
     ),
     card("Calls", table(columns, edges, { order: "-Calls" })),

@@ -1,10 +1,11 @@
 import { scatter } from "../charts/scatter.js";
 import { colorOf } from "../core/colors.js";
 import { get } from "../core/api.js";
-import { h, onKey } from "../core/dom.js";
+import { h } from "../core/dom.js";
+import { SEARCH_FILTERS } from "../core/filters.js";
 import * as format from "../core/format.js";
 import { toSearch, toTrace } from "../core/links.js";
-import { changed, go, pageSignal, param, params } from "../core/location.js";
+import { changed, go, param, params } from "../core/location.js";
 import { windowQuery } from "../core/window.js";
 import {
   card,
@@ -17,7 +18,9 @@ import {
   serviceLink,
   serviceName,
 } from "../parts/blocks.js";
-import { FILTERS, filterForm } from "../parts/filters.js";
+import { environmentPicker } from "../parts/environment.js";
+import { searchForm } from "../parts/filters.js";
+import { searchHints } from "../parts/hints.js";
 import { rangePicker } from "../parts/range.js";
 import { loaded, nothingFound, staleNotice } from "../parts/states.js";
 import { figure, table } from "../parts/table.js";
@@ -27,19 +30,23 @@ const MOST_DOTS = 8;
 
 export function searchPage() {
   const limit = param("limit") || LIMITS[1];
-  const filters = params(...FILTERS);
+  const filters = params(...SEARCH_FILTERS);
   const answer = get("/v1/traces", { ...windowQuery(), ...filters, ...params("cursor"), limit });
   const clear =
-    Object.keys(filters).length > 0 && h("a.button", { href: toSearch() }, "Clear the filters");
-  onKey("/", pageSignal(), () => document.getElementById("where").focus());
+    Object.keys(filters).length > 0 &&
+    h("a.button", { href: toSearch({ environment: null }) }, "Clear the filters");
   return [
-    heading("Traces", null, rangePicker()),
-    filterForm(),
+    heading("Traces", null, environmentPicker(), rangePicker()),
+    searchForm(),
     loaded(answer, async (found) => [
       staleNotice(found),
       found.traces.length
         ? results(found, limit)
-        : await nothingFound("No traces match", "Try a longer window or fewer filters.", clear),
+        : await nothingFound(
+            "No traces match",
+            (await searchHints()) || "Try a longer window or fewer filters.",
+            clear,
+          ),
     ]),
   ];
 }
@@ -65,7 +72,10 @@ function results({ traces, next_cursor: older, previous_cursor: newer }, limit) 
     ),
     card(
       older && !newer ? `The newest ${amount}` : amount,
-      traceTable(traces),
+      [
+        traceTable(traces),
+        (newer || older) && h("footer.paging", turn("Newer", newer), turn("Older", older)),
+      ],
       size,
       turn("Newer", newer),
       turn("Older", older),

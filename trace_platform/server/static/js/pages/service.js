@@ -3,76 +3,91 @@
 import { latencyCard, seriesCard, volumeCard } from "../charts/series.js";
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
+import { ALL_KINDS, spanFilters } from "../core/filters.js";
 import * as format from "../core/format.js";
-import { toSearch, windowed } from "../core/links.js";
-import { changed, go, param, params } from "../core/location.js";
+import { toSection, toTracesBehind } from "../core/links.js";
+import { changed, param, params } from "../core/location.js";
 import { step, windowQuery } from "../core/window.js";
-import { card, chips, heading, select, tiles } from "../parts/blocks.js";
-import { figureColumns, serviceColumn } from "../parts/figures.js";
+import { card, heading, sum, tiles } from "../parts/blocks.js";
+import { breakdown } from "../parts/breakdown.js";
+import { endColumn, getCalls, kindOf, toTracesOfCalls } from "../parts/calls.js";
+import { environmentPicker } from "../parts/environment.js";
+import { figureColumns } from "../parts/figures.js";
+import { filterBar } from "../parts/filters.js";
+import { searchHints } from "../parts/hints.js";
 import { rangePicker } from "../parts/range.js";
 import { loaded, nothingFound, staleNotice } from "../parts/states.js";
 import { table } from "../parts/table.js";
 
-const KINDS = [
-  ["", "All spans"],
+const KINDS = new Map([
   ["server", "Requests served"],
-  ["client", "Calls made"],
   ["consumer", "Messages taken"],
+  ["client", "Calls made"],
   ["producer", "Messages sent"],
   ["internal", "Internal spans"],
-];
+]);
+
+const stats = (query) => get("/v1/stats/spans", { ...windowQuery(), ...query });
 
 export function servicePage() {
-  const filters = params("service", "operation", "kind", "environment", "version");
-  const stats = (query) => get("/v1/stats/spans", { ...windowQuery(), ...filters, ...query });
-  const traces = (query) => toSearch({ ...filters, match: "span", ...query });
-  const kind = select(
-    { id: "kind", "aria-label": "Kind of span", onchange: () => go(changed({ kind: kind.value })) },
-    KINDS,
-    param("kind"),
-  );
-  const answers = Promise.all([stats(), stats({ step: step() }), stats({ group_by: "operation" })]);
+  const byKind = stats({ ...spanFilters(), kind: null, group_by: "kind" });
   return [
     heading(
       param("service") || "All services",
-      h(
-        "div.actions",
-        h("a", { href: windowed("/ui/services") }, "All services"),
-        ["operation", "environment", "version"].map(chips),
-      ),
-      h("a.button", { href: traces() }, "Traces"),
-      h("a.button", { href: traces({ errors: "true" }) }, "Failed traces"),
-      kind,
+      h("a", { href: toSection("services") }, "All services"),
+      environmentPicker(),
       rangePicker(),
     ),
-    loaded(answers, (found) => drawDashboard(...found, traces)),
+    filterBar("service", "kind"),
+    loaded(byKind, drawKinds),
   ];
 }
 
-function drawDashboard(whole, series, { rows: operations }, traces) {
-  const [total] = whole.rows;
-  if (!total)
-    return nothingFound(
-      "No such spans in this window",
-      "Try a longer window, or another kind of span.",
+async function drawKinds({ rows }) {
+  if (!rows.length) {
+    const advice = (await searchHints()) || "Try a longer window or fewer filters.";
+    return nothingFound("No such spans in this window", advice);
+  }
+  const ofKind = (kind) => rows.filter((row) => kind === ALL_KINDS || row.kind === kind);
+  // What a service does for others says most about its health.
+  const first = ["server", "consumer"].find((kind) => ofKind(kind).length) ?? ALL_KINDS;
+  const chosen = params("kind").kind ?? [first];
+  const filters = { ...spanFilters(), kind: chosen.includes(ALL_KINDS) ? null : chosen };
+  const tab = ([kind, label]) =>
+    (ofKind(kind).length > 0 || chosen.includes(kind)) &&
+    h(
+      "a",
+      { id: kind, href: changed({ kind }), "aria-current": chosen.includes(kind) && "true" },
+      label,
+      h("span.note", format.compact(sum(ofKind(kind), "count"))),
     );
+  const answers = Promise.all([stats(filters), stats({ ...filters, step: step() })]);
+  return [
+    h(
+      "div.heading",
+      h(
+        "nav.tabs",
+        { "aria-label": "Kind of span" },
+        [...KINDS, [ALL_KINDS, "All spans"]].map(tab),
+      ),
+      h(
+        "div.actions",
+        h("a.button", { href: toTracesBehind(filters) }, "Traces"),
+        h("a.button", { href: toTracesBehind({ ...filters, errors: "true" }) }, "Failed traces"),
+      ),
+    ),
+    loaded(answers, (found) => drawDashboard(...found, filters)),
+  ];
+}
+
+function drawDashboard(whole, series, filters) {
+  const [total] = whole.rows;
+  if (!total) return nothingFound("No such spans in this window", "Try another kind of span.");
   const errorRate = {
     label: "Failed",
     color: "var(--bad)",
     value: ([row]) => row.errors / row.count,
   };
-  const name = ({ operation, overflow }) =>
-    operation
-      ? h("a.title", { href: changed({ operation }), title: operation }, operation)
-      : h("span.muted", overflow ? "(other names)" : "(no name)");
-  const columns = [
-    { label: "Operation", wide: true, cell: name, value: (row) => row.operation },
-    ...figureColumns(operations, "Spans"),
-    {
-      label: "Traces",
-      cell: ({ operation }) => operation && h("a", { href: traces({ operation }) }, "Search"),
-    },
-  ];
   return [
     staleNotice(whole, series),
     tiles(
@@ -89,27 +104,30 @@ function drawDashboard(whole, series, { rows: operations }, traces) {
       seriesCard("Error rate", series, [errorRate], { lines: true, show: format.percent }),
       latencyCard(series),
     ),
-    card("Operations", table(columns, operations, { order: "-Spans" })),
-    loaded(get("/v1/service-graph", windowQuery()), ({ edges }) =>
-      h(
-        "div.columns",
-        neighbours("Called by", edges, "target", "source"),
-        neighbours("Calls", edges, "source", "target"),
+    breakdown(filters),
+    param("service") &&
+      loaded(getCalls({ ...filters, service: null, kind: null }), ({ edges }) =>
+        h(
+          "div.columns",
+          neighbours("Called by", edges, "target", "source"),
+          neighbours("Calls", edges, "source", "target"),
+        ),
       ),
-    ),
   ];
 }
 
 function neighbours(title, edges, own, other) {
-  const rows = edges.filter((edge) => edge[own] === param("service"));
+  const rows = edges.filter(
+    (edge) => edge[own] === param("service") && kindOf(edge, own) === "service",
+  );
   const columns = [
-    serviceColumn("Service", other, true),
-    ...figureColumns(rows, "Calls", "calls", ["p95"]),
+    endColumn("Name", other, true),
+    ...figureColumns(rows, "Calls", "calls", ["p95"], toTracesOfCalls),
   ];
   return card(
     title,
     rows.length
       ? table(columns, rows, { name: `${other}_sort`, order: "-Calls" })
-      : h("p.none", "No other service in this window."),
+      : h("p.none", "No such calls in this window."),
   );
 }

@@ -1,29 +1,44 @@
 import { latencyCard, volumeCard } from "../charts/series.js";
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
+import { spanFilters } from "../core/filters.js";
 import * as format from "../core/format.js";
+import { toTracesBehind } from "../core/links.js";
 import { step, windowQuery } from "../core/window.js";
 import { card, heading } from "../parts/blocks.js";
+import { environmentPicker } from "../parts/environment.js";
 import { figureColumns, serviceColumn } from "../parts/figures.js";
+import { filterBar } from "../parts/filters.js";
+import { searchHints } from "../parts/hints.js";
 import { rangePicker } from "../parts/range.js";
 import { loaded, nothingFound, staleNotice } from "../parts/states.js";
 import { table } from "../parts/table.js";
 
 export function servicesPage() {
-  const answers = Promise.all([
-    get("/v1/services", windowQuery()),
-    get("/v1/stats/spans", { ...windowQuery(), step: step() }),
-  ]);
-  return [heading("Services", null, rangePicker()), loaded(answers, drawServices)];
+  const stats = (query) => get("/v1/stats/spans", { ...windowQuery(), ...spanFilters(), ...query });
+  const answers = Promise.all([stats({ group_by: "service" }), stats({ step: step() })]);
+  return [
+    heading("Services", null, environmentPicker(), rangePicker()),
+    filterBar(),
+    loaded(answers, drawServices),
+  ];
 }
 
-function drawServices([listing, series]) {
-  const { services } = listing;
-  if (!services.length) return nothingFound("No services in this window", "Try a longer window.");
-  const columns = [serviceColumn("Service", "service", true), ...figureColumns(services, "Spans")];
+async function drawServices([listing, series]) {
+  const { rows } = listing;
+  if (!rows.length) {
+    const advice = (await searchHints()) || "Try a longer window or fewer filters.";
+    return nothingFound("No services in this window", advice);
+  }
+  const traces = ({ service }, onlyFailed) =>
+    service && toTracesBehind({ service, ...(onlyFailed && { errors: "true" }) });
+  const columns = [
+    serviceColumn("Service", "service", true),
+    ...figureColumns(rows, "Spans", "count", undefined, traces),
+  ];
   return [
     staleNotice(listing, series),
     h("div.columns", volumeCard("Spans", series), latencyCard(series)),
-    card(format.plural(services.length, "service"), table(columns, services, { order: "-Spans" })),
+    card(format.plural(rows.length, "service"), table(columns, rows, { order: "-Spans" })),
   ];
 }

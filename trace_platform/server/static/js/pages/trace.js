@@ -7,6 +7,7 @@ import { icon } from "../parts/icons.js";
 import { failure, loaded, notice } from "../parts/states.js";
 import { details } from "../trace/details.js";
 import { readTrace } from "../trace/otlp.js";
+import { splitter, toggleWidth } from "../trace/splitter.js";
 import { minimap } from "../trace/timeline.js";
 import { TraceView } from "../trace/view.js";
 import { waterfall } from "../trace/waterfall.js";
@@ -25,6 +26,7 @@ function drawTrace(document) {
   const view = new TraceView(readTrace(document));
   const { spans, start, length, around } = view.trace;
   const id = spans[0].raw.traceId;
+  const astray = spans.filter((span) => span.start && !span.isPlaced).length;
   const services = new Set(spans.map((span) => span.service)).size;
   return [
     heading(
@@ -38,7 +40,7 @@ function drawTrace(document) {
             { title: format.exactMoment(start) },
             format.moment(Number(start / 1_000_000n)),
           ),
-        h("b", format.duration(length)),
+        h("b", (!length && spans[0].timeFault) || format.duration(length)),
         h("span", format.plural(spans.length, "span")),
         h("span", format.plural(services, "service")),
       ),
@@ -51,6 +53,10 @@ function drawTrace(document) {
         "OTLP JSON",
       ),
     ),
+    astray > 0 &&
+      notice(
+        `A clock is wrong: the timeline leaves out ${format.plural(astray, "span")} that started long before the root.`,
+      ),
     document.partial &&
       notice(
         `This trace passes the server's limit, so only ${format.plural(spans.length, "span")} of it are shown.`,
@@ -63,6 +69,7 @@ function drawTrace(document) {
     h(
       "div.trace-body",
       h("div.card.spans", toolbar(view), minimap(view), waterfall(view)),
+      splitter(),
       details(view),
     ),
   ];
@@ -106,6 +113,7 @@ function toolbar(view) {
     e: nextError,
     z: () => view.selected && view.zoomTo(view.selected),
     0: zoomOut,
+    w: toggleWidth,
     Escape: () => view.select(null),
   };
   for (const [key, action] of Object.entries(keys)) onKey(key, pageSignal(), action);

@@ -2,7 +2,7 @@
 
 import { call } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
-import { toTrace, windowed } from "../core/links.js";
+import { toSection, toTrace } from "../core/links.js";
 import { go } from "../core/location.js";
 import { button, iconButton } from "./blocks.js";
 import { icon } from "./icons.js";
@@ -18,7 +18,7 @@ const SECTIONS = {
 
 export function drawBar(section, session) {
   const link = ([name, label]) =>
-    h("a", { href: windowed(`/ui/${name}`), "aria-current": name === section && "page" }, label);
+    h("a", { href: toSection(name), "aria-current": name === section && "page" }, label);
   fill(
     document.getElementById("bar"),
     h(

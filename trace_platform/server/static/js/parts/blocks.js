@@ -68,9 +68,9 @@ export function chips(name) {
       "a.badge",
       {
         href: changed({ [name]: values.filter((each) => each !== value) }),
-        title: "Remove this filter",
+        title: `Remove the filter ${name}: ${value}`,
       },
-      `${name}: ${value}`,
+      h("span.clipped", `${name}: ${value}`),
       icon("close"),
     ),
   );
@@ -103,11 +103,11 @@ export const select = (properties, options, chosen) =>
 const LONG_TEXT = 1500;
 
 /** Long text starts cut short, so that a huge value neither buries nor slows the page. */
-export function longText(text) {
-  if (text.length <= LONG_TEXT) return h("span.text", text);
+export function longText(text, shown = LONG_TEXT) {
+  if (text.length <= shown) return h("span.text", text);
   const more = button(`Show all ${format.count(text.length)} characters`, () => fill(whole, text), {
     class: "link",
   });
-  const whole = h("span.text", text.slice(0, LONG_TEXT), "… ", more);
+  const whole = h("span.text", text.slice(0, shown), "… ", more);
   return whole;
 }

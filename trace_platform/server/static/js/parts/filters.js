@@ -1,89 +1,93 @@
-// The search form.
+// The forms that filter a search and a dashboard.
 
-import { get } from "../core/api.js";
-import { fill, h } from "../core/dom.js";
-import { changed, go, param } from "../core/location.js";
-import { windowQuery } from "../core/window.js";
+import { h, onKey } from "../core/dom.js";
+import { ALL_KINDS, isTraceQl, SEARCH_FILTERS, SPAN_FILTERS } from "../core/filters.js";
+import { changed, go, keepTyped, pageSignal, param, params } from "../core/location.js";
+import { fieldValues } from "../core/names.js";
 import { chips, select } from "./blocks.js";
+import { completing } from "./completion.js";
 import { icon } from "./icons.js";
-import { optional } from "./states.js";
+import { notice } from "./states.js";
+import { suggest } from "./suggestions.js";
 
-const IN_FORM = [
-  "service",
-  "operation",
-  "min_duration",
-  "max_duration",
-  "errors",
-  "where",
-  "match",
-];
-/** These come from links, and show as chips. */
-const OTHERS = [
-  "namespace",
-  "version",
-  "instance",
-  "environment",
-  "kind",
-  "status",
-  "entity",
-  "trace_id",
-];
-export const FILTERS = [...IN_FORM, ...OTHERS];
+const EXAMPLE = 'http.response.status_code >= 500 AND NOT user.id ~ "bot"';
 
-const FIELDS = [
-  "service",
-  "operation",
-  "kind",
-  "status",
-  "duration",
-  "environment",
-  "version",
-  "namespace",
-  "instance",
-  "entity",
-];
-const MOST_SUGGESTIONS = 200;
+export const textInput = (name, label, placeholder, value = param(name)) =>
+  h("input", {
+    id: name,
+    name,
+    placeholder,
+    value,
+    "aria-label": label,
+    autocomplete: "off",
+    spellcheck: "false",
+  });
 
-export function filterForm() {
-  const input = (name, placeholder, list) =>
-    h("input", {
-      id: name,
-      name,
-      placeholder,
-      list,
-      value: param(name),
-      autocomplete: "off",
-      spellcheck: "false",
-    });
-  const choice = (name, options) =>
-    select({ id: name, name, onchange: () => form.requestSubmit() }, options, param(name));
-  const service = input("service", "Any service", "services");
-  const operation = input("operation", "Any operation", "operations");
-  const where = input("where", 'http.response.status_code >= 500 AND NOT user.id ~ "bot"', "keys");
-  const names = (path, rows, field, query) => async () =>
-    (await optional(get(path, { ...windowQuery(), ...query() })))?.[rows].map(
-      (row) => row[field],
-    ) ?? [];
-  const ofService = () => ({ service: service.value });
-  const keys = names("/v1/attribute-keys", "keys", "key", () => ({
-    ...ofService(),
-    allow_stale: null,
-  }));
+/** A chip for each filter's value that no field shows. A field shows its filter's first value. */
+const otherFilters = (names, inFields) =>
+  names
+    .filter((name) => name !== "environment" && !(name === "kind" && param(name) === ALL_KINDS))
+    .flatMap((name) => chips(name).slice(inFields.includes(name) ? 1 : 0));
 
+/** The parameters for fields that were edited, given the text of each. */
+const edits = (texts) =>
+  Object.fromEntries(
+    Object.entries(texts)
+      .filter(([name, text]) => text !== param(name).replace(/[\r\n]/g, ""))
+      .map(([name, text]) => [name, [text, ...(params(name)[name] ?? []).slice(1)]]),
+  );
+
+/** `read()` gives the text of each field by its parameter's name. */
+function filterForm(selector, read, ...content) {
   function onsubmit(event) {
     event.preventDefault();
-    // A field that was left alone keeps every value that the address gave it.
-    const edited = [...new FormData(form)].filter(([name, value]) => value !== param(name));
-    go(changed(Object.fromEntries(edited)));
+    go(changed(edits(read())));
   }
+  keepTyped(() => edits(read()));
+  onKey("/", pageSignal(), () => document.getElementById("where").focus());
+  return h(selector, { role: "search", onsubmit }, content);
+}
 
-  const others = FILTERS.flatMap((name) => chips(name).slice(IN_FORM.includes(name) ? 1 : 0));
-  const form = h(
+export function searchForm() {
+  const field = (selector, label, control) => h(selector, h("span", label), control);
+  const choice = (name, options) =>
+    select({ id: name, name, onchange: () => form.requestSubmit() }, options, param(name));
+  const names = (input, ofService) =>
+    completing(input, async (typed) => ({
+      typed,
+      choices: ((await fieldValues(input.name, ofService?.value)) ?? []).map((text) => ({ text })),
+    }));
+  const service = textInput("service", "Service", "Any service");
+  // One box takes both languages. If the address has both, the condition shows as a chip.
+  const inBox = param("q") ? "q" : "where";
+  const placeholder = `${EXAMPLE}   or   { kind = client } > { status = error }`;
+  const box = textInput("where", "Where, or TraceQL", placeholder, param(inBox));
+
+  function read() {
+    const { where: text, ...texts } = Object.fromEntries(new FormData(form));
+    const isUnchanged = text === param(inBox);
+    return { ...texts, [inBox]: "", [isUnchanged ? inBox : isTraceQl(text) ? "q" : "where"]: text };
+  }
+  const inFields = [
+    "service",
+    "operation",
+    "errors",
+    "min_duration",
+    "max_duration",
+    "match",
+    inBox,
+  ];
+  const others = otherFilters(SEARCH_FILTERS, inFields);
+  const form = filterForm(
     "form.card.filters",
-    { role: "search", onsubmit },
-    h("label.field.long", "Service", service),
-    h("label.field.long", "Operation", operation),
-    h(
+    read,
+    field("label.field.long", "Service", names(service)),
+    field(
+      "label.field.long",
+      "Operation",
+      names(textInput("operation", "Operation", "Any operation"), service),
+    ),
+    field(
       "label.field",
       "Outcome",
       choice("errors", [
@@ -92,10 +96,14 @@ export function filterForm() {
         ["false", "Without errors"],
       ]),
     ),
-    h("label.field", "At least", input("min_duration", "250ms")),
-    h("label.field", "At most", input("max_duration", "5s")),
-    h("label.field.where", "Where", where),
-    h(
+    field("label.field", "At least", textInput("min_duration", "At least", "250ms")),
+    field("label.field", "At most", textInput("max_duration", "At most", "5s")),
+    field(
+      "label.field.where",
+      "Where, or TraceQL",
+      completing(box, (before) => suggest(before, service.value)),
+    ),
+    field(
       "label.field",
       "Conditions hold on",
       choice("match", [
@@ -104,39 +112,28 @@ export function filterForm() {
       ]),
     ),
     h("button.primary", { id: "search" }, icon("search"), "Search"),
-    suggestions(
-      service,
-      names("/v1/services", "services", "service", () => ({})),
-    ),
-    suggestions(operation, names("/v1/operations", "operations", "operation", ofService)),
-    suggestions(
-      where,
-      async () => [...(await keys()), ...FIELDS.map((name) => `@${name}`)],
-      /[^\s()]*$/,
-    ),
     others.length > 0 && h("div.actions.chips", others),
   );
   return form;
 }
 
-/** Fetched on focus, so that a search never waits for them. Each replaces what `typed` matches. */
-function suggestions(input, fetchNames, typed = /^.*$/) {
-  const list = h("datalist", { id: input.getAttribute("list") });
-  let names = [];
-  function offer() {
-    const { 0: word, index } = typed.exec(input.value);
-    const fitting = names.filter((name) => name.toLowerCase().includes(word.toLowerCase()));
-    fill(
-      list,
-      fitting
-        .slice(0, MOST_SUGGESTIONS)
-        .map((name) => h("option", { value: input.value.slice(0, index) + name })),
-    );
-  }
-  input.addEventListener("input", offer);
-  input.addEventListener("focus", async () => {
-    names = [...new Set(await fetchNames())].filter(Boolean);
-    offer();
-  });
-  return list;
+/** A dashboard's filters. `shownElsewhere` names those that have a control of their own. */
+export function filterBar(...shownElsewhere) {
+  const box = textInput("where", "Where", `Only spans where, such as ${EXAMPLE}`);
+  return filterForm(
+    "form.filter-bar.where",
+    () => ({ where: box.value }),
+    completing(box, (before) => suggest(before, param("service"))),
+    h("button", { id: "filter" }, "Filter"),
+    otherFilters(SPAN_FILTERS, ["where", ...shownElsewhere]),
+  );
+}
+
+/** Says which of the address's filters the page leaves out, given those that it applies. */
+export function refusedFilters(applied) {
+  const refused = SEARCH_FILTERS.filter((name) => name !== "match" && !applied.includes(name));
+  const shown = refused.flatMap(chips);
+  return (
+    shown.length > 0 && notice("This page cannot apply these filters, and ignores them: ", shown)
+  );
 }

@@ -13,6 +13,7 @@ const PATHS = {
   alert: "M8 14a6 6 0 1 0 0-12 6 6 0 0 0 0 12ZM8 5v3.5M8 11v.1",
   outside: "M6 3.5H3.5v9h9V10M9 2.5h4.5V7M13.5 2.5 8 8",
   download: "M8 2.5v8M4.5 7.5 8 11l3.5-3.5M3 13.5h10",
+  widen: "M2 8h12M5 5 2 8l3 3M11 5l3 3-3 3",
   spans: "M2.5 4h11M5 8h5.5M8.5 12h5",
 };
 

@@ -7,7 +7,7 @@ import { between, bounds, windowQuery } from "../core/window.js";
 import { iconButton } from "./blocks.js";
 import { icon } from "./icons.js";
 
-const PRESETS = new Map([
+const RECENT = [
   ["now-15m", "Last 15 minutes"],
   ["now-1h", "Last hour"],
   ["now-3h", "Last 3 hours"],
@@ -15,32 +15,37 @@ const PRESETS = new Map([
   ["now-24h", "Last 24 hours"],
   ["now-7d", "Last 7 days"],
   ["now-30d", "Last 30 days"],
-]);
+];
+
+function presets() {
+  // By the calendar, since a day on which the clocks change is not 24 hours long.
+  const now = new Date();
+  const midnight = (days) => new Date(now.getFullYear(), now.getMonth(), now.getDate() + days);
+  return [
+    ...RECENT.map(([start, label]) => ({ label, start, end: "" })),
+    { label: "Today", ...between(midnight(0), midnight(1)), end: "" },
+    { label: "Yesterday", ...between(midnight(-1), midnight(0)) },
+  ];
+}
 
 export function rangePicker() {
-  const { start, end } = windowQuery();
+  const shown = windowQuery();
   const [from, to] = bounds();
-  const preset = ([value, label]) =>
-    h(
-      "a",
-      {
-        href: changed({ start: value, end: null }),
-        "aria-current": !end && value === start && "true",
-      },
-      label,
-    );
+  const isShown = ({ start, end }) => start === shown.start && end === shown.end;
+  const preset = ({ label, ...window }) =>
+    h("a", { href: changed(window), "aria-current": isShown(window) && "true" }, label);
   const menu = h(
     "details.menu",
     h(
       "summary.button",
       { id: "range" },
       icon("clock"),
-      (!end && PRESETS.get(start)) || describe(from, to),
+      presets().find(isShown)?.label ?? describe(from, to),
       icon("down"),
     ),
     h(
       "div.popup",
-      h("nav", { "aria-label": "Recent windows" }, [...PRESETS].map(preset)),
+      h("nav", { "aria-label": "Recent windows" }, presets().map(preset)),
       customForm(from, to),
     ),
   );

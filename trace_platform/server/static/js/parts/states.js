@@ -58,9 +58,6 @@ export function loaded(answer, view, failed = failure) {
   return holder;
 }
 
-/** For an answer that only adds to a page: the main request reports whatever is wrong. */
-export const optional = (answer) => answer.catch(() => null);
-
 export function staleNotice(...answers) {
   const stale = answers.find((answer) => answer?.stale);
   return (
@@ -87,7 +84,7 @@ export async function nothingFound(title, advice, ...actions) {
   return message(
     title,
     h(
-      "p",
+      "div.advice",
       missed
         ? `The stored spans run from ${format.moment(from)} to ${format.moment(to)}, outside this window.`
         : advice,

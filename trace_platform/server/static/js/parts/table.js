@@ -3,6 +3,7 @@ import * as format from "../core/format.js";
 import { asText, isNumber } from "../core/json.js";
 import { toTrace } from "../core/links.js";
 import { param, remember } from "../core/location.js";
+import { currentVisit } from "../core/visits.js";
 import { button, longText } from "./blocks.js";
 
 const ROWS_AT_ONCE = 200;
@@ -13,7 +14,8 @@ const ROWS_AT_ONCE = 200;
  */
 export function table(columns, rows, { name = "sort", order = "" } = {}) {
   const holder = h("div.table");
-  let limit = ROWS_AT_ONCE;
+  const { rowsShown } = currentVisit();
+  let limit = rowsShown.get(name) ?? ROWS_AT_ONCE;
   order = param(name) || order;
 
   const classOf = (column) => (column.numeric ? "numeric" : Boolean(column.wide) && "wide");
@@ -38,6 +40,7 @@ export function table(columns, rows, { name = "sort", order = "" } = {}) {
 
   function showMore() {
     limit *= 5;
+    rowsShown.set(name, limit);
     draw();
   }
 

@@ -1,16 +1,20 @@
 // Everything that one span holds.
 
 import { fill, h } from "../core/dom.js";
+import { keyText } from "../core/filters.js";
 import * as format from "../core/format.js";
 import { indented } from "../core/json.js";
 import { toConversation, toSearch, toTrace } from "../core/links.js";
 import { button, copyButton, iconButton, longText, serviceLink } from "../parts/blocks.js";
 import { icon } from "../parts/icons.js";
 import { valueText, valueType } from "./otlp.js";
+import { toggleWidth } from "./splitter.js";
 
 const KINDS = ["unspecified", "internal", "server", "client", "producer", "consumer"];
 const STATUSES = ["unset", "ok", "error"];
 const LONGEST_SEARCHED = 300;
+const LONGEST_STACK = 100_000;
+const MOST_EXCEPTIONS = 5;
 
 export function details(view) {
   const panel = h("aside.details", { "aria-label": "The selected span" });
@@ -29,6 +33,12 @@ function describe(view, span) {
   const { around } = view.trace;
   const pairs = (owner, where) => attributeList(owner, where, around);
   const conversation = attributes.find(({ key }) => key === "gen_ai.conversation.id");
+  // The last exception is likeliest to be the one that ended the span.
+  const thrown = [raw, ...events]
+    .map(exceptionOf)
+    .filter(Boolean)
+    .reverse()
+    .slice(0, MOST_EXCEPTIONS);
   const since = (nanos) =>
     nanos && span.start ? `at ${format.duration(BigInt(nanos) - span.start)}` : "no time";
   return [
@@ -43,17 +53,23 @@ function describe(view, span) {
           h("span.badge", KINDS[span.kind] ?? `kind ${span.kind}`),
         ),
       ),
-      iconButton("close", "Close", () => view.select(null)),
+      h(
+        "div.actions",
+        iconButton("widen", "Widen or narrow", toggleWidth),
+        iconButton("close", "Close", () => view.select(null)),
+      ),
     ),
     span.failed &&
+      (status.message || !thrown.length) &&
       h(
         "div.error",
         icon("alert"),
         longText(status.message || "This span failed, and gave no message."),
       ),
+    thrown.map(exception),
     h(
       "div.actions",
-      span.duration > 0n && button("Zoom to span", () => view.zoomTo(span)),
+      span.isPlaced && span.duration > 0n && button("Zoom to span", () => view.zoomTo(span)),
       h(
         "a.button",
         {
@@ -67,13 +83,14 @@ function describe(view, span) {
     facts([
       [
         "Duration",
-        span.start && [
+        span.timeFault ?? [
           format.duration(span.duration),
           h("span.muted", ` (${span.duration.toLocaleString("en-US")} ns)`),
         ],
       ],
       ["Start", span.start ? format.exactMoment(span.start) : "not recorded"],
-      ["Into the trace", span.start && format.duration(span.from)],
+      ["Into the trace", span.isPlaced && format.duration(span.from)],
+      ["Clock skew", span.skew && `starts ${format.duration(span.skew)} before its parent`],
       [
         "Status",
         [
@@ -136,6 +153,30 @@ function describe(view, span) {
   ];
 }
 
+/** The `exception.*` attributes of a span or an event, if it has any. */
+function exceptionOf({ attributes = [] }) {
+  const [type, message, stack] = ["type", "message", "stacktrace"].map((name) => {
+    const found = attributes.findLast(({ key }) => key === `exception.${name}`);
+    return found && valueText(found.value);
+  });
+  return (type || message || stack) && { type, message, stack };
+}
+
+/** A stack trace shows whole, since many languages put the cause at its end. */
+const exception = ({ type, message, stack }, index) =>
+  h(
+    "details.exception",
+    { open: index === 0 },
+    h("summary", type || "Exception"),
+    message && h("p", longText(message)),
+    stack &&
+      h(
+        "div.stack-trace",
+        copyButton(stack, "Copy the stack trace"),
+        h("pre", longText(stack, LONGEST_STACK)),
+      ),
+  );
+
 const facts = (entries) =>
   h(
     "dl.pairs",
@@ -165,17 +206,18 @@ function attributeList({ attributes = [] }, scope, around) {
       const [type, text] = [valueType(value), valueText(value)];
       const isSearchable =
         ["string", "int", "bool"].includes(type) && text.length <= LONGEST_SEARCHED;
-      const word = /^[\w.-]+$/.test(key) ? key : JSON.stringify(key);
-      const where = isSearchable && `${scope}:${word} = ${valueText(value, true)}`;
+      const where = isSearchable && `${scope}:${keyText(key)} = ${valueText(value, true)}`;
       const isBlock = text.length > 90 || text.includes("\n");
+      const laidOut = isBlock ? indented(text) : text;
+      const shown = h("span", longText(laidOut));
       return h(
         "div",
         { class: isBlock && "block" },
-        h("dt", key),
+        h("dt", key, laidOut !== text && rawSwitch(shown, text, laidOut)),
         h(
           "dd",
           { class: type, title: type },
-          longText(isBlock ? indented(text) : text),
+          shown,
           h(
             "span.tools",
             where &&
@@ -194,4 +236,15 @@ function attributeList({ attributes = [] }, scope, around) {
       );
     }),
   );
+}
+
+function rawSwitch(shown, raw, laidOut) {
+  let isRaw = false;
+  function toggle() {
+    isRaw = !isRaw;
+    fill(shown, longText(isRaw ? raw : laidOut));
+    fill(control, isRaw ? "Show indented" : "Show raw");
+  }
+  const control = button("Show raw", toggle, { class: "link" });
+  return control;
 }

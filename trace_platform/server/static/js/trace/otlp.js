@@ -1,9 +1,14 @@
 // OTLP/JSON as the waterfall needs it. Times are BigInts, and integers stay text.
 
+import * as format from "../core/format.js";
 import { around } from "../core/window.js";
 import { arrange } from "./tree.js";
 
 const STATUS_ERROR = 2;
+/** Clocks that agree within this are as good as hosts' clocks get. */
+const LEAST_SKEW = 1_000_000n;
+/** A span this long before its root would squeeze every other bar out of sight. */
+const FAR_SKEW = 60_000_000_000n;
 
 /** `spans` are in tree order, with `from` and `to` in nanoseconds since the trace's `start`. */
 export function readTrace(document) {
@@ -16,7 +21,8 @@ export function readTrace(document) {
       );
     }),
   );
-  const timed = spans.filter((span) => span.start);
+  markSkew(spans);
+  const timed = spans.filter((span) => span.isPlaced);
   const start = timed.reduce(
     (first, span) => (span.start < first ? span.start : first),
     timed[0]?.start ?? 0n,
@@ -33,7 +39,7 @@ export function readTrace(document) {
       size: 1,
       hidesError: false,
     });
-    if (!span.start) return;
+    if (!span.isPlaced) return;
     span.from = Number(span.start - start);
     span.to = span.from + Number(span.duration);
     length = Math.max(length, span.to);
@@ -46,6 +52,26 @@ export function readTrace(document) {
   return { spans, start, length, around: start ? around(Number(start / 1_000_000n)) : {} };
 }
 
+/** Gives each span its `skew`, how long before its parent it starts, and whether it has a bar. */
+function markSkew(spans) {
+  for (const span of spans) {
+    const { parent, start } = span;
+    const early = start && parent?.start ? parent.start - start : 0n;
+    span.skew = early > LEAST_SKEW ? early : 0n;
+    span.rootStart = parent?.rootStart || start;
+    span.isPlaced = start > 0n && span.rootStart - start < FAR_SKEW;
+  }
+}
+
+/** Why a span has no duration, if it has none. */
+function timeFault(start, end) {
+  if (!start) return "no time recorded";
+  if (!end) return "no end recorded";
+  return end < start ? `ends ${format.duration(start - end)} before it starts` : null;
+}
+
+export const durationText = (span) => span.timeFault ?? format.duration(span.duration);
+
 function readSpan(raw, service, resource, scope) {
   const [start, end] = [BigInt(raw.startTimeUnixNano ?? 0), BigInt(raw.endTimeUnixNano ?? 0)];
   return {
@@ -55,6 +81,7 @@ function readSpan(raw, service, resource, scope) {
     scope,
     start,
     duration: start && end > start ? end - start : 0n,
+    timeFault: timeFault(start, end),
     id: raw.spanId,
     parentId: /[^0]/.test(raw.parentSpanId ?? "") ? raw.parentSpanId : null,
     name: raw.name || "(no name)",

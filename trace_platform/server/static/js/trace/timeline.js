@@ -38,7 +38,7 @@ export function minimap(view) {
     const pen = canvas.getContext("2d");
     pen.scale(devicePixelRatio, devicePixelRatio);
     const pitch = Math.min((MAP_HEIGHT - 8) / spans.length, 5);
-    for (const span of spans.filter((each) => each.start).sort((a, b) => a.failed - b.failed)) {
+    for (const span of spans.filter((each) => each.isPlaced).sort((a, b) => a.failed - b.failed)) {
       pen.fillStyle = span.failed ? ERROR_COLOR : colorOf(span.service);
       pen.fillRect(
         (span.from / length) * width,

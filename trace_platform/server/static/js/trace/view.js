@@ -74,7 +74,7 @@ export class TraceView extends EventTarget {
 
   zoomTo(span) {
     const margin = (span.to - span.from) * 0.03;
-    if (span.duration) this.zoom(span.from - margin, span.to + margin);
+    if (span.isPlaced && span.duration) this.zoom(span.from - margin, span.to + margin);
   }
 
   get isZoomed() {

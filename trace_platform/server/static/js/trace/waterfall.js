@@ -3,20 +3,22 @@
 import { colorOf } from "../core/colors.js";
 import { fill, h } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { pageSignal } from "../core/location.js";
 import { greatest, serviceName } from "../parts/blocks.js";
 import { icon } from "../parts/icons.js";
+import { durationText } from "./otlp.js";
 import { ruler } from "./timeline.js";
 
 const ROW = 28;
 const SPARE_ROWS = 10;
 const MOST_EVENTS = 50;
-const [WIDEST_INDENT, ALL_INDENTS] = [14, 170];
+const INDENT = 14;
+/** So many levels get a whole indent. All deeper ones share `DEEP_ROOM` pixels, and show their depth. */
+const [WHOLE_LEVELS, DEEP_ROOM] = [10, 56];
 
 export function waterfall(view) {
-  const indent = Math.min(
-    WIDEST_INDENT,
-    ALL_INDENTS / greatest(view.trace.spans.map((span) => span.depth)),
-  );
+  const deepLevels = greatest(view.trace.spans.map((span) => span.depth - WHOLE_LEVELS));
+  const deepIndent = Math.min(INDENT, DEEP_ROOM / deepLevels);
   const rows = h("div.rows");
   const scroller = h(
     "div.scroller",
@@ -25,7 +27,6 @@ export function waterfall(view) {
       tabindex: 0,
       "aria-label": "Spans",
       onscroll: () => draw(),
-      onkeydown: (event) => press(view, event, Math.floor(scroller.clientHeight / ROW)),
     },
     rows,
   );
@@ -49,7 +50,10 @@ export function waterfall(view) {
       first + Math.ceil(scroller.clientHeight / ROW) + 2 * SPARE_ROWS,
     );
     drawn = new Map(
-      shown.map((span, at) => [span, drawn.get(span) ?? drawRow(view, span, first + at, indent)]),
+      shown.map((span, at) => [
+        span,
+        drawn.get(span) ?? drawRow(view, span, first + at, deepIndent),
+      ]),
     );
     fill(rows, [...drawn.values()]);
     mark();
@@ -67,6 +71,12 @@ export function waterfall(view) {
     draw();
   }
 
+  // These keys work wherever the focus is, but for fields and the details, which have their own use.
+  function onkeydown(event) {
+    if (event.defaultPrevented || event.target.closest("input, select, .details")) return;
+    if (press(view, event, Math.floor(scroller.clientHeight / ROW))) scroller.focus();
+  }
+  document.addEventListener("keydown", onkeydown, { signal: pageSignal() });
   view.on("rows zoom", () => {
     drawn.clear();
     draw();
@@ -87,7 +97,8 @@ export function waterfall(view) {
   );
 }
 
-function drawRow(view, span, position, indent) {
+function drawRow(view, span, position, deepIndent) {
+  const deep = Math.max(span.depth - WHOLE_LEVELS, 0);
   const isFolded = view.folded.has(span);
   const hasChildren = span.children.length > 0;
   function toggle(event) {
@@ -110,8 +121,12 @@ function drawRow(view, span, position, indent) {
       "div.label",
       { title: `${serviceName(span.service)}: ${span.name}` },
       h("span.guides", {
-        style: { width: `${span.depth * indent}px`, "--indent": `${Math.max(indent, 4)}px` },
+        style: {
+          width: `${(span.depth - deep) * INDENT + deep * deepIndent}px`,
+          "--indent": `${INDENT}px`,
+        },
       }),
+      deep > 0 && deepIndent < INDENT && h("span.note", { title: "Depth" }, span.depth),
       h("span.fold", { onclick: toggle }, hasChildren && icon("down")),
       (!span.parent || span.parent.service !== span.service) &&
         h("span.service", serviceName(span.service)),
@@ -119,6 +134,12 @@ function drawRow(view, span, position, indent) {
       span.failed && h("span.bad", { role: "img", "aria-label": "failed" }, icon("alert")),
       isFolded &&
         h("span.badge", { class: span.hidesError && "bad" }, `+${format.count(span.size - 1)}`),
+      span.skew > 0n &&
+        h(
+          "span.badge.warning",
+          { title: `It starts ${format.duration(span.skew)} before its parent.` },
+          "clock skew",
+        ),
       span.detached &&
         h(
           "span.badge",
@@ -126,16 +147,21 @@ function drawRow(view, span, position, indent) {
           "no parent",
         ),
     ),
-    h("div.lane", span.start ? drawBar(view, span) : h("span.time", "no time recorded")),
+    h("div.lane", span.isPlaced ? drawBar(view, span) : h("span.time", withoutBar(span))),
   );
 }
+
+const withoutBar = (span) =>
+  span.start
+    ? `${durationText(span)}, starting ${format.duration(span.rootStart - span.start)} before the root`
+    : span.timeFault;
 
 function drawBar(view, span) {
   const [from, to] = [view.place(span.from), view.place(span.to)];
   if (to < 0 || from > 100) return null;
   const [left, right] = [Math.max(from, 0), Math.min(to, 100)];
   const [side, style] =
-    right < 86
+    right < (span.timeFault ? 60 : 86)
       ? ["after", { left: `${right}%` }]
       : left > 14
         ? ["before", { right: `${100 - left}%` }]
@@ -148,7 +174,7 @@ function drawBar(view, span) {
     events
       .slice(0, MOST_EVENTS)
       .map(([event, at]) => h("span.event", { title: event.name, style: { left: `${at}%` } })),
-    h("span.time", { class: side, style }, format.duration(span.duration)),
+    h("span.time", { class: side, style }, durationText(span)),
   ];
 }
 
@@ -168,7 +194,8 @@ function press(view, event, pageRows) {
     ArrowRight: () =>
       view.folded.has(selected) ? view.toggle(selected) : isOpen && moveTo(at + 1),
   }[event.key];
-  if (!action || event.altKey || event.metaKey) return;
+  if (!action || event.altKey || event.metaKey) return false;
   event.preventDefault();
   action();
+  return true;
 }
