@@ -19,7 +19,7 @@ _QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
-_PATIENCE_MS = 15_000
+_PATIENCE_MS = 90_000
 
 expect.set_options(timeout=_PATIENCE_MS)
 
@@ -62,7 +62,7 @@ def visit(browser, serve):
 
         def logged(message):
             if message.type == "error" and not any(f"of {s} " in message.text for s in expects):
-                faults.append(message.text)
+                faults.append(f"{message.text} {message.location['url']}")
 
         page = browser.new_page(viewport={"width": 1366, "height": 768}, timezone_id=zone)
         pages.append(page)

@@ -2,7 +2,7 @@
 
 import itertools
 
-from trace_platform_tests.spans import DAY, MINUTE, MS, NOON, SECOND, span, trace_id
+from trace_platform_tests.spans import DAY, MINUTE, MS, NOON, SECOND, key_values, span, trace_id
 
 WINDOW = "start=2025-03-10T12:00:00Z&end=2025-03-10T12:10:00Z"
 SERVER, CLIENT = 2, 3
@@ -51,10 +51,8 @@ def _nightly_job():
 
 
 def _flawed():
-    exception = span(
-        FLAWED, attributes={"exception.type": "OSError", "exception.stacktrace": STACK}
-    )
-    event = {"name": "exception", "attributes": exception.span.attributes}
+    exception = {"exception.type": "OSError", "exception.stacktrace": STACK}
+    event = {"name": "exception", "attributes": key_values(exception)}
     attributes = {"payload": PAYLOAD, **{f"filler.{n}": n for n in range(40)}}
     child = {"parent": 1, "service": "odd"}
     endless = span(FLAWED, id=3, name="endless", start=NOON + 2 * MS, **child)

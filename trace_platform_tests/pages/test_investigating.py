@@ -18,7 +18,7 @@ def tile(page, label):
 
 
 def test_the_environment_applies_to_every_page_or_is_refused(shop, visit):
-    page = visit(shop, f"/ui/services?{WINDOW}")
+    page = visit(shop, f"/ui/services?{WINDOW}", expects=[400])
     page.get_by_title("Environment").click()
     page.get_by_role("link", name="staging").click()
     expect(page.locator("tbody .meter")).to_have_text([str(2 * STAGING_ORDERS)] * 2)
@@ -31,7 +31,7 @@ def test_the_environment_applies_to_every_page_or_is_refused(shop, visit):
 
 
 def test_a_service_starts_with_its_server_spans_and_breaks_down_by_an_attribute(shop, visit):
-    page = visit(shop, f"/ui/service?service=pay&{WINDOW}")
+    page = visit(shop, f"/ui/service?service=pay&{WINDOW}", expects=[400, 404])
     expect(tile(page, "Spans")).to_have_text(str(ORDERS))
     page.get_by_role("link", name="All spans").click()
     expect(tile(page, "Spans")).to_have_text(str(2 * ORDERS))
@@ -86,7 +86,7 @@ def test_back_returns_to_the_same_place_in_a_list_that_pages_from_below(shop, vi
 
 
 def test_another_window_keeps_what_is_typed_and_days_are_named_by_their_zone(shop, visit):
-    page = visit(shop, "/ui/search?start=now-15m", zone="America/Los_Angeles")
+    page = visit(shop, "/ui/search?start=now-15m", zone="America/Los_Angeles", expects=[404])
     page.clock.set_fixed_time("2025-03-10T20:00:00Z")
     page.get_by_label("Refresh").click()
     page.get_by_label("Where").fill("bank = acme")

@@ -10,7 +10,7 @@ import { environmentPicker } from "../parts/environment.js";
 import { figureColumns } from "../parts/figures.js";
 import { filterBar } from "../parts/filters.js";
 import { rangePicker } from "../parts/range.js";
-import { loaded, nothingFound, notice, staleNotice } from "../parts/states.js";
+import { loaded, nothingFound, notice, staleNotice, unlinkedNotice } from "../parts/states.js";
 import { table } from "../parts/table.js";
 
 const MOST_DRAWN = 300;
@@ -44,6 +44,7 @@ function drawGraph([graph, { rows: services }]) {
   ];
   return [
     staleNotice(graph),
+    unlinkedNotice(graph),
     Math.max(edges.length, services.length) > MOST_DRAWN &&
       notice(
         `The drawing has the ${MOST_DRAWN} busiest pairs and services. The table has every pair.`,

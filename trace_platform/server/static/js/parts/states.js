@@ -69,6 +69,13 @@ export function staleNotice(...answers) {
   );
 }
 
+/** Says so if a trace was too large for all its spans to be linked to their parents. */
+export function unlinkedNotice(answer) {
+  if (!answer?.unlinked_spans) return null;
+  const spans = format.plural(answer.unlinked_spans, "span");
+  return notice(`These figures are partial: ${spans} of very large traces could not be linked.`);
+}
+
 /** Says why a window is empty: no spans at all, spans at other times, or else the advice given. */
 export async function nothingFound(title, advice, ...actions) {
   const { first, last } = await get("/v1/extent");
