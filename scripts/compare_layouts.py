@@ -7,24 +7,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_platform.demo.traffic import Traffic
 from trace_platform.derive.registry import DERIVATIONS
 from trace_platform.ingest.decode import decode
-from trace_platform.lake import writer
-from trace_platform.lake.filters import Between, Filter, OneOf
-from trace_platform.lake.ranges import range_reads
-from trace_platform.lake.reader import Reader
-from trace_platform.lake.snapshot import Snapshot
-from trace_platform.lake.store import Store
 from trace_platform.settings import load_settings
+from trace_platform.storage.delta.snapshot import Snapshot
+from trace_platform.storage.parquet import writer
+from trace_platform.storage.scan.expressions import Between, Expression, OneOf
+from trace_platform.storage.scan.ranges import range_reads
+from trace_platform.storage.scan.scanner import Scanner
+from trace_platform.storage.store import Store
 from trace_platform.tables.declaration import Table
 from trace_platform.tables.span_metrics import SPAN_METRICS
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.times import DAY, HOUR, MINUTE
+from trace_platform.workloads.traffic.generator import Traffic
 
 START = 20_000 * DAY
 TRACES = 12_000
-Queries = dict[str, list[list[Filter]]]
+Queries = dict[str, list[list[Expression]]]
 
 
 def spans_over(length: int) -> pa.Table:
@@ -57,7 +57,7 @@ def measure(layout: str, table: Table, rows: pa.Table, queries: Queries) -> None
         store = Store(folder)
         files = writer.write(store, table, rows, rewrites=1)
         snapshot = Snapshot.before_creation(table).after(0, [{"add": f.action} for f in files])
-        reader, columns = Reader(store, 2**28, 0), [n for n in rows.column_names if n != "z"]
+        reader, columns = Scanner(store, 2**28, 0), [n for n in rows.column_names if n != "z"]
         print(f"{table.name}, {layout}: {len(rows):,} rows, {snapshot.size // 1024:,} KiB")
         for name, samples in queries.items():
             costs = []

@@ -17,7 +17,9 @@ UV = VENV / "bin" / "uv"
 # Holds the fingerprint of the last complete installation, then the extras that it had.
 STAMP = VENV / "installed.txt"
 PINS = ("--constraint", "constraints.txt")
-NEEDS_POSTGRES = "from trace_platform.control.embedded import binaries as b; print(b.needs_extra())"
+NEEDS_POSTGRES = (
+    "from trace_platform.postgres.embedded import binaries as b; print(b.needs_extra())"
+)
 
 
 def main(*asked: str) -> None:

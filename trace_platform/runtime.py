@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trace_platform import times
-from trace_platform.control import embedded
-from trace_platform.control.database import Database
-from trace_platform.lake.catalog import open_readable
-from trace_platform.lake.lake import Lake
-from trace_platform.lake.refresher import Refresher
+from trace_platform.datasets.registry import open_readable, open_registered
+from trace_platform.lake import Lake
+from trace_platform.postgres import embedded
+from trace_platform.postgres.database import Database
 from trace_platform.query.engine import Engine
 from trace_platform.settings import Settings
+from trace_platform.storage.delta.refresher import Refresher
 from trace_platform.tables import TABLES
 
 Role = Literal["server", "command", "dagster"]
@@ -20,6 +20,8 @@ Role = Literal["server", "command", "dagster"]
 
 @dataclass(frozen=True)
 class Platform:
+    """All that a server, a command or a Dagster run works with, once it is open."""
+
     settings: Settings
     lake: Lake
     engine: Engine
@@ -58,8 +60,16 @@ def open_platform(
         stack.callback(lake.close)
         if writes:
             lake.store.require_conditional_put()
-        lake.open(TABLES, create=migrate)
-        open_readable(lake)
+        lake.catalog.open(TABLES, create=migrate)
+        open_readable(lake.datasets)
         answers = role == "server" and settings.server_role != "ingest"
-        stack.callback(Refresher(lake, follow=role == "server", prefetch=answers).close)
-        yield Platform(settings, lake, Engine(lake))
+        refresher = Refresher(
+            lake.catalog,
+            database,
+            settings,
+            follow=role == "server",
+            prefetch_with=lake.scanner if answers else None,
+            after_refresh=lambda: open_registered(lake.datasets),
+        )
+        stack.callback(refresher.close)
+        yield Platform(settings, lake, Engine(lake.catalog, lake.spans))

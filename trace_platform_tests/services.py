@@ -9,7 +9,7 @@ import pytest
 
 from trace_platform.bench.proxy import run_proxy
 from trace_platform.bench.s3 import run_s3_server
-from trace_platform.control import embedded
+from trace_platform.postgres import embedded
 
 BUCKET = "lake"
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"

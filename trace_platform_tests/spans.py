@@ -13,8 +13,8 @@ from prometheus_client import REGISTRY
 from trace_platform import times
 from trace_platform.ingest.batch import ingest_batch
 from trace_platform.ingest.formats import otlp_json
-from trace_platform.query.lookup import find_trace
 from trace_platform.query.render import json_bytes
+from trace_platform.query.traces.lookup import find_trace
 
 MS, SECOND = 10**6, 10**9
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86400 * SECOND
@@ -109,7 +109,7 @@ def payload(spans):
 
 def ingest(lake, spans):
     """One commit."""
-    [receipt] = ingest_batch(lake, [payload(spans)])
+    [receipt] = ingest_batch(lake.appender, [payload(spans)])
     assert not receipt.rejected, receipt.reason
     return receipt
 
@@ -137,7 +137,7 @@ def by_trace(*payloads):
 
 def looked_up(lake, trace, **options):
     """A lookup's answer in the form of `by_trace`."""
-    document = find_trace(lake, trace, **options).to_otlp()
+    document = find_trace(lake.catalog, lake.spans, trace, **options).to_otlp()
     return by_trace(otlp_json.to_protobuf(json_bytes(document)))
 
 

@@ -13,20 +13,20 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from trace_platform import times
-from trace_platform.bench.data.truth import Truth
-from trace_platform.bench.data.workload import Workload
-from trace_platform.bench.keeper import Keeper
+from trace_platform.bench.lake_builder import LakeBuilder
 from trace_platform.bench.peers import clickhouse
 from trace_platform.bench.peers.layouts import APPENDS, OURS, SORTED, LayoutWriter
 from trace_platform.bench.peers.mergetree import MergeTree
-from trace_platform.bench.rig import BUCKET, Rig
-from trace_platform.bench.site import Site, new_name, run_keeper
+from trace_platform.bench.scratch_lake import ScratchLake, new_name, run_keeper
+from trace_platform.bench.services import BUCKET, Services
 from trace_platform.bench.usage import cpu_seconds, peak_memory
 from trace_platform.bench.worker import run_worker
 from trace_platform.errors import ConflictError
 from trace_platform.settings import Settings
 from trace_platform.tables import TABLES
 from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.workloads.truth import Truth
+from trace_platform.workloads.workload import Workload
 
 Tell = Callable[[str], None]
 
@@ -55,24 +55,29 @@ _FORMAT = TypeAdapter(Prepared)
 
 
 def prepare(
-    rig: Rig, workload: Workload, open_site: Callable[[str], Site], *, peers: bool, tell: Tell
-) -> tuple[Site, Prepared]:
-    identity, manifest = _identity(workload), rig.folder / _MANIFEST
+    services: Services,
+    workload: Workload,
+    open_site: Callable[[str], ScratchLake],
+    *,
+    peers: bool,
+    tell: Tell,
+) -> tuple[ScratchLake, Prepared]:
+    identity, manifest = _identity(workload), services.folder / _MANIFEST
     if found := _read(manifest, identity):
         tell("reusing the prepared lake")
-        workload, site = replace(workload, end=found.truth.end), open_site(found.name)
-        site.keeper.call(Keeper.restore, found.paths)
+        workload, scratch = replace(workload, end=found.truth.end), open_site(found.name)
+        scratch.builder.call(LakeBuilder.restore, found.paths)
     else:
-        site = open_site(new_name())
+        scratch = open_site(new_name())
     if workload.shape.streamed:
         # Its upkeep is measured, so nothing else may run meanwhile.
-        found = found or _fill(site, workload, identity, tell)
-    with _copying(site, workload, found.layouts if found else {}, peers, tell) as layouts:
-        found = found or _fill(site, workload, identity, tell)
+        found = found or _fill(scratch, workload, identity, tell)
+    with _copying(scratch, workload, found.layouts if found else {}, peers, tell) as layouts:
+        found = found or _fill(scratch, workload, identity, tell)
     prepared = replace(found, layouts={**found.layouts, **layouts})
     (draft := manifest.with_suffix(".new")).write_bytes(_FORMAT.dump_json(prepared))
     draft.replace(manifest)
-    return site, prepared
+    return scratch, prepared
 
 
 def _identity(workload: Workload) -> str:
@@ -98,59 +103,61 @@ def _read(manifest: Path, identity: str) -> Prepared | None:
     return found
 
 
-def _fill(site: Site, workload: Workload, identity: str, tell: Tell) -> Prepared:
-    began, keeper = time.monotonic(), site.keeper
-    keeper.call(Keeper.begin, workload)
-    upkeep = (_stream if workload.shape.streamed else _write_settled)(site, workload, tell)
+def _fill(scratch: ScratchLake, workload: Workload, identity: str, tell: Tell) -> Prepared:
+    began, builder = time.monotonic(), scratch.builder
+    builder.call(LakeBuilder.begin, workload)
+    upkeep = (_stream if workload.shape.streamed else _write_settled)(scratch, workload, tell)
     tell("preparing: deriving, clustering and checkpointing")
-    keeper.call(Keeper.set_clock, workload.end + CLOSED_AFTER)
-    keeper.call(Keeper.maintain, "derive", "cluster", "checkpoint", thorough=True)
-    truth = keeper.call(Keeper.truth)
+    builder.call(LakeBuilder.set_clock, workload.end + CLOSED_AFTER)
+    builder.call(LakeBuilder.maintain, "derive", "cluster", "checkpoint", thorough=True)
+    truth = builder.call(LakeBuilder.truth)
     figures = {
         "spans": truth.spans,
         "traces": truth.traces,
-        "postgres_bytes_per_trace": keeper.call(Keeper.bounds_bytes) / truth.traces,
+        "postgres_bytes_per_trace": builder.call(LakeBuilder.bounds_bytes) / truth.traces,
         "preparation_seconds": time.monotonic() - began,
         **upkeep,
     }
-    url = f"s3://{BUCKET}/{site.name}/{TRACE_SPANS.name}"
-    return Prepared(identity, site.name, truth, keeper.call(Keeper.paths), figures, {OURS: url})
+    url = f"s3://{BUCKET}/{scratch.name}/{TRACE_SPANS.name}"
+    return Prepared(
+        identity, scratch.name, truth, builder.call(LakeBuilder.paths), figures, {OURS: url}
+    )
 
 
-def _write_settled(site: Site, workload: Workload, tell: Tell) -> dict[str, float]:
+def _write_settled(scratch: ScratchLake, workload: Workload, tell: Tell) -> dict[str, float]:
     step = -(-workload.pieces // 14)
     for done in range(0, workload.pieces, step):
         tell(f"preparing: hour {done:,} of {workload.pieces:,}")
-        site.keeper.call(Keeper.write, step)
+        scratch.builder.call(LakeBuilder.write, step)
     return {}
 
 
-def _stream(site: Site, workload: Workload, tell: Tell) -> dict[str, float]:
+def _stream(scratch: ScratchLake, workload: Workload, tell: Tell) -> dict[str, float]:
     """Minute by minute, with maintenance between as often as Dagster runs it."""
     minutes = times.micros(workload.shape.duration) // times.MINUTE
     compacting = 0.0
     with (
-        run_keeper(site.rig) as deriver,
-        run_keeper(site.rig) as compactor,
-        site.maintained_by(deriver),
-        site.maintained_by(compactor),
+        run_keeper(scratch.services) as deriver,
+        run_keeper(scratch.services) as compactor,
+        scratch.maintained_by(deriver),
+        scratch.maintained_by(compactor),
     ):
         idle = cpu_seconds(deriver.pid)
         for minute in range(1, minutes + 1):
             tell(f"preparing: minute {minute} of {minutes}")
             now = workload.start + minute * times.MINUTE
-            for worker in (site.keeper, deriver, compactor):
-                worker.call(Keeper.set_clock, now)
-            site.keeper.call(Keeper.write, times.MINUTE // workload.period)
+            for worker in (scratch.builder, deriver, compactor):
+                worker.call(LakeBuilder.set_clock, now)
+            scratch.builder.call(LakeBuilder.write, times.MINUTE // workload.period)
             if not timedelta(minutes=minute) % DERIVE_EVERY or minute == minutes:
-                deriver.call(Keeper.maintain, "derive")
+                deriver.call(LakeBuilder.maintain, "derive")
             if not timedelta(minutes=minute) % _COMPACT_EVERY or minute == minutes:
-                timing = compactor.call(Keeper.maintain, "compact", "checkpoint")
+                timing = compactor.call(LakeBuilder.maintain, "compact", "checkpoint")
                 compacting += timing.end - timing.start
         deriving = cpu_seconds(deriver.pid) - idle
         tell("preparing: clustering")
-        compactor.call(Keeper.set_clock, workload.end + CLOSED_AFTER)
-        timing = compactor.call(Keeper.maintain, "cluster")
+        compactor.call(LakeBuilder.set_clock, workload.end + CLOSED_AFTER)
+        timing = compactor.call(LakeBuilder.maintain, "cluster")
         return {
             "derive_cpu_seconds": deriving,
             "derive_peak_memory_bytes": peak_memory(deriver.pid),
@@ -161,21 +168,21 @@ def _stream(site: Site, workload: Workload, tell: Tell) -> dict[str, float]:
 
 @contextmanager
 def _copying(
-    site: Site, workload: Workload, have: Mapping[str, str], peers: bool, tell: Tell
+    scratch: ScratchLake, workload: Workload, have: Mapping[str, str], peers: bool, tell: Tell
 ) -> Iterator[Mapping[str, str]]:
     """Writes the copies that are missing, during the block and for as long after as they take."""
-    rig, layouts, jobs = site.rig, dict[str, str](), []
-    environment = rig.environment(site.name, rig.store)
+    services, layouts, jobs = scratch.services, dict[str, str](), []
+    environment = services.environment(scratch.name, services.store)
     # The workers end first, so that an interruption does not wait for them.
     with ThreadPoolExecutor(3) as pool, ExitStack() as stack:
         writes = {APPENDS: LayoutWriter.default_appends, SORTED: LayoutWriter.sorted_by_day}
         for layout, write in writes.items():
             if peers and layout not in have:
                 layouts[layout] = url = f"s3://{BUCKET}/{new_name()}"
-                writer = run_worker(environment, LayoutWriter, workload, rig.folder)
+                writer = run_worker(environment, LayoutWriter, workload, services.folder)
                 jobs.append(pool.submit(stack.enter_context(writer).call, write, url))
         if peers and MergeTree.layout not in have and clickhouse.is_installed():
-            shutil.rmtree(folder := rig.folder / "mergetree", ignore_errors=True)
+            shutil.rmtree(folder := services.folder / "mergetree", ignore_errors=True)
             layouts[MergeTree.layout] = folder.name
             loader = stack.enter_context(run_worker(environment, MergeTree))
             jobs.append(pool.submit(loader.call, MergeTree.load, str(folder), workload))

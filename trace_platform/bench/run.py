@@ -13,18 +13,18 @@ from pathlib import Path
 import psutil
 
 from trace_platform import times
-from trace_platform.bench.data.recording import generated, recorded
 from trace_platform.bench.options import Options
 from trace_platform.bench.peers import clickhouse
 from trace_platform.bench.prepare import Tell
 from trace_platform.bench.results import Measurement, Report, Setting
-from trace_platform.bench.rig import open_rig
 from trace_platform.bench.sampling import measure_floor
 from trace_platform.bench.scales import SCALES
-from trace_platform.bench.scenarios import SCENARIOS, rivals
+from trace_platform.bench.scenarios import SCENARIOS, beside_peers
 from trace_platform.bench.scenarios.context import Context
+from trace_platform.bench.services import open_rig
 from trace_platform.bench.targets import judge
 from trace_platform.errors import InvalidInputError
+from trace_platform.workloads.recording import generated, recorded
 
 _WRITING = ("ingest", "history", "commit_rate", "dashboard_live", "mixed_load")
 _LIBRARIES = ("trace-platform", "pyarrow", "datafusion", "deltalake", "polars", "chdb-core")
@@ -40,23 +40,23 @@ def run(options: Options, tell: Tell = lambda step: None) -> Report:
     tell("making traces")
     pool_traces = options.scale.effort.pool_traces
     recording = recorded(options.replay) if options.replay else generated(options.seed, pool_traces)
-    with_copies = options.peers and any(name in names for name in rivals.ON_THE_LAKE)
+    with_copies = options.peers and any(name in names for name in beside_peers.ON_THE_LAKE)
     with ExitStack() as stack:
         tell("starting the store and Postgres")
         # Only writers wait for Postgres's disk.
         durable = any(name.startswith(_WRITING) for name in names)
-        rig = stack.enter_context(open_rig(options.keep, options.latency_ms, durable=durable))
-        floor = measure_floor(rig.proxy, options.scale.effort.lookups // 3 + 10)
-        context = Context(options, rig, recording, with_copies, tell, stack)
+        services = stack.enter_context(open_rig(options.keep, options.latency_ms, durable=durable))
+        floor = measure_floor(services.proxy, options.scale.effort.lookups // 3 + 10)
+        context = Context(options, services, recording, with_copies, tell, stack)
         rows, peers = _scenarios(context, names), list[Measurement]()
         if options.peers:
-            peers += rivals.measure_peers(context, names)
+            peers += beside_peers.measure_peers(context, names)
     setting = Setting(
         scale=options.scale,
         seed=options.seed,
         replay=options.replay.name if options.replay else None,
         latency_ms=options.latency_ms,
-        store=rig.store.implementation,
+        store=services.store.implementation,
         server_settings=options.settings,
         hardware=_hardware(),
         cpus=len(os.sched_getaffinity(0))

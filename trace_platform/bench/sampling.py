@@ -10,15 +10,16 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from trace_platform.bench.proxy import Proxy, Request, serial_round_trips
+from trace_platform.bench.proxy import Proxy, TimedRequest, serial_round_trips
 from trace_platform.bench.results import Measurement
-from trace_platform.bench.rig import BUCKET
-from trace_platform.bench.server import Client, Reply, Server
+from trace_platform.bench.server import Client, Server
+from trace_platform.bench.services import BUCKET
 from trace_platform.bench.usage import peak_memory
+from trace_platform.workloads.questions import Question
+from trace_platform.workloads.store_requests import FLOOR_BYTES
 
 T = TypeVar("T")
 
-FLOOR_BYTES = 4096
 _FEWEST_SAMPLES = 3
 
 
@@ -28,14 +29,6 @@ class Timing:
 
     start: float
     end: float
-
-
-@dataclass(frozen=True)
-class Question:
-    """A GET request to time, with the check of its answer."""
-
-    target: str
-    check: Callable[[Reply], None]
 
 
 def timed(call: Callable[[], T]) -> tuple[Timing, T]:
@@ -69,7 +62,7 @@ def within(seconds: float, items: Iterable[T], *, fewest: int = _FEWEST_SAMPLES)
 
 
 def summarize(
-    name: str, timings: Sequence[Timing], requests: Sequence[Request], *, alone: bool = True
+    name: str, timings: Sequence[Timing], requests: Sequence[TimedRequest], *, alone: bool = True
 ) -> Measurement:
     """With `alone`, nothing else used the proxy during a sample, so its requests are known."""
     round_trips = None
@@ -101,7 +94,7 @@ class Meter:
     def __init__(self, proxy: Proxy) -> None:
         self._proxy = proxy
         self.timings: list[Timing] = []
-        self._requests: list[Request] = []
+        self._requests: list[TimedRequest] = []
         self._counted = Counter[tuple[str, ...]]()
         self._memory = 0
 

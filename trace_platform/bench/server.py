@@ -9,40 +9,19 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
 
-import orjson
 from prometheus_client.parser import text_string_to_metric_families
 
-from trace_platform.bench.data.truth import WrongAnswerError
+from trace_platform import times
 from trace_platform.bench.s3 import HOST, TETHER, free_port
 from trace_platform.errors import UnavailableError
+from trace_platform.workloads.questions import Reply, stats_target
 
 _PATIENCE_SECONDS = 300
 _METRICS = tuple(
     f"trace_platform_{name}"
     for name in ("cache_events_total", "lookups_total", "snapshot_refreshes_total", "table_version")
 )
-
-
-@dataclass(frozen=True)
-class Reply:
-    """An HTTP answer, kept so that it can be checked after the timing has ended."""
-
-    target: str
-    status: int
-    body: bytes
-
-    def expect(self, status: int) -> None:
-        if self.status != status:
-            raise WrongAnswerError(
-                f"{self.target} was answered with {self.status}, not {status}: {self.body[:400]!r}"
-            )
-
-    def json(self) -> Any:
-        self.expect(200)
-        return orjson.loads(self.body)
 
 
 class Client:
@@ -131,3 +110,9 @@ def _is_ready(server: Server) -> bool:
     with suppress(UnavailableError):
         return server.get("/readyz").status == 200
     return False
+
+
+def stored_spans(server: Server, service: str | None = None) -> int:
+    """Distinct spans of any time."""
+    reply = server.get(stats_target(0, times.END_OF_TIME, None, service))
+    return sum(row["count"] for row in reply.json()["rows"])

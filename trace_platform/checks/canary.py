@@ -8,8 +8,8 @@ import httpx
 
 from trace_platform import times
 from trace_platform.checks.model import Verdict
-from trace_platform.control import pins
 from trace_platform.errors import UnavailableError
+from trace_platform.postgres import pins
 from trace_platform.runtime import Platform
 from trace_platform.tables.trace_spans import CANARY_DAY, CANARY_SERVICE
 

@@ -11,18 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform import times
-from trace_platform.checks.model import Offence, Verdict, nothing_to_judge
-from trace_platform.derive.changes import Changes
-from trace_platform.derive.derivation import Derivation
-from trace_platform.derive.marks import covered_version, erased_days
-from trace_platform.derive.revisions import Deriver
+from trace_platform.checks.model import Verdict, Violation, nothing_to_judge
+from trace_platform.derive.engine.derivation import Derivation
+from trace_platform.derive.engine.new_spans import NewSpans
+from trace_platform.derive.engine.revisions import Deriver
+from trace_platform.derive.engine.watermarks import covered_version, invalidated_days
 from trace_platform.derive.rollups import add_by, with_columns
-from trace_platform.lake.files import NO_DAY
-from trace_platform.lake.filters import Between, Committed
-from trace_platform.lake.lake import Lake
+from trace_platform.lake import Lake
 from trace_platform.runtime import Platform
+from trace_platform.spans.canaries import is_users_day
+from trace_platform.storage.delta.files import NO_DAY
+from trace_platform.storage.scan.expressions import Between, Committed
+from trace_platform.storage.scan.pruning import file_may_match
 from trace_platform.tables.declaration import VERSION_COLUMN
-from trace_platform.tables.trace_spans import CANARY_DAY, TRACE_SPANS
+from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.times import DAY, HOUR, MINUTE
 
 _MOST_SLICES = 16
@@ -34,49 +36,52 @@ def check_derived(platform: Platform, derivation: Derivation) -> Verdict:
     lake, name = platform.lake, derivation.table.name
     if not (days := _comparable_days(lake, derivation)):
         return nothing_to_judge("no spans have been derived")
-    offences, slices, rows = [], 0, 0
+    violations, slices, rows = [], 0, 0
     for piece in _sample(lake, derivation, days):
         stored, expected = _both_sides(lake, derivation, piece)
         slices, rows = slices + 1, rows + len(expected)
         if fault := _difference(stored, expected):
             start, end = (times.rfc3339(times.from_micros(t)) for t in (piece.start, piece.end))
-            offences.append(Offence(f"{start} to {end}", fault))
-    figures = {"slices": slices, "rows_compared": rows, "offending_slices": len(offences)}
+            violations.append(Violation(f"{start} to {end}", fault))
+    figures = {"slices": slices, "rows_compared": rows, "offending_slices": len(violations)}
     if not slices:
         detail = (
             "Nothing was compared, since each sampled hour has too many spans. "
             "Raise TRACE_PLATFORM_GATE_SAMPLE_SPANS."
         )
         return Verdict(passed=False, detail=detail, figures=figures, only_warns=True)
-    if not offences:
+    if not violations:
         detail = f"{rows:,} rows in {slices} slices are what the spans give."
         return Verdict(passed=True, detail=detail, figures=figures)
     detail = (
-        f"{name} disagrees with the spans in {len(offences)} of {slices} slices: {offences[0]}. "
+        f"{name} disagrees with the spans in {len(violations)} of {slices} slices: "
+        f"{violations[0]}. "
         "Run Dagster's job `rebuild_derived` on those dates, or `trace-platform rebuild`."
     )
-    return Verdict(passed=False, detail=detail, figures=figures, offences=offences)
+    return Verdict(passed=False, detail=detail, figures=figures, violations=violations)
 
 
 def _comparable_days(lake: Lake, derivation: Derivation) -> list[int]:
     """Newest first. Dates that have lost spans are left out: queries do not trust those either."""
-    spans, derived = lake.snapshot(TRACE_SPANS), lake.snapshot(derivation.table)
+    spans, derived = lake.catalog.snapshot(TRACE_SPANS), lake.catalog.snapshot(derivation.table)
     covered = covered_version(derived)
     days = {*(spans.partitions if covered >= 0 else ()), *derived.partitions}
-    return sorted(days - erased_days(spans, covered) - {NO_DAY, CANARY_DAY}, reverse=True)
+    return sorted(
+        filter(is_users_day, days - invalidated_days(spans, covered) - {NO_DAY}), reverse=True
+    )
 
 
-def _sample(lake: Lake, derivation: Derivation, days: list[int]) -> Iterator[Changes]:
+def _sample(lake: Lake, derivation: Derivation, days: list[int]) -> Iterator[NewSpans]:
     """Whole dates while they are small, else an hour of each: the newest, then random ones."""
-    spans, most = lake.snapshot(TRACE_SPANS), lake.settings.gate_sample_spans
-    covered = Committed(-1, covered_version(lake.snapshot(derivation.table)))
+    spans, most = lake.catalog.snapshot(TRACE_SPANS), lake.settings.gate_sample_spans
+    covered = Committed(-1, covered_version(lake.catalog.snapshot(derivation.table)))
     others = random.sample(days[1:], min(len(days), _MOST_SLICES) - 1)
     room = most
     for day in (days[0], *others):
-        piece = Changes(lake, spans, covered, day * DAY, (day + 1) * DAY)
+        piece = NewSpans(lake.spans, spans, covered, day * DAY, (day + 1) * DAY)
         files = list(spans.partitions[day].files.values()) if day in spans.partitions else []
         if (size := sum(file.rows or 0 for file in files)) > room:
-            file = random.choice([each for each in files if covered.keeps_file(each)] or files)
+            file = random.choice([each for each in files if file_may_match(covered, each)] or files)
             hour = random.randint(*file.time_span(TRACE_SPANS)) // HOUR * HOUR
             piece = replace(piece, start=hour, end=hour + HOUR)
             piece, size = _narrowed(piece, derivation, room)
@@ -86,7 +91,7 @@ def _sample(lake: Lake, derivation: Derivation, days: list[int]) -> Iterator[Cha
                 return
 
 
-def _narrowed(hour: Changes, derivation: Derivation, room: int) -> tuple[Changes, int]:
+def _narrowed(hour: NewSpans, derivation: Derivation, room: int) -> tuple[NewSpans, int]:
     """A part of the hour that fits, if there is one, and about how many spans it reads."""
     if (size := hour.plan().rows) <= room:
         return hour, size
@@ -101,18 +106,21 @@ def _narrowed(hour: Changes, derivation: Derivation, room: int) -> tuple[Changes
     return replace(hour, filters=[Between("trace_id", f"{low:032x}", f"{low + width:032x}")]), room
 
 
-def _both_sides(lake: Lake, derivation: Derivation, piece: Changes) -> tuple[pa.Table, pa.Table]:
+def _both_sides(lake: Lake, derivation: Derivation, piece: NewSpans) -> tuple[pa.Table, pa.Table]:
     table = derivation.table
     columns = [name for name in table.file_schema.names if name != VERSION_COLUMN]
     window = Between(table.time_column, piece.start, piece.end)
-    plan = lake.reader.plan(lake.snapshot(table), window, *piece.filters)
+    plan = lake.scanner.plan(lake.catalog.snapshot(table), window, *piece.filters)
     empty = table.file_schema.empty_table().select(columns)
     sides = [
         pa.concat_tables(
             _hashed(derivation, rows.select(columns).cast(empty.schema))
             for rows in chain([empty], pieces)
         )
-        for pieces in (lake.reader.batches(plan, columns), Deriver(lake, derivation).rows(piece))
+        for pieces in (
+            lake.scanner.batches(plan, columns),
+            Deriver(lake.spans, derivation).rows(piece),
+        )
     ]
     if derivation.additive:
         if piece.end - piece.start < HOUR:

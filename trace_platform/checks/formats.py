@@ -4,17 +4,18 @@ from typing import Any
 
 import orjson
 
-from trace_platform.checks.model import Offence, Verdict
+from trace_platform.checks.model import Verdict, Violation
 from trace_platform.errors import IncompatibleError
-from trace_platform.lake.metadata import schema_string
-from trace_platform.lake.snapshot import FORMAT_PROPERTY, Snapshot
 from trace_platform.runtime import Platform
+from trace_platform.storage.delta.metadata import schema_string
+from trace_platform.storage.delta.snapshot import Snapshot
+from trace_platform.storage.format import FORMAT_PROPERTY
 from trace_platform.tables.datasets import DatasetTable
 
 
 def check_format(platform: Platform, name: str) -> Verdict:
     """Whether this release can write to the table. One that it cannot read fails to open."""
-    snapshot = platform.lake.snapshot(name)
+    snapshot = platform.lake.catalog.snapshot(name)
     stored, ours = _format(snapshot), snapshot.table.format_version
     figures = {"stored_version": stored, "release_version": ours}
     try:
@@ -26,18 +27,18 @@ def check_format(platform: Platform, name: str) -> Verdict:
 
 
 def check_schema(platform: Platform, name: str) -> Verdict:
-    snapshot = platform.lake.snapshot(name)
+    snapshot = platform.lake.catalog.snapshot(name)
     table = snapshot.table
     stored, ours = _types(snapshot.metadata["schemaString"]), _types(schema_string(table.schema))
     changed = [
-        Offence(column, f"is stored as {stored[column]}, not as {kind}")
+        Violation(column, f"is stored as {stored[column]}, not as {kind}")
         for column, kind in ours.items()
         if stored.get(column, kind) != kind
     ]
-    missing = [Offence(column, "is missing") for column in ours if column not in stored]
-    unknown = [Offence(c, "is unknown to this release") for c in stored if c not in ours]
+    missing = [Violation(column, "is missing") for column in ours if column not in stored]
+    unknown = [Violation(c, "is unknown to this release") for c in stored if c not in ours]
     figures = {"columns": len(stored), "offending_columns": len(changed + missing + unknown)}
-    if not (offences := changed + missing + unknown):
+    if not (violations := changed + missing + unknown):
         return Verdict(passed=True, detail="Every column is as declared.", figures=figures)
 
     if not changed and not unknown and isinstance(table, DatasetTable):
@@ -50,9 +51,9 @@ def check_schema(platform: Platform, name: str) -> Verdict:
             "Deploy the release that wrote the table, or move its folder away, let trace-platform "
             "create it, and load its rows again."
         )
-    detail = f"The column {offences[0]}. {advice}"
+    detail = f"The column {violations[0]}. {advice}"
     return Verdict(
-        passed=False, detail=detail, figures=figures, offences=offences, only_warns=harmless
+        passed=False, detail=detail, figures=figures, violations=violations, only_warns=harmless
     )
 
 

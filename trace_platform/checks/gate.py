@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from fnmatch import fnmatchcase
 
+from trace_platform.checks.context import CheckContext, open_check_context
+from trace_platform.checks.latency.checks import LatencyChecks
 from trace_platform.checks.latency.meter import Serve
-from trace_platform.checks.latency.trials import Trials
 from trace_platform.checks.model import Check
-from trace_platform.checks.outcomes import Outcome, evaluate
 from trace_platform.checks.registry import checks_for
-from trace_platform.checks.site import Site, open_site
-from trace_platform.control import gate as records
+from trace_platform.checks.results import CheckResult, evaluate
 from trace_platform.errors import InvalidInputError, UnavailableError
+from trace_platform.postgres import gate as records
 from trace_platform.settings import Settings
 
 LONGEST_WAIVER = timedelta(days=14)
@@ -36,25 +36,28 @@ class GateOptions:
     progress: Callable[[str], None] = lambda step: None
 
 
-def run_gate(settings: Settings, serve: Serve, options: GateOptions) -> list[Outcome]:
-    trials = Trials(serve, use_baseline=not options.accept_baseline)
-    with open_site(settings) as site, closing(trials):
-        database, checks = site.platform.lake.database, checks_for(site.tables, lambda: trials)
+def run_gate(settings: Settings, serve: Serve, options: GateOptions) -> list[CheckResult]:
+    latency_checks = LatencyChecks(serve, use_baseline=not options.accept_baseline)
+    with open_check_context(settings) as context, closing(latency_checks):
+        database, checks = (
+            context.platform.lake.database,
+            checks_for(context.tables, lambda: latency_checks),
+        )
         chosen = _chosen(checks, options.only)
         if options.accept_baseline or options.waive or options.revoke:
-            _require_records(site)
-            _change_waivers(site, checks, options)
+            _require_records(context)
+            _change_waivers(context, checks, options)
         waivers = {}
         with suppress(UnavailableError):
             waivers = records.waivers(database)
         outcomes = []
         for check in chosen:
             options.progress(check.id)
-            outcome = evaluate(check, site)
+            outcome = evaluate(check, context)
             waived = outcome.blocks and check.waivable
             outcomes.append(replace(outcome, waiver=waivers.get(check.id)) if waived else outcome)
         if options.accept_baseline:
-            records.accept_baseline(database, trials.requests, _operator())
+            records.accept_baseline(database, latency_checks.requests, _operator())
     return outcomes
 
 
@@ -69,16 +72,16 @@ def _chosen(checks: Sequence[Check], patterns: Sequence[str]) -> list[Check]:
     return [c for c in checks if not patterns or any(matches(c, each) for each in patterns)]
 
 
-def _require_records(site: Site) -> None:
-    if not records.keeps_records(site.platform.lake.database):
+def _require_records(context: CheckContext) -> None:
+    if not records.keeps_records(context.platform.lake.database):
         raise InvalidInputError(
             "The Postgres schema has no place for a baseline or a waiver yet, and the gate never "
             "migrates it. `trace-platform status` does, as does a server's start."
         )
 
 
-def _change_waivers(site: Site, checks: Sequence[Check], options: GateOptions) -> None:
-    database, known = site.platform.lake.database, {check.id: check for check in checks}
+def _change_waivers(context: CheckContext, checks: Sequence[Check], options: GateOptions) -> None:
+    database, known = context.platform.lake.database, {check.id: check for check in checks}
     for name in options.waive:
         if name not in known:
             raise InvalidInputError(f"There is no check {name!r}; write it like {checks[1].id}.")

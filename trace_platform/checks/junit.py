@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from trace_platform.checks.outcomes import MOST_OFFENCES_SHOWN, Outcome
+from trace_platform.checks.results import MOST_OFFENCES_SHOWN, CheckResult
 
 _ELEMENTS = {"failed": "failure", "error": "error", "waived": "skipped", "warning": "skipped"}
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def junit_xml(outcomes: Sequence[Outcome]) -> bytes:
+def junit_xml(outcomes: Sequence[CheckResult]) -> bytes:
     """JUnit has no warnings, so a failure that does not block is a skipped test."""
     counts = Counter(_ELEMENTS.get(outcome.status) for outcome in outcomes)
     totals = {
@@ -29,8 +29,8 @@ def junit_xml(outcomes: Sequence[Outcome]) -> bytes:
         names = {"classname": check.asset, "name": check.name, "time": f"{outcome.seconds:.3f}"}
         case = ElementTree.SubElement(suite, "testcase", names)
         if tag := _ELEMENTS.get(outcome.status):
-            offences = map(str, outcome.verdict.offences[:MOST_OFFENCES_SHOWN])
-            ElementTree.SubElement(case, tag, message=detail).text = _legal("\n".join(offences))
+            violations = map(str, outcome.verdict.violations[:MOST_OFFENCES_SHOWN])
+            ElementTree.SubElement(case, tag, message=detail).text = _legal("\n".join(violations))
         figures = (f"{name}: {value}" for name, value in outcome.verdict.figures.items())
         ElementTree.SubElement(case, "system-out").text = "\n".join([detail, *figures])
     ElementTree.indent(root)

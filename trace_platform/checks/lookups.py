@@ -6,14 +6,16 @@ from collections import Counter
 import pyarrow as pa
 
 from trace_platform import times
-from trace_platform.checks.model import Offence, Verdict, nothing_to_judge
+from trace_platform.checks.model import Verdict, Violation, nothing_to_judge
 from trace_platform.checks.sampling import SampledTrace, sample_traces
 from trace_platform.errors import NotFoundError
-from trace_platform.lake.filters import Between, OneOf, filtered
-from trace_platform.lake.lake import Lake
-from trace_platform.lake.spans import read_distinct
-from trace_platform.query.lookup import find_trace
+from trace_platform.lake import Lake
+from trace_platform.query.traces.lookup import find_trace
 from trace_platform.runtime import Platform
+from trace_platform.spans.reading import read_distinct
+from trace_platform.storage.scan.evaluation import filtered
+from trace_platform.storage.scan.expressions import Between, OneOf
+from trace_platform.storage.scan.pruning import file_may_match
 from trace_platform.tables.trace_spans import TRACE_SPANS
 
 _COLUMNS = ("span_id", "start_time", "start_time_nanos", "duration_ns", "service_name", "span_name")
@@ -22,28 +24,33 @@ _COLUMNS = ("span_id", "start_time", "start_time_nanos", "duration_ns", "service
 def check_fast_path(platform: Platform) -> Verdict:
     if not (traces := sample_traces(platform.lake)):
         return nothing_to_judge("the lake has no spans")
-    offences = [Offence(t.trace_id, fault) for t in traces if (fault := _fault(platform.lake, t))]
-    figures = {"traces": len(traces), "offending_traces": len(offences)}
-    if not offences:
+    violations = [
+        Violation(t.trace_id, fault) for t in traces if (fault := _fault(platform.lake, t))
+    ]
+    figures = {"traces": len(traces), "offending_traces": len(violations)}
+    if not violations:
         detail = f"{len(traces)} sampled traces are the same by fast path and by fallback."
         return Verdict(passed=True, detail=detail, figures=figures)
     detail = (
-        f"{len(offences)} of {len(traces)} sampled traces come back wrong: {offences[0]}. "
+        f"{len(violations)} of {len(traces)} sampled traces come back wrong: {violations[0]}. "
         "Run `trace-platform rebuild` to record the bounds again."
     )
-    return Verdict(passed=False, detail=detail, figures=figures, offences=offences)
+    return Verdict(passed=False, detail=detail, figures=figures, violations=violations)
 
 
 def _fault(lake: Lake, sampled: SampledTrace) -> str | None:
     try:
-        fast = find_trace(lake, sampled.trace_id)
+        fast = find_trace(lake.catalog, lake.spans, sampled.trace_id)
     except NotFoundError:
         return "is stored, but a lookup does not find it"
     if fast.partial:
         return None
     found = _counted(fast.spans)
-    if lake.snapshot(TRACE_SPANS).file_count <= lake.settings.gate_sample_files:
-        scanned, whole = find_trace(lake, sampled.trace_id, use_bounds=False).spans, True
+    if lake.catalog.snapshot(TRACE_SPANS).file_count <= lake.settings.gate_sample_files:
+        scanned, whole = (
+            find_trace(lake.catalog, lake.spans, sampled.trace_id, use_bounds=False).spans,
+            True,
+        )
     else:
         scanned, whole = _scan_nearby(lake, sampled), False
     if fast.searched_from:
@@ -57,14 +64,14 @@ def _fault(lake: Lake, sampled: SampledTrace) -> str | None:
 
 def _scan_nearby(lake: Lake, sampled: SampledTrace) -> pa.Table:
     """The fallback, over only the files nearest in time: it would read every footer."""
-    snapshot, at = lake.snapshot(TRACE_SPANS), sampled.seen_at
+    snapshot, at = lake.catalog.snapshot(TRACE_SPANS), sampled.seen_at
     probe = OneOf("trace_id", [sampled.trace_id])
     nearest = heapq.nsmallest(
         lake.settings.gate_sample_files,
-        filter(probe.keeps_file, snapshot.files()),
+        (file for file in snapshot.files() if file_may_match(probe, file)),
         key=lambda file: max((span := file.time_span(TRACE_SPANS))[0] - at, at - span[1]),
     )
-    return read_distinct(lake.reader, lake.reader.plan(snapshot, probe, among=nearest), _COLUMNS)
+    return read_distinct(lake.scanner, lake.scanner.plan(snapshot, probe, among=nearest), _COLUMNS)
 
 
 def _counted(spans: pa.Table) -> Counter[tuple[object, ...]]:

@@ -7,7 +7,7 @@ from trace_platform.runtime import Platform
 
 
 @dataclass(frozen=True)
-class Offence:
+class Violation:
     """Something that fails a check, such as a file, and why."""
 
     subject: str
@@ -24,7 +24,7 @@ class Verdict:
     """What was found, in a sentence or two. For a failure, also what to do."""
     figures: Mapping[str, int | float] = field(default_factory=dict)
     """Dagster plots these over time."""
-    offences: Sequence[Offence] = ()
+    violations: Sequence[Violation] = ()
     only_warns: bool = False
     """This failure blocks nothing, though others of the same check would."""
 

@@ -6,38 +6,38 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform import times
-from trace_platform.checks.model import Offence, Verdict
+from trace_platform.checks.model import Verdict, Violation
 from trace_platform.errors import IncompatibleError
-from trace_platform.lake.files import NO_DAY, DataFile
-from trace_platform.lake.lake import Lake
-from trace_platform.lake.metadata import stored_schema
-from trace_platform.lake.snapshot import Snapshot
+from trace_platform.lake import Lake
 from trace_platform.runtime import Platform
+from trace_platform.storage.delta.files import NO_DAY, DataFile
+from trace_platform.storage.delta.metadata import stored_schema
+from trace_platform.storage.delta.snapshot import Snapshot
 
 
 def check_partitioning(platform: Platform, name: str) -> Verdict:
     """Judges a file by its statistics in the log, and reads it only if those do not clear it."""
-    snapshot = platform.lake.snapshot(name)
+    snapshot = platform.lake.catalog.snapshot(name)
     table = snapshot.table
     if fault := _declaration_fault(snapshot):
         advice = "Move its folder away, let trace-platform create it, and load its rows again."
         return Verdict(passed=False, detail=f"{name} {fault}. {advice}")
 
-    offences = [
-        Offence(file.path, fault)
+    violations = [
+        Violation(file.path, fault)
         for file in sorted(snapshot.files(), key=lambda file: file.path)
         if (fault := _file_fault(platform.lake, snapshot, file))
     ]
-    figures = {"files": snapshot.file_count, "offending_files": len(offences)}
-    if not offences:
+    figures = {"files": snapshot.file_count, "offending_files": len(violations)}
+    if not violations:
         detail = f"{table.partition_column} agrees with {table.time_column} in every file."
         return Verdict(passed=True, detail=detail, figures=figures)
     detail = (
-        f"{table.partition_column} disagrees with {table.time_column} in {len(offences):,} of "
-        f"{snapshot.file_count:,} files, so queries miss rows: {offences[0].subject} "
-        f"{offences[0].fault}. Stop the writer that made them, and rewrite them by date."
+        f"{table.partition_column} disagrees with {table.time_column} in {len(violations):,} of "
+        f"{snapshot.file_count:,} files, so queries miss rows: {violations[0].subject} "
+        f"{violations[0].fault}. Stop the writer that made them, and rewrite them by date."
     )
-    return Verdict(passed=False, detail=detail, figures=figures, offences=offences)
+    return Verdict(passed=False, detail=detail, figures=figures, violations=violations)
 
 
 def _declaration_fault(snapshot: Snapshot) -> str | None:
@@ -60,7 +60,7 @@ def _file_fault(lake: Lake, snapshot: Snapshot, file: DataFile) -> str | None:
     column = snapshot.table.time_column
     if file.day == NO_DAY:
         return "has no partition date"
-    limits = file.limits.get(column)
+    limits = file.min_max.get(column)
     if limits and all(int(limit) // times.DAY == file.day for limit in limits):
         return None
     try:
@@ -77,7 +77,7 @@ def _file_fault(lake: Lake, snapshot: Snapshot, file: DataFile) -> str | None:
 def _extreme_days(lake: Lake, snapshot: Snapshot, file: DataFile) -> Iterator[int | None]:
     """The first and last date of each piece of the file, and None for rows with no time."""
     column = snapshot.table.time_column
-    for rows in lake.reader.batches(lake.reader.plan(snapshot, among=[file]), [column]):
+    for rows in lake.scanner.batches(lake.scanner.plan(snapshot, among=[file]), [column]):
         moments = rows[column].cast(pa.int64())
         if moments.null_count:
             yield None

@@ -5,31 +5,32 @@ from itertools import pairwise
 
 import pyarrow.parquet as pq
 
-from trace_platform.checks.model import Offence, Verdict
+from trace_platform.checks.model import Verdict, Violation
 from trace_platform.checks.sampling import sample_files
 from trace_platform.errors import IncompatibleError
-from trace_platform.lake.files import PROFILE_TAG, DataFile
-from trace_platform.lake.footer import Footer, read_footer
-from trace_platform.lake.store import MissingObjectError, Store
 from trace_platform.runtime import Platform
+from trace_platform.storage.delta.files import DataFile
+from trace_platform.storage.format import PROFILE_TAG
+from trace_platform.storage.parquet.footer import Footer, read_footer
+from trace_platform.storage.store import MissingObjectError, Store
 from trace_platform.tables.declaration import Table, WriterProfile
 
 
 def check_profile(platform: Platform, name: str) -> Verdict:
     """Every file is judged by the version that the log records, and a sample by their footers."""
-    snapshot, store = platform.lake.snapshot(name), platform.lake.store
+    snapshot, store = platform.lake.catalog.snapshot(name), platform.lake.store
     table, version = snapshot.table, snapshot.table.profile.version
     files = sorted(snapshot.files(), key=lambda file: file.path)
-    unmarked = [Offence(f.path, "records no profile") for f in files if f.profile_version is None]
+    unmarked = [Violation(f.path, "records no profile") for f in files if f.profile_version is None]
     others = [
-        Offence(file.path, f"has profile version {file.profile_version}")
+        Violation(file.path, f"has profile version {file.profile_version}")
         for file in files
         if file.profile_version not in (None, version)
     ]
     current = (file for file in files if file.profile_version == version)
     sample = sample_files(current, platform.settings.gate_sample_files)
     faults = store.map(lambda file: "; ".join(_file_faults(store, table, file)), sample)
-    differing = [Offence(f.path, fault) for f, fault in zip(sample, faults, strict=True) if fault]
+    differing = [Violation(f.path, fault) for f, fault in zip(sample, faults, strict=True) if fault]
     figures = {
         "files": len(files),
         "footers_read": len(sample),
@@ -58,12 +59,12 @@ def check_profile(platform: Platform, name: str) -> Verdict:
             f"All {len(files):,} files record profile version {version}, and the "
             f"{len(sample):,} footers that were read match it."
         )
-    offences = [*unmarked, *differing, *others]
+    violations = [*unmarked, *differing, *others]
     return Verdict(
-        passed=not offences,
+        passed=not violations,
         detail=detail,
         figures=figures,
-        offences=offences,
+        violations=violations,
         only_warns=bool(others) and not (unmarked or differing),
     )
 
@@ -101,11 +102,11 @@ def _layout_faults(profile: WriterProfile, footer: Footer) -> Iterator[str]:
         # The writer cuts by the sizes of rows, which leave out the bits that mark nulls.
         if rows > 1 and size > profile.row_group_bytes * 1.25:
             yield f"has a row group of {size:,} decoded bytes, over {profile.row_group_bytes:,}"
-    if limits := footer.limits.get(profile.sort_by[0]):
+    if limits := footer.min_max.get(profile.sort_by[0]):
         ends = [end for pair in zip(*limits, strict=True) for end in pair]
         if any(later < earlier for earlier, later in pairwise(ends)):  # type: ignore[operator]
             yield f"has row groups out of {profile.sort_by[0]} order"
-    if (limits := footer.limits.get(profile.row_group_break or "")) and limits[0] != limits[1]:
+    if (limits := footer.min_max.get(profile.row_group_break or "")) and limits[0] != limits[1]:
         yield f"has several values of {profile.row_group_break} in one row group"
 
 

@@ -19,8 +19,8 @@ from trace_platform.tables.span_metrics import SPAN_METRICS
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.tables.trace_summaries import TRACE_SUMMARIES
 
-if TYPE_CHECKING:  # It imports the benchmark, which every Dagster run would wait for.
-    from trace_platform.checks.latency.trials import Trials
+if TYPE_CHECKING:  # It imports the workloads, which every Dagster run would wait for.
+    from trace_platform.checks.latency.checks import LatencyChecks
 
 _SCENARIOS = {
     TRACE_SPANS.name: "lookup",
@@ -29,16 +29,18 @@ _SCENARIOS = {
 }
 
 
-def _no_trials() -> "Trials":
+def _no_latency_checks() -> "LatencyChecks":
     raise TypeError("These checks were listed without the trials that this one needs.")
 
 
-def checks_for(tables: Iterable[Table], trials: Callable[[], "Trials"] = _no_trials) -> list[Check]:
-    """`trials` is called only when a check that needs a server runs."""
+def checks_for(
+    tables: Iterable[Table], latency_checks: Callable[[], "LatencyChecks"] = _no_latency_checks
+) -> list[Check]:
+    """`latency_checks` is called only when a check that needs a server runs."""
     return [
         check
         for table in tables
-        for check in (*_layout(table), *_answers(table), *_costs(table, trials))
+        for check in (*_layout(table), *_answers(table), *_costs(table, latency_checks))
     ]
 
 
@@ -123,26 +125,26 @@ def _answers(table: Table) -> Iterator[Check]:
         )
 
 
-def _costs(table: Table, trials: Callable[[], "Trials"]) -> Iterator[Check]:
+def _costs(table: Table, latency_checks: Callable[[], "LatencyChecks"]) -> Iterator[Check]:
     check = partial(Check, asset=table.name, blocking=True)
     if table.name == TRACE_SPANS.name:
         yield check(
             name="written_layout",
             description="On a scratch lake, this release writes partitions and files as declared.",
-            run=lambda platform: trials().written_layout(platform),
+            run=lambda platform: latency_checks().written_layout(platform),
             waivable=False,
         )
     if kind := _SCENARIOS.get(table.name):
         yield check(
             name=f"{kind}_latency",
             description=f"On a fixed scratch lake, each {kind} keeps to its budget and baseline.",
-            run=lambda platform: trials().on_scratch(platform, kind),
+            run=lambda platform: latency_checks().on_scratch(platform, kind),
             waivable=False,
         )
         yield check(
             name=f"live_{kind}_latency",
             description=f"On the live lake, a sampled {kind} keeps to its budget.",
-            run=lambda platform: trials().on_live(platform, kind),
+            run=lambda platform: latency_checks().on_live(platform, kind),
             reads=(table.name, *table.upstream),
             needs_control=True,
         )

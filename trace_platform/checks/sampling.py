@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from trace_platform.lake.files import DataFile
-from trace_platform.lake.lake import Lake
-from trace_platform.lake.snapshot import Snapshot
-from trace_platform.tables.trace_spans import CANARY_DAY, TRACE_SPANS
+from trace_platform.lake import Lake
+from trace_platform.spans.canaries import users_files
+from trace_platform.storage.delta.files import DataFile
+from trace_platform.tables.trace_spans import TRACE_SPANS
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,13 @@ def sample_files(files: Iterable[DataFile], count: int) -> list[DataFile]:
     return ordered[:newest] + random.sample(ordered[newest:], count - newest)
 
 
-def users_files(spans: Snapshot) -> list[DataFile]:
-    """The files of spans, without the canary's."""
-    return [file for file in spans.files() if file.day != CANARY_DAY]
-
-
 def sample_traces(lake: Lake) -> list[SampledTrace]:
     """Taken straight from row groups, so that no index decides which traces are tested."""
-    snapshot, count = lake.snapshot(TRACE_SPANS), lake.settings.gate_sample_traces
-    plan = lake.reader.plan(snapshot, among=sample_files(users_files(snapshot), count))
+    snapshot, count = lake.catalog.snapshot(TRACE_SPANS), lake.settings.gate_sample_traces
+    plan = lake.scanner.plan(snapshot, among=sample_files(users_files(snapshot.files()), count))
     parts = [replace(part, groups=[random.choice(part.groups)]) for part in plan.parts]
     found: dict[str, int] = {}
-    for rows in lake.reader.batches(replace(plan, parts=parts), ["trace_id", "start_time"]):
+    for rows in lake.scanner.batches(replace(plan, parts=parts), ["trace_id", "start_time"]):
         some = rows.take(random.sample(range(len(rows)), min(len(rows), count // len(parts))))
         starts = some["start_time"].cast(pa.int64()).to_pylist()
         found.update(zip(some["trace_id"].to_pylist(), starts, strict=True))

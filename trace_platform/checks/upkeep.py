@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from trace_platform import times
-from trace_platform.checks.model import Offence, Verdict, nothing_to_judge
-from trace_platform.checks.sampling import users_files
-from trace_platform.derive.changes import newer_files
-from trace_platform.derive.marks import covered_version
-from trace_platform.lake.files import DataFile
-from trace_platform.maintenance.layout import Effort, merges
+from trace_platform.checks.model import Verdict, Violation, nothing_to_judge
+from trace_platform.derive.engine.new_spans import newer_files
+from trace_platform.derive.engine.watermarks import covered_version
+from trace_platform.maintenance.compaction.planner import CompactionEffort, merges
 from trace_platform.maintenance.safety import SAFE_GRACE, vacuum_hazards
 from trace_platform.runtime import Platform
-from trace_platform.tables.trace_spans import CANARY_DAY, TRACE_SPANS
+from trace_platform.spans.canaries import users_files
+from trace_platform.storage.delta.files import DataFile
+from trace_platform.tables.trace_spans import TRACE_SPANS
 
 
 def check_vacuum(platform: Platform) -> Verdict:
@@ -26,38 +26,38 @@ def check_vacuum(platform: Platform) -> Verdict:
 
 
 def check_small_files(platform: Platform, name: str) -> Verdict:
-    snapshot, settings = platform.lake.snapshot(name), platform.settings
+    snapshot, settings = platform.lake.catalog.snapshot(name), platform.settings
     table, now = snapshot.table, times.micros(platform.lake.clock())
     overdue_before = (now - times.micros(settings.gate_freshness)) // 1000
-    offences, total = [], 0
+    violations, total = [], 0
     for partition in snapshot.partitions.values():
-        planned = merges(table, partition.files.values(), Effort.TIERED, now)
+        planned = merges(table, partition.files.values(), CompactionEffort.TIERED, now)
         waiting = [file for sources in planned for file in sources]
         total += len(waiting)
         overdue = sum(file.modified_ms < overdue_before for file in waiting)
         if overdue >= table.maintenance.compact_min_files:
             date = waiting[0].partition_values.get(table.partition_column)
-            offences.append(Offence(str(date), f"has {overdue:,} files overdue for compaction"))
-    passed = not offences and total < settings.gate_small_files
+            violations.append(Violation(str(date), f"has {overdue:,} files overdue for compaction"))
+    passed = not violations and total < settings.gate_small_files
     detail = f"{total:,} of {snapshot.file_count:,} files await compaction."
     if not passed:
         detail += (
             f" See that Dagster runs, or run `trace-platform maintain compact --table {name}`."
         )
     figures = {"files": snapshot.file_count, "files_to_merge": total}
-    return Verdict(passed=passed, detail=detail, figures=figures, offences=offences)
+    return Verdict(passed=passed, detail=detail, figures=figures, violations=violations)
 
 
 def check_freshness(platform: Platform, name: str) -> Verdict:
     lake, limit = platform.lake, platform.settings.gate_freshness
-    snapshot, now = lake.snapshot(name), times.micros(lake.clock())
+    snapshot, now = lake.catalog.snapshot(name), times.micros(lake.clock())
     if snapshot.table.written_by == "derive":
-        underived = newer_files(lake.snapshot(TRACE_SPANS), covered_version(snapshot))
-        since = min(_written(f for f in underived if f.day != CANARY_DAY), default=now)
+        underived = newer_files(lake.catalog.snapshot(TRACE_SPANS), covered_version(snapshot))
+        since = min(_written(users_files(underived)), default=now)
         what, advice = "The table is {} behind the spans.", "See that Dagster runs"
         advice += ", or run `trace-platform maintain all`."
     elif snapshot.table.written_by == "ingest":
-        if not (files := users_files(snapshot)):
+        if not (files := users_files(snapshot.files())):
             return nothing_to_judge("the lake has no spans")
         # A sender with a wrong clock must not vouch for the years until its spans' time.
         since = max(min(f.time_span(snapshot.table)[1], f.modified_ms * 1000) for f in files)

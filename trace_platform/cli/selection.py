@@ -73,13 +73,15 @@ def with_selection(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def remark(facts: Any, rows: int) -> None:
+def remark(metadata: Any, rows: int) -> None:
     """What a table of rows does not show."""
-    if not rows and "start" in facts:
-        complain(f"Searched from {facts['start']} to {facts['end']}; --start goes further back.")
-    if facts.get("stale"):
-        complain(f"This is complete only until {facts['complete_until']}.")
-    if unlinked := facts.get("unlinked_spans"):
+    if not rows and "start" in metadata:
+        complain(
+            f"Searched from {metadata['start']} to {metadata['end']}; --start goes further back."
+        )
+    if metadata.get("stale"):
+        complain(f"This is complete only until {metadata['complete_until']}.")
+    if unlinked := metadata.get("unlinked_spans"):
         complain(f"This is partial: {unlinked:,} spans of very large traces were not fully linked.")
-    if following := facts.get("next_cursor"):
+    if following := metadata.get("next_cursor"):
         complain(f"For more, add --cursor {following}")

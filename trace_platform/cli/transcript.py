@@ -18,14 +18,14 @@ def print_transcript(spans: pa.Table) -> None:
     for span in json_rows(spans):
         if span["wrapper"] and not (span["input_messages"] or span["output_messages"]):
             continue
-        facts = (
+        metadata = (
             times.rfc3339(span["start_time"]),
             span["operation"],
             span["tool"] or span["model"] or span["agent"] or span["span_name"],
             duration(span["duration_ns"] or 0),
             span["error_type"] and f"failed: {span['error_type']}",
         )
-        say("  ".join(filter(None, facts)))
+        say("  ".join(filter(None, metadata)))
         sent = [line for line in _lines(span["input_messages"]) if line not in shown]
         lines = [*sent, *_lines(span["output_messages"])]
         shown.update(lines)

@@ -5,8 +5,8 @@ from rich.text import Text
 
 from trace_platform import times
 from trace_platform.cli.output import console, duration, plain
-from trace_platform.ingest.formats.tree import TreeSpan, arrange
-from trace_platform.query.lookup import Trace
+from trace_platform.query.traces.lookup import Trace
+from trace_platform.spans.tree import TreeSpan, arrange
 from trace_platform.tables.trace_spans import STATUS_ERROR
 
 _COLOURS = ("cyan", "green", "yellow", "blue", "magenta", "bright_cyan", "bright_green")

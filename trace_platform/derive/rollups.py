@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trace_platform.derive.fusion import execute
+from trace_platform.derive.datafusion_sql import execute
 from trace_platform.errors import IncompatibleError
 from trace_platform.tables import histogram
 from trace_platform.tables.declaration import TIMESTAMP, Table

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from trace_platform.errors import InvalidInputError
-from trace_platform.ingest.append import append_spans
+from trace_platform.ingest.append import SpanAppender
 from trace_platform.ingest.decode import Decoded, IngestResult, decode
-from trace_platform.lake.lake import Lake
 from trace_platform.telemetry import metrics
 
 # Requests are decoded together while they have at most one resource, scope, span, event or link
@@ -17,14 +16,16 @@ _BYTES_PER_PART = 100
 _MOST_GROWTH = 4
 
 
-def ingest_batch(lake: Lake, payloads: Sequence[bytes]) -> list[IngestResult | InvalidInputError]:
+def ingest_batch(
+    appender: SpanAppender, payloads: Sequence[bytes]
+) -> list[IngestResult | InvalidInputError]:
     """Commit the good spans of these OTLP requests, and say what became of each request.
 
     That is one commit, unless their rows are too large to decode together.
     """
     outcomes: list[IngestResult | InvalidInputError] = []
     held: list[pa.Table] = []
-    batch_size = lake.settings.ingest_batch_size
+    batch_size = appender.settings.ingest_batch_size
     for part in _decoded(payloads, batch_size // _BYTES_PER_PART + 1):
         if isinstance(part, InvalidInputError):
             outcomes.append(part)
@@ -32,10 +33,10 @@ def ingest_batch(lake: Lake, payloads: Sequence[bytes]) -> list[IngestResult | I
         outcomes += part.results
         held.append(part.spans)
         if sum(spans.get_total_buffer_size() for spans in held) > _MOST_GROWTH * batch_size:
-            append_spans(lake, pa.concat_tables(held))
+            appender.append(pa.concat_tables(held))
             held.clear()
     if held:
-        append_spans(lake, pa.concat_tables(held))
+        appender.append(pa.concat_tables(held))
     for outcome in outcomes:
         if isinstance(outcome, IngestResult):
             metrics.INGEST_SPANS.labels("accepted").inc(outcome.accepted)

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from trace_platform.errors import OverloadedError, PlatformError, UnavailableError
+from trace_platform.ingest.append import SpanAppender
 from trace_platform.ingest.batch import ingest_batch
 from trace_platform.ingest.decode import IngestResult
-from trace_platform.lake.lake import Lake
 from trace_platform.telemetry import metrics
 
 _TURNAROUND_SECONDS = 0.03
@@ -42,8 +42,8 @@ class Reservation:
 class Batcher:
     """A server's queue of requests, and the thread that commits them in batches."""
 
-    def __init__(self, lake: Lake) -> None:
-        self._lake, self._settings = lake, lake.settings
+    def __init__(self, appender: SpanAppender) -> None:
+        self._appender, self._settings = appender, appender.settings
         self._changed = threading.Condition()
         self._queue: deque[_QueuedRequest] = deque()
         self._queued = self._reserved = 0
@@ -109,7 +109,7 @@ class Batcher:
 
     def _commit(self, batch: list[_QueuedRequest]) -> list[IngestResult | PlatformError]:
         try:
-            return [*ingest_batch(self._lake, [r.payload for r in batch])] if batch else []
+            return [*ingest_batch(self._appender, [r.payload for r in batch])] if batch else []
         except Exception as error:
             # Whatever went wrong, senders must keep their spans. They do only if told to retry.
             known = isinstance(error, PlatformError)

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from trace_platform.ingest.append import SpanAppender
 from trace_platform.ingest.batch import ingest_batch
 from trace_platform.ingest.decode import IngestResult
 from trace_platform.ingest.files import BrokenRecord, Item, Record
-from trace_platform.lake.lake import Lake
 
 
 @dataclass
@@ -21,7 +21,7 @@ class ImportReport:
 
 
 def import_records(
-    lake: Lake, records: Iterable[Item], complain: Callable[[str], None]
+    appender: SpanAppender, records: Iterable[Item], complain: Callable[[str], None]
 ) -> ImportReport:
     """Running it again is safe, since a span sent again counts once."""
     report = ImportReport()
@@ -35,8 +35,8 @@ def import_records(
                 report.broken += 1
             complain(str(record))
 
-    for batch in _batches(readable(), lake.settings.ingest_batch_size):
-        outcomes = ingest_batch(lake, [record.payload for record in batch])
+    for batch in _batches(readable(), appender.settings.ingest_batch_size):
+        outcomes = ingest_batch(appender, [record.payload for record in batch])
         for record, outcome in zip(batch, outcomes, strict=True):
             if not isinstance(outcome, IngestResult):
                 report.broken += 1

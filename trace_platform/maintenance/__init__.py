@@ -1,1 +1,1 @@
-"""One module a task."""
+"""The upkeep of tables. `runner` lists the tasks, and each runs under a lease."""

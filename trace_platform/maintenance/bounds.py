@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from trace_platform.control.bounds import trace_keys
-from trace_platform.lake.files import DataFile
-from trace_platform.lake.lake import Lake
-from trace_platform.lake.snapshot import Snapshot
+from trace_platform.lake import Lake
 from trace_platform.maintenance import trace_dates
+from trace_platform.postgres.bounds import trace_keys
+from trace_platform.storage.delta.files import DataFile
+from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.times import DAY
 
@@ -15,7 +15,7 @@ _FILES_AT_ONCE = 64
 
 def current_horizon(lake: Lake) -> int:
     """Spans that start before this may have lost their bounds."""
-    return lake.bounds.find(trace_keys(b"")).horizon
+    return lake.time_index.bounds.find(trace_keys(b"")).horizon
 
 
 def record_files(
@@ -34,19 +34,19 @@ def record_files(
         _record(lake, snapshot, [file for file in wanted if file not in doubtful])
         # Bounds lead to the partition of a span's date, so misplaced rows need the fallback.
         misplaced = [file for file in doubtful if _record(lake, snapshot, [file]) - {file.day}]
-        lake.bounds.inherit([], [file.path for file in some if file not in misplaced])
+        lake.time_index.bounds.inherit([], [file.path for file in some if file not in misplaced])
 
 
 def _is_proven_in_place(file: DataFile) -> bool:
     first, last = file.time_span(TRACE_SPANS)
-    return "start_time" in file.limits and first // DAY == file.day == last // DAY
+    return "start_time" in file.min_max and first // DAY == file.day == last // DAY
 
 
 def _record(lake: Lake, snapshot: Snapshot, files: Sequence[DataFile]) -> set[int]:
     """Gives the dates of their spans."""
     days: set[int] = set()
-    plan = lake.reader.plan(snapshot, among=files)
-    for rows in lake.reader.batches(plan, ["trace_id", "start_time"]):
-        lake.locator.record(rows, [])
+    plan = lake.scanner.plan(snapshot, among=files)
+    for rows in lake.scanner.batches(plan, ["trace_id", "start_time"]):
+        lake.time_index.record(rows, [])
         days.update(trace_dates.of_rows(rows["start_time"]))
     return days

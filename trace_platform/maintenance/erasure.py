@@ -3,22 +3,24 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from trace_platform.derive.marks import erasure_stamps
-from trace_platform.lake.handle import Change
-from trace_platform.maintenance import derive
+from trace_platform.derive.engine.watermarks import invalidation_markers
 from trace_platform.maintenance.job import Job
+from trace_platform.maintenance.tasks import derive
+from trace_platform.storage.delta.handle import CommitRequest
 
 
 def stamp_more(job: Job, days: Collection[int]) -> None:
     """For a span that arrived while its trace was being erased, and lies on yet another date."""
     if days:
-        job.handle.commit(Change(operation="ERASE", stamps=erasure_stamps(days)))
+        job.handle.commit(
+            CommitRequest(operation="ERASE", version_markers=invalidation_markers(days))
+        )
 
 
 def derived_jobs(job: Job) -> list[Job]:
     options = replace(job.options, days=())
     return [
         Job(job.lake, "derive", name, options)
-        for name, handle in job.lake.handles.items()
+        for name, handle in job.lake.catalog.handles.items()
         if derive.applies(handle.table)
     ]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from trace_platform import times
-from trace_platform.lake.handle import TableHandle
-from trace_platform.lake.lake import Lake
+from trace_platform.lake import Lake
 from trace_platform.maintenance.lease import HeldLease, hold
+from trace_platform.storage.delta.handle import TableHandle
 from trace_platform.tables.declaration import Table
 
 Details = Mapping[str, int | float | str | list[str]]
@@ -53,7 +53,7 @@ class TaskReport:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TaskResult:
     worked: bool
     details: Details = field(default_factory=dict)
     holder: str | None = None
@@ -70,7 +70,7 @@ class Job:
 
     @property
     def handle(self) -> TableHandle:
-        return self.lake.handle(self.table_name)
+        return self.lake.catalog.handle(self.table_name)
 
     @property
     def table(self) -> Table:

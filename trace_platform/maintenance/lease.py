@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from trace_platform import times
-from trace_platform.control import leases
 from trace_platform.errors import ConflictError, UnavailableError
-from trace_platform.lake.handle import Change
-from trace_platform.lake.lake import Lake
-from trace_platform.lake.snapshot import Snapshot
+from trace_platform.lake import Lake
+from trace_platform.postgres import leases
+from trace_platform.storage.delta.handle import CommitRequest
+from trace_platform.storage.delta.snapshot import Snapshot
+from trace_platform.storage.format import LEASE_TOKEN
 
 # Tasks that replace a table's files exclude each other. Any other excludes only itself.
 _REPLACE_FILES = ("derive", "compact", "cluster", "retention", "delete")
@@ -38,7 +39,7 @@ class HeldLease:
         if self._lost:
             raise self._taken_over()
 
-    def fenced(self, change: Change) -> Change:
+    def fenced(self, change: CommitRequest) -> CommitRequest:
         """The change, made to fail once a later holder has committed a fenced change."""
         name = _fence(self.lease.aspect)
 
@@ -75,7 +76,7 @@ def hold(
 
     Raises `LeaseError` if another still holds the lease after `patience` seconds.
     """
-    handle, deadline = lake.handle(table), times.elapsed() + patience
+    handle, deadline = lake.catalog.handle(table), times.elapsed() + patience
     aspect = "files" if task in _REPLACE_FILES else task
     while True:
         asked_at = times.elapsed()
@@ -83,7 +84,7 @@ def hold(
             lake.database,
             leases.LeaseScope(table, aspect, day),
             task,
-            lake.reader_id,
+            lake.pins.reader_id,
             lake.settings.lease_lifetime,
             # The log remembers tokens where Postgres has lost them and its clock has gone back.
             above=handle.snapshot.transactions.get(_fence(aspect), 0),
@@ -106,4 +107,4 @@ def hold(
 
 
 def _fence(aspect: str) -> str:
-    return f"trace_platform.lease/{aspect}"
+    return LEASE_TOKEN + aspect

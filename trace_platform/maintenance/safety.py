@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from trace_platform.lake.handle import TRUSTED_SECONDS
-from trace_platform.lake.writer import STAGED_SECONDS
 from trace_platform.settings import Settings
+from trace_platform.storage.delta.handle import TRUSTED_SECONDS
+from trace_platform.storage.parquet.writer import STAGED_SECONDS
 from trace_platform.times import format_duration
 
 SAFE_GRACE = timedelta(hours=1)

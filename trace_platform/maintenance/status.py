@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from datetime import date, datetime
 
 from trace_platform import times
-from trace_platform.control import leases, pins, state
-from trace_platform.derive.update import is_behind
-from trace_platform.lake.files import NO_DAY
-from trace_platform.lake.lake import Lake
-from trace_platform.maintenance import derive
-from trace_platform.maintenance.retention import retention_of
+from trace_platform.derive.engine.update import is_behind
+from trace_platform.lake import Lake
+from trace_platform.maintenance.tasks import derive
+from trace_platform.maintenance.tasks.retention import retention_of
+from trace_platform.postgres import leases, pins, state
+from trace_platform.storage.delta.files import NO_DAY
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,14 +68,17 @@ def lake_status(lake: Lake) -> LakeStatus:
     ]
     return LakeStatus(
         lake.store.url,
-        [_table(lake, name, states) for name in lake.handles],
+        [_table(lake, name, states) for name in lake.catalog.handles],
         held,
-        [reader for reader in pins.live_readers(lake.database) if reader.id != lake.reader_id],
+        [reader for reader in pins.live_readers(lake.database) if reader.id != lake.pins.reader_id],
     )
 
 
 def _table(lake: Lake, name: str, states: dict[str, state.TableState]) -> TableStatus:
-    snapshot, checkpoint = lake.snapshot(name), lake.handle(name).log.pointed_version()
+    snapshot, checkpoint = (
+        lake.catalog.snapshot(name),
+        lake.catalog.handle(name).log.pointed_version(),
+    )
     known, retention = states.get(snapshot.table_id), retention_of(lake, snapshot.table)
     return TableStatus(
         name=name,
@@ -88,6 +91,6 @@ def _table(lake: Lake, name: str, states: dict[str, state.TableState]) -> TableS
         unmerged_files=sum(not file.rewrites for file in snapshot.files()),
         rows=snapshot.row_count,
         bytes=snapshot.size,
-        behind=is_behind(lake, name) if derive.applies(snapshot.table) else None,
+        behind=is_behind(lake.catalog, name) if derive.applies(snapshot.table) else None,
         retention=times.format_duration(retention) if retention else None,
     )

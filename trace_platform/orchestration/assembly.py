@@ -9,12 +9,12 @@ from trace_platform.orchestration.checks import asset_checks
 from trace_platform.orchestration.gate import gate_job, gate_schedule
 from trace_platform.orchestration.history import history_job
 from trace_platform.orchestration.maintenance import task_jobs
-from trace_platform.orchestration.platforms import Lookout, known_tables, run_platform
+from trace_platform.orchestration.platforms import SharedPlatform, known_tables, run_platform
 from trace_platform.orchestration.schedules import schedules
 from trace_platform.settings import Settings
 
 
-def build_definitions(settings: Settings, lookout: Lookout) -> dg.Definitions:
+def build_definitions(settings: Settings, shared_platform: SharedPlatform) -> dg.Definitions:
     tables = known_tables(settings)
     derived_tables = [table for table in tables if table.written_by == "derive"]
     return dg.Definitions(
@@ -29,12 +29,12 @@ def build_definitions(settings: Settings, lookout: Lookout) -> dg.Definitions:
             history_job(settings),
             gate_job(settings),
         ],
-        schedules=[*schedules(lookout), gate_schedule(settings)],
+        schedules=[*schedules(shared_platform), gate_schedule(settings)],
         sensors=[
-            sensors.version_sensor(lookout),
-            sensors.dataset_sensor(tables, lookout),
-            derived.derive_sensor(settings, lookout),
-            sensors.pressure_sensor(settings, lookout),
+            sensors.version_sensor(shared_platform),
+            sensors.dataset_sensor(tables, shared_platform),
+            derived.derive_sensor(settings, shared_platform),
+            sensors.pressure_sensor(settings, shared_platform),
             sensors.finished_rewrites,
             failure_sensor(settings),
         ],

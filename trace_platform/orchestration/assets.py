@@ -8,9 +8,9 @@ import dagster as dg
 import pyarrow as pa
 
 from trace_platform import times
-from trace_platform.lake.snapshot import Snapshot
 from trace_platform.orchestration.names import asset_key
 from trace_platform.settings import Settings
+from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.tables.declaration import MaintenancePolicy, Table, WriterProfile, describe
 
 

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 import dagster as dg
 
+from trace_platform.checks.context import CheckContext
 from trace_platform.checks.model import Check, Verdict
-from trace_platform.checks.outcomes import MOST_OFFENCES_SHOWN, Outcome, evaluate
 from trace_platform.checks.registry import checks_for
-from trace_platform.checks.site import Site
+from trace_platform.checks.results import MOST_OFFENCES_SHOWN, CheckResult, evaluate
 from trace_platform.orchestration.names import asset_key, op_name
 from trace_platform.runtime import Platform
 from trace_platform.tables.declaration import Table
 
 if TYPE_CHECKING:
-    from trace_platform.checks.latency.trials import Trials
+    from trace_platform.checks.latency.checks import LatencyChecks
 
 
 def asset_checks(tables: Iterable[Table]) -> list[dg.AssetsDefinition]:
@@ -24,17 +24,17 @@ def asset_checks(tables: Iterable[Table]) -> list[dg.AssetsDefinition]:
 
 
 def check_result(check: Check, verdict: Verdict) -> dg.AssetCheckResult:
-    return outcome_result(Outcome(check, verdict))
+    return outcome_result(CheckResult(check, verdict))
 
 
-def outcome_result(outcome: Outcome) -> dg.AssetCheckResult:
+def outcome_result(outcome: CheckResult) -> dg.AssetCheckResult:
     verdict = outcome.verdict
     metadata: dict[str, int | float | dg.TableMetadataValue] = {**verdict.figures}
-    if verdict.offences:
+    if verdict.violations:
         metadata["offences"] = dg.MetadataValue.table(
             [
-                dg.TableRecord({"subject": offence.subject, "fault": offence.fault})
-                for offence in verdict.offences[:MOST_OFFENCES_SHOWN]
+                dg.TableRecord({"subject": violation.subject, "fault": violation.fault})
+                for violation in verdict.violations[:MOST_OFFENCES_SHOWN]
             ],
             dg.TableSchema([dg.TableColumn("subject"), dg.TableColumn("fault")]),
         )
@@ -63,15 +63,15 @@ def _table_checks(table: Table) -> dg.AssetsDefinition:
         selected = {each.name for each in context.selected_asset_check_keys}
         with ExitStack() as stack:
             checks = checks_for([table], cache(lambda: stack.enter_context(closing(_trials()))))
-            outcomes = [evaluate(c, Site(platform)) for c in checks if c.name in selected]
+            outcomes = [evaluate(c, CheckContext(platform)) for c in checks if c.name in selected]
         yield from map(outcome_result, outcomes)
 
     return run_checks
 
 
-def _trials() -> "Trials":
+def _trials() -> "LatencyChecks":
     # Slow to import, and most runs need neither.
-    from trace_platform.checks.latency.trials import Trials
+    from trace_platform.checks.latency.checks import LatencyChecks
     from trace_platform.orchestration.gate_server import serve_in_process
 
-    return Trials(serve_in_process)
+    return LatencyChecks(serve_in_process)

@@ -9,13 +9,13 @@ from dagster._core.definitions.unresolved_asset_job_definition import Unresolved
 from pydantic import Field
 
 from trace_platform import times
-from trace_platform.maintenance.tasks import Status, TaskOptions, needs, run_task, tables_for
+from trace_platform.maintenance.runner import Status, TaskOptions, needs, run_task, tables_for
 from trace_platform.orchestration.assets import table_spec
 from trace_platform.orchestration.names import PARTITION_CHECK, asset_key, op_name
-from trace_platform.orchestration.platforms import Lookout
+from trace_platform.orchestration.platforms import SharedPlatform
 from trace_platform.orchestration.reports import record, report_metadata, skip_note
-from trace_platform.orchestration.runs import RETRIES, obstacle, time_limit
-from trace_platform.orchestration.sightings import sighting
+from trace_platform.orchestration.runs import RETRIES, skip_reason, time_limit
+from trace_platform.orchestration.table_events import table_events
 from trace_platform.runtime import Platform
 from trace_platform.settings import Settings
 from trace_platform.tables.declaration import Table
@@ -93,7 +93,7 @@ def derive_jobs(tables: Sequence[Table], settings: Settings) -> list[UnresolvedA
     ]
 
 
-def derive_sensor(settings: Settings, lookout: Lookout) -> dg.SensorDefinition:
+def derive_sensor(settings: Settings, shared_platform: SharedPlatform) -> dg.SensorDefinition:
     @dg.sensor(
         job_name="derive",
         description="Starts a run when a derived table is behind, and vouches for an idle one.",
@@ -102,9 +102,9 @@ def derive_sensor(settings: Settings, lookout: Lookout) -> dg.SensorDefinition:
     )
     def underived_spans(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         instance = context.instance
-        if reason := obstacle(instance, "derive"):
+        if reason := skip_reason(instance, "derive"):
             return dg.SensorResult(skip_reason=reason)
-        with lookout.platform() as platform:
+        with shared_platform.platform() as platform:
             lake, events = platform.lake, []
             names = tables_for(lake, "derive")
             if any(needs(lake, "derive", name) for name in names):
@@ -114,7 +114,9 @@ def derive_sensor(settings: Settings, lookout: Lookout) -> dg.SensorDefinition:
             for name in names:
                 last = instance.get_latest_materialization_event(asset_key(name))
                 if not last or last.timestamp < due:
-                    events += sighting(platform, name, "Up to date: there was nothing to derive.")
+                    events += table_events(
+                        platform, name, "Up to date: there was nothing to derive."
+                    )
         return dg.SensorResult(skip_reason="There is nothing to derive.", asset_events=events)
 
     return underived_spans

@@ -9,11 +9,11 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 from pydantic import Field
 
-from trace_platform.checks.outcomes import Outcome
+from trace_platform.checks.results import CheckResult
 from trace_platform.orchestration.checks import outcome_result
-from trace_platform.orchestration.local.instance import open_instance
+from trace_platform.orchestration.local_instance import open_instance
 from trace_platform.orchestration.names import asset_key
-from trace_platform.orchestration.runs import obstacle, time_limit
+from trace_platform.orchestration.runs import skip_reason, time_limit
 from trace_platform.settings import Settings
 
 _JOB = "deployment_gate"
@@ -59,13 +59,13 @@ def gate_schedule(settings: Settings) -> dg.ScheduleDefinition:
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def due(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        reason = obstacle(context.instance, _JOB)
+        reason = skip_reason(context.instance, _JOB)
         return dg.SkipReason(reason) if reason else dg.RunRequest()
 
     return due
 
 
-def record(settings: Settings, outcomes: Sequence[Outcome]) -> None:
+def record(settings: Settings, outcomes: Sequence[CheckResult]) -> None:
     """In the instance at DAGSTER_HOME, or else in the one that `up` runs on this home."""
     if os.environ.get("DAGSTER_HOME"):
         instance = dg.DagsterInstance.get()
@@ -78,7 +78,7 @@ def record(settings: Settings, outcomes: Sequence[Outcome]) -> None:
 
 
 def _evaluations(
-    instance: dg.DagsterInstance, outcomes: Sequence[Outcome]
+    instance: dg.DagsterInstance, outcomes: Sequence[CheckResult]
 ) -> Iterator[dg.AssetCheckEvaluation]:
     """The UI shows a check's status only beside the materialization that it names."""
     keys = {asset_key(outcome.check.asset) for outcome in outcomes}

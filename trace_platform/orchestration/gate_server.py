@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import httpx
 
-from trace_platform.bench.server import Reply
 from trace_platform.runtime import Platform
 from trace_platform.server.app import create_app
 from trace_platform.server.service import open_service
+from trace_platform.workloads.questions import Reply
 
 
 @contextmanager

@@ -6,10 +6,10 @@ import dagster as dg
 from pydantic import Field
 
 from trace_platform.errors import PlatformError, UnavailableError
-from trace_platform.lake.lake import Lake
-from trace_platform.maintenance.tasks import Status, TaskOptions, needs, run_task, tables_for
+from trace_platform.lake import Lake
+from trace_platform.maintenance.runner import Status, TaskOptions, needs, run_task, tables_for
 from trace_platform.orchestration.reports import record
-from trace_platform.orchestration.runs import RETRIES, obstacle, time_limit
+from trace_platform.orchestration.runs import RETRIES, skip_reason, time_limit
 from trace_platform.runtime import Platform
 from trace_platform.settings import Settings
 
@@ -41,12 +41,12 @@ def requests_for(
 ) -> Iterator[dg.RunRequest | dg.SkipReason]:
     """A run for the tables that need the task and are not being seen to, or why there is none."""
     per_table = lake.settings.dagster_run_per_table
-    if not per_table and (reason := obstacle(instance, task)):
+    if not per_table and (reason := skip_reason(instance, task)):
         yield dg.SkipReason(reason)
         return
     tables = [name for name in tables_for(lake, task) if _may_need(lake, task, name)]
     if per_table:
-        tables = [name for name in tables if not obstacle(instance, task, {_TABLE_TAG: name})]
+        tables = [name for name in tables if not skip_reason(instance, task, {_TABLE_TAG: name})]
         yield from (_request(task, [name], {_TABLE_TAG: name}) for name in tables)
     elif tables:
         yield _request(task, tables, {})

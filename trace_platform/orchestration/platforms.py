@@ -9,9 +9,9 @@ from datetime import timedelta
 
 import dagster as dg
 
-from trace_platform.control import embedded
+from trace_platform.datasets.registry import refresh_registered
 from trace_platform.errors import PlatformError
-from trace_platform.lake.catalog import refresh_registered
+from trace_platform.postgres import embedded
 from trace_platform.runtime import Platform, open_platform
 from trace_platform.settings import Settings
 from trace_platform.tables import TABLES
@@ -29,7 +29,9 @@ def known_tables(settings: Settings) -> list[Table]:
         if settings.postgres_url or embedded.running_url(settings.home):
             impatient = settings.model_copy(update={"store_timeout": _LOADING_TIMEOUT})
             with open_platform(impatient, "dagster", migrate=False) as platform:
-                tables |= {name: handle.table for name, handle in platform.lake.handles.items()}
+                tables |= {
+                    name: handle.table for name, handle in platform.lake.catalog.handles.items()
+                }
     except PlatformError as error:
         _log.warning("Datasets will become assets once the lake can be read: %s", error)
     return list(tables.values())
@@ -44,7 +46,7 @@ def run_platform(settings: Settings) -> dg.ResourceDefinition:
     return platform
 
 
-class Lookout:
+class SharedPlatform:
     """The lake as sensors and schedules share it, so that a tick reads only the new commits.
 
     It closes when ticks stop coming, or its pins would hold vacuum back for good.
@@ -68,8 +70,8 @@ class Lookout:
                     opening = open_platform(self._settings, "dagster", migrate=False)
                     self._platform = self._exits.enter_context(opening)
                     atexit.register(self.close)
-                self._platform.lake.open(TABLES, create=False)
-                refresh_registered(self._platform.lake, "background")
+                self._platform.lake.catalog.open(TABLES, create=False)
+                refresh_registered(self._platform.lake.datasets, "background")
                 yield self._platform
             finally:
                 self._timer = threading.Timer(self._idle_seconds, self.close)

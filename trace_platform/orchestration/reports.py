@@ -4,8 +4,8 @@ from typing import Any
 
 import dagster as dg
 
-from trace_platform.lake.lake import Lake
-from trace_platform.maintenance.tasks import Status, TaskReport
+from trace_platform.lake import Lake
+from trace_platform.maintenance.runner import Status, TaskReport
 from trace_platform.orchestration.assets import table_figures
 from trace_platform.orchestration.names import asset_key
 
@@ -20,7 +20,7 @@ def skip_note(report: TaskReport) -> str:
 def report_metadata(lake: Lake, report: TaskReport) -> dict[str, Any]:
     details = {"seconds": report.seconds, **report.details}
     return {
-        **table_figures(lake.snapshot(report.table)),
+        **table_figures(lake.catalog.snapshot(report.table)),
         "task": report.task,
         "files_before": report.files_before,
         "files_after": report.files_after,

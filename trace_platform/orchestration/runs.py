@@ -24,7 +24,7 @@ def time_limit(settings: Settings, *, long: bool = False) -> dict[str, str]:
     return {dg.MAX_RUNTIME_SECONDS_TAG: str(max(1, round(seconds)))}
 
 
-def obstacle(instance: dg.DagsterInstance, job: str, tags: dict[str, str] | None = None) -> str:
+def skip_reason(instance: dg.DagsterInstance, job: str, tags: dict[str, str] | None = None) -> str:
     """Why the job should not start now, among its runs with these tags; or nothing."""
     unfinished = dg.RunsFilter(job_name=job, tags=tags, statuses=_UNFINISHED)
     if runs := instance.get_run_ids(unfinished, limit=1):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import dagster as dg
 
 from trace_platform.orchestration.maintenance import requests_for
-from trace_platform.orchestration.platforms import Lookout
+from trace_platform.orchestration.platforms import SharedPlatform
 
 _ON = dg.DefaultScheduleStatus.RUNNING
 _TIMES = {
@@ -17,7 +17,7 @@ _TIMES = {
 }
 
 
-def schedules(lookout: Lookout) -> list[dg.ScheduleDefinition]:
+def schedules(shared_platform: SharedPlatform) -> list[dg.ScheduleDefinition]:
     history = dg.ScheduleDefinition(
         name="prune_history_schedule",
         job_name="prune_history",
@@ -25,10 +25,10 @@ def schedules(lookout: Lookout) -> list[dg.ScheduleDefinition]:
         execution_timezone="UTC",
         default_status=_ON,
     )
-    return [*(_task_schedule(task, lookout) for task in _TIMES), history]
+    return [*(_task_schedule(task, shared_platform) for task in _TIMES), history]
 
 
-def _task_schedule(task: str, lookout: Lookout) -> dg.ScheduleDefinition:
+def _task_schedule(task: str, shared_platform: SharedPlatform) -> dg.ScheduleDefinition:
     @dg.schedule(
         name=f"{task}_schedule",
         job_name=task,
@@ -38,7 +38,7 @@ def _task_schedule(task: str, lookout: Lookout) -> dg.ScheduleDefinition:
         default_status=_ON,
     )
     def due(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
-        with lookout.platform() as platform:
+        with shared_platform.platform() as platform:
             answers = list(requests_for(task, platform.lake, context.instance))
         yield from answers
 

@@ -7,11 +7,11 @@ import dagster as dg
 from dagster._core.remote_origin import GrpcServerCodeLocationOrigin
 
 from trace_platform import times
-from trace_platform.control import state
 from trace_platform.orchestration.maintenance import REWROTE_TAG, requests_for
-from trace_platform.orchestration.platforms import Lookout
-from trace_platform.orchestration.runs import obstacle
-from trace_platform.orchestration.sightings import sighting
+from trace_platform.orchestration.platforms import SharedPlatform
+from trace_platform.orchestration.runs import skip_reason
+from trace_platform.orchestration.table_events import table_events
+from trace_platform.postgres import state
 from trace_platform.settings import Settings
 from trace_platform.tables.declaration import Table
 
@@ -20,16 +20,16 @@ _RELOAD_SECONDS = 45
 _RELOAD_AGAIN_SECONDS = 300
 
 
-def version_sensor(lookout: Lookout) -> dg.SensorDefinition:
+def version_sensor(shared_platform: SharedPlatform) -> dg.SensorDefinition:
     @dg.sensor(
         description="Reports each new version of a table that servers write, with no run.",
         default_status=_ON,
     )
     def new_versions(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         reported, events = json.loads(context.cursor or "{}"), []
-        with lookout.platform() as platform:
+        with shared_platform.platform() as platform:
             announced = state.table_states(platform.lake.database)
-            for name, handle in platform.lake.handles.items():
+            for name, handle in platform.lake.catalog.handles.items():
                 # Derived tables too, so that this process's pins on them move on.
                 known = announced.get(handle.snapshot.table_id)
                 behind = known.delta_version - handle.snapshot.version if known else 1
@@ -38,7 +38,7 @@ def version_sensor(lookout: Lookout) -> dg.SensorDefinition:
                 mark = f"{handle.snapshot.table_id[:8]}/{handle.snapshot.version}"
                 if handle.table.written_by != "derive" and reported.get(name) != mark:
                     reported[name] = mark
-                    events += sighting(platform, name)
+                    events += table_events(platform, name)
         return dg.SensorResult(
             asset_events=events,
             cursor=json.dumps(reported),
@@ -48,7 +48,7 @@ def version_sensor(lookout: Lookout) -> dg.SensorDefinition:
     return new_versions
 
 
-def pressure_sensor(settings: Settings, lookout: Lookout) -> dg.SensorDefinition:
+def pressure_sensor(settings: Settings, shared_platform: SharedPlatform) -> dg.SensorDefinition:
     @dg.sensor(
         job_name="compact",
         description="Starts compaction for the tables that have too many small files.",
@@ -56,7 +56,7 @@ def pressure_sensor(settings: Settings, lookout: Lookout) -> dg.SensorDefinition
         default_status=_ON,
     )
     def small_files(context: dg.SensorEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
-        with lookout.platform() as platform:
+        with shared_platform.platform() as platform:
             answers = list(requests_for("compact", platform.lake, context.instance))
         yield from answers
 
@@ -76,12 +76,12 @@ def finished_rewrites(context: dg.SensorEvaluationContext) -> dg.SensorResult:
     latest = context.instance.get_run_records(rewrites, limit=1, order_by="update_timestamp")
     if not latest or (run_id := latest[0].dagster_run.run_id) == context.cursor:
         return dg.SensorResult(skip_reason="No files were replaced since the last warmup.")
-    if reason := obstacle(context.instance, "warmup"):
+    if reason := skip_reason(context.instance, "warmup"):
         return dg.SensorResult(skip_reason=reason)
     return dg.SensorResult(run_requests=[dg.RunRequest(run_key=run_id)], cursor=run_id)
 
 
-def dataset_sensor(loaded: Sequence[Table], lookout: Lookout) -> dg.SensorDefinition:
+def dataset_sensor(loaded: Sequence[Table], shared_platform: SharedPlatform) -> dg.SensorDefinition:
     columns = {table.name: table.schema.names for table in loaded}
 
     @dg.sensor(
@@ -89,8 +89,10 @@ def dataset_sensor(loaded: Sequence[Table], lookout: Lookout) -> dg.SensorDefini
         default_status=_ON,
     )
     def new_datasets(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        with lookout.platform() as platform:
-            tables = {name: h.table.schema.names for name, h in platform.lake.handles.items()}
+        with shared_platform.platform() as platform:
+            tables = {
+                name: h.table.schema.names for name, h in platform.lake.catalog.handles.items()
+            }
         news = {name: len(names) for name, names in tables.items() if columns.get(name) != names}
         if not news:
             return dg.SkipReason("Every table has its asset.")

@@ -6,8 +6,8 @@ import sqlalchemy
 from dagster._serdes import ConfigurableClassData
 from dagster_postgres import DagsterPostgresStorage
 
-from trace_platform.control import embedded, urls
 from trace_platform.errors import UnavailableError
+from trace_platform.postgres import embedded, urls
 from trace_platform.runtime import postgres_url
 from trace_platform.settings import Settings, load_settings
 

@@ -7,20 +7,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from trace_platform.errors import OverloadedError
-from trace_platform.lake.budget import POLL_SECONDS, Budget, check_caller
-from trace_platform.lake.lake import Lake
-from trace_platform.lake.view import View
 from trace_platform.query.cache import ResultCache
-from trace_platform.query.lookup_memory import LookupMemory
+from trace_platform.query.context import QueryContext
 from trace_platform.query.model import Answer, Query
+from trace_platform.query.traces.memory import LookupMemory
+from trace_platform.spans.source import SpanSource
+from trace_platform.storage.delta.catalog import Catalog
+from trace_platform.storage.scan.budget import POLL_SECONDS, Budget, check_caller
 from trace_platform.telemetry.profile import stage
 
 
 class Engine:
     """Answers the queries of one process, which share its cache, turns and memory."""
 
-    def __init__(self, lake: Lake) -> None:
-        self.lake, self._settings = lake, (settings := lake.settings)
+    def __init__(self, catalog: Catalog, source: SpanSource) -> None:
+        settings = source.settings
+        self.catalog, self.source, self.settings = catalog, source, settings
+        self.clock = catalog.clock
         self._cache = ResultCache(settings.result_cache_size, settings.result_cache_ttl)
         self._lookups = LookupMemory(settings.max_lookup_memory, settings.max_waiting_queries)
         self._running = threading.Semaphore(settings.max_concurrent_queries)
@@ -29,9 +32,9 @@ class Engine:
         )
 
     def run(self, query: Query) -> Answer:
-        resolved = query.resolved(self.lake.clock(), self._settings)
+        resolved = query.resolved(self.clock(), self.settings)
         with self._admission():
-            return self.lake.retrying(lambda: self._answer(resolved))
+            return self.catalog.retrying(lambda: self._answer(resolved))
 
     @contextmanager
     def looking_up(self) -> Iterator[None]:
@@ -43,28 +46,28 @@ class Engine:
 
     def budget(self) -> Budget:
         return Budget(
-            scan_bytes=self._settings.max_scan_size,
-            memory_bytes=self._settings.max_query_memory,
-            seconds=self._settings.query_timeout.total_seconds(),
-            ids=self._settings.max_query_ids,
+            scan_bytes=self.settings.max_scan_size,
+            memory_bytes=self.settings.max_query_memory,
+            seconds=self.settings.query_timeout.total_seconds(),
+            ids=self.settings.max_query_ids,
         )
 
     def _answer(self, query: Query) -> Answer:
-        view = View(self.lake)
+        view = QueryContext(self.catalog, self.source)
 
         def run() -> Answer:
             with self._turn(), self.budget().applied():
                 return query.run(view)
 
-        if not self._settings.result_cache_size:
+        if not self.settings.result_cache_size:
             return run()
         with stage("plan"):
-            marker = query.marker(view)
-        return self._cache.answer(query, marker, run)
+            data_version = query.data_version(view)
+        return self._cache.answer(query, data_version, run)
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        deadline = time.monotonic() + self._settings.query_timeout.total_seconds()
+        deadline = time.monotonic() + self.settings.query_timeout.total_seconds()
         while not self._running.acquire(timeout=POLL_SECONDS):
             check_caller()
             if time.monotonic() > deadline:

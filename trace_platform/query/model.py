@@ -10,16 +10,16 @@ import pyarrow as pa
 
 from trace_platform import times
 from trace_platform.errors import InvalidInputError
-from trace_platform.lake.filters import Between
-from trace_platform.lake.view import View
+from trace_platform.query.context import QueryContext
 from trace_platform.settings import Settings
+from trace_platform.storage.scan.expressions import Between
 from trace_platform.telemetry.profile import Workload
 
 
 @dataclass(frozen=True)
 class Answer:
     rows: pa.Table
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = field(default_factory=dict)
     """What goes beside the rows in the JSON answer, such as a cursor or the window."""
 
 
@@ -34,11 +34,11 @@ class Query(ABC):
         return self
 
     @abstractmethod
-    def marker(self, view: View) -> Hashable:
+    def data_version(self, view: QueryContext) -> Hashable:
         """Differs whenever the data that `run` would read from this view does."""
 
     @abstractmethod
-    def run(self, view: View) -> Answer: ...
+    def run(self, view: QueryContext) -> Answer: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +79,7 @@ class WindowQuery(Query, ABC):
     def within(self, column: str) -> Between:
         return Between(column, *self.window)
 
-    def window_facts(self) -> dict[str, Any]:
+    def window_metadata(self) -> dict[str, Any]:
         start, end = (times.rfc3339(times.from_micros(moment)) for moment in self.window)
         return {"start": start, "end": end}
 

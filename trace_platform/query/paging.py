@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_platform.derive.ranges import Range
 from trace_platform.errors import InvalidInputError
-from trace_platform.lake.budget import current_budget
 from trace_platform.query.cursors import Cursor
+from trace_platform.storage.scan.budget import current_budget
+from trace_platform.time_ranges import Range
 
 _HELD_BYTES = 64 * 2**20
 

@@ -33,7 +33,7 @@ def json_rows(rows: pa.Table) -> list[dict[str, Any]]:
 
 def document(answer: Answer, rows: str = "rows") -> dict[str, Any]:
     """With the rows under the name given."""
-    return {rows: json_rows(answer.rows), **answer.facts}
+    return {rows: json_rows(answer.rows), **answer.metadata}
 
 
 def json_bytes(value: object, *, indent: bool = False) -> bytes:

@@ -1,13 +1,14 @@
 """The filters that search and statistics share."""
 
 from abc import ABC
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from trace_platform.errors import InvalidInputError
-from trace_platform.query import expression
-from trace_platform.query.conditions import And, Condition, Field, Not, Or
+from trace_platform.query import where
 from trace_platform.query.model import WindowQuery
+from trace_platform.storage.scan.expressions import And, Compare, Expression, Not, Or
 from trace_platform.tables.trace_spans import STATUS_ERROR
 from trace_platform.times import parse_duration_ns
 
@@ -35,24 +36,26 @@ class Selection:
     errors: bool | None = None
     min_duration: str | None = None
     max_duration: str | None = None
-    where: tuple[str | Condition, ...] = ()
+    where: tuple[str | Expression, ...] = ()
     """Each must hold."""
 
-    def condition(self) -> And:
+    def condition(self, entity_keys: Sequence[str]) -> And:
         """Everything but the durations, which may be a span's or a trace's."""
-        parts: list[Condition] = []
+        parts: list[Expression] = []
         for name in (*_BY_NAME, *_BY_CODE, "where"):
             if len(getattr(self, name)) > MAX_FILTER_VALUES:
                 raise InvalidInputError(f"{name} may be given {MAX_FILTER_VALUES} times at most.")
         for name in (*_BY_NAME, *_BY_CODE):
-            if options := [expression.field(name, "=", text) for text in getattr(self, name)]:
+            if options := [
+                where.field(name, "=", text, entity_keys) for text in getattr(self, name)
+            ]:
                 parts.append(options[0] if len(options) == 1 else Or(tuple(options)))
         if self.errors is not None:
-            failed = Field("status_code", "=", STATUS_ERROR)
+            failed = Compare("status_code", "=", STATUS_ERROR)
             parts.append(failed if self.errors else Not(failed))
         for each in self.where:
             if not isinstance(each, str) or each.strip():
-                parts.append(expression.parse(each) if isinstance(each, str) else each)
+                parts.append(where.parse(each, entity_keys) if isinstance(each, str) else each)
         return And(tuple(parts))
 
     def durations(self) -> And:
@@ -62,12 +65,12 @@ class Selection:
         )
         if low is not None and high is not None and low > high:
             raise InvalidInputError("min_duration is longer than max_duration.")
-        least = [] if low is None else [Field("duration_ns", ">=", low)]
-        most = [] if high is None else [Field("duration_ns", "<=", high)]
+        least = [] if low is None else [where.duration_is(">=", low)]
+        most = [] if high is None else [where.duration_is("<=", high)]
         return And((*least, *most))
 
-    def of_one_span(self) -> And:
-        return And((*self.condition().operands, *self.durations().operands))
+    def of_one_span(self, entity_keys: Sequence[str]) -> And:
+        return And((*self.condition(entity_keys).operands, *self.durations().operands))
 
 
 Match = Literal["trace", "span"]

@@ -1,10 +1,10 @@
 """The built-in tables, from the snapshots at hand."""
 
-from trace_platform.lake.lake import Lake
+from trace_platform.storage.delta.catalog import Catalog
 from trace_platform.tables import TABLES
 
 
-def describe_tables(lake: Lake) -> list[dict[str, str | int]]:
+def describe_tables(catalog: Catalog) -> list[dict[str, str | int]]:
     return [
         {
             "name": snapshot.table.name,
@@ -15,5 +15,5 @@ def describe_tables(lake: Lake) -> list[dict[str, str | int]]:
             "files": snapshot.file_count,
             "bytes": snapshot.size,
         }
-        for snapshot in map(lake.snapshot, TABLES)
+        for snapshot in map(catalog.snapshot, TABLES)
     ]

@@ -8,8 +8,9 @@ from starlette.requests import cookie_parser
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trace_platform.errors import UnavailableError
-from trace_platform.server import access, origins, otlp_replies
+from trace_platform.server import access, origins
 from trace_platform.server.bodies import too_large
+from trace_platform.server.otlp import replies
 from trace_platform.server.problems import problem
 from trace_platform.server.sessions import Sessions
 from trace_platform.settings import Settings
@@ -96,5 +97,5 @@ class Guard:
 
 def _response(action: str, headers: Mapping[str, str], status: int, cause: str) -> Response:
     if action == "POST /v1/traces":
-        return otlp_replies.failure(status, cause, otlp_replies.media_type(headers))
+        return replies.failure(status, cause, replies.media_type(headers))
     return problem(status, cause)

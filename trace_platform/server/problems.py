@@ -8,8 +8,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from trace_platform import errors
-from trace_platform.lake.budget import AbandonedError
 from trace_platform.query.render import json_bytes
+from trace_platform.storage.scan.budget import AbandonedError
 
 RETRY_SECONDS = 1
 _STATUSES: dict[type[errors.PlatformError], int] = {

@@ -21,7 +21,7 @@ from trace_platform.server.service import Service, open_service
 from trace_platform.settings import Settings
 
 if TYPE_CHECKING:
-    from trace_platform.server.otlp_grpc import Receiver
+    from trace_platform.server.otlp.grpc_receiver import Receiver
 
 _DRAIN_SECONDS = 25
 _log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class _Server(uvicorn.Server):
         if role != "query":
             # gRPC reads this on import, and would otherwise write unstructured lines to our log.
             os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-            from trace_platform.server.otlp_grpc import Receiver
+            from trace_platform.server.otlp.grpc_receiver import Receiver
 
             self._grpc = Receiver(self._service, self.config.host, self._grpc_port)
             await self._grpc.start()

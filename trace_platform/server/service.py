@@ -13,8 +13,7 @@ from fastapi import HTTPException, Request, Response
 from trace_platform.errors import OverloadedError, PlatformError
 from trace_platform.ingest.batcher import Batcher
 from trace_platform.ingest.decode import IngestResult
-from trace_platform.lake.budget import POLL_SECONDS, HasLeft, check_caller, on_behalf_of
-from trace_platform.maintenance.warmup import Warmer
+from trace_platform.maintenance.tasks.warmup import Warmer
 from trace_platform.query import render
 from trace_platform.query.model import Query
 from trace_platform.query.sql.runner import SqlRunner
@@ -23,6 +22,7 @@ from trace_platform.server.access import Tokens
 from trace_platform.server.problems import problem_for
 from trace_platform.server.responses import PiecewiseResponse
 from trace_platform.server.sessions import Sessions
+from trace_platform.storage.scan.budget import POLL_SECONDS, HasLeft, check_caller, on_behalf_of
 from trace_platform.telemetry.export import SpanExporter
 from trace_platform.telemetry.profile import Profile, Workload, profiled, stage
 
@@ -152,7 +152,7 @@ def open_service(platform: Platform) -> Iterator[Service]:
         if exporter := SpanExporter.from_environment():
             stack.callback(exporter.close)
         stack.callback((warmer := Warmer(platform.lake)).close)
-        stack.callback((batcher := Batcher(platform.lake)).close)
+        stack.callback((batcher := Batcher(platform.lake.appender)).close)
         lanes = _Lane("lookup"), _Lane("query")
         for lane in lanes:
             stack.callback(lane.pool.shutdown, wait=False, cancel_futures=True)

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from trace_platform.control import sessions
-from trace_platform.control.database import Database
 from trace_platform.errors import UnavailableError
+from trace_platform.postgres import sessions
+from trace_platform.postgres.database import Database
 from trace_platform.server.access import SESSION_LIFETIME, Scope, Tokens
 
 

@@ -14,17 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform.tables import attribute_values as stored
+from trace_platform.tables.attribute_scopes import SCOPE_COLUMNS, AttributeScope
 
 ARRAY_KEYS = "trace_platform.array_keys"
 """In a file's Parquet metadata: a JSON list. A file without it may have arrays under any key."""
 NESTED_LETTERS = (ord(stored.PLAIN_JSON), ord(stored.TYPED_JSON))
-SCOPE_COLUMNS = {
-    "span": ("attributes", "attribute_types"),
-    "resource": ("resource_attributes", "resource_attribute_types"),
-    "scope": ("scope_attributes", "scope_attribute_types"),
-    "event": ("events",),
-    "link": ("links",),
-}
 
 _LONGEST_KEY_LIST = 16 * 1024
 _LONGEST_INSPECTED_VALUE = 1024
@@ -32,7 +26,7 @@ _AT_MOST_ONE_STRING = r'^\[("([^"\\]|\\.)*")?\]$'
 
 
 def attribute_lists(
-    spans: pa.Table, scope: str
+    spans: pa.Table, scope: AttributeScope
 ) -> Iterator[tuple[np.ndarray, pa.MapArray, pa.StringArray]]:
     """A scope's attribute maps, with the row that each belongs to and its type letters."""
     first = 0

@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from trace_platform.tables import attribute_arrays
+from trace_platform.tables.attribute_scopes import AttributeScope
 from trace_platform.tables.declaration import (
     COMMIT_VERSION,
     TIMESTAMP,
@@ -35,13 +36,19 @@ LINK = pa.struct(
         ("dropped_attributes", pa.int64()),
     ]
 )
-ATTRIBUTE_VALUE_PATHS = (
-    "attributes.key_value.value",
-    "resource_attributes.key_value.value",
-    "scope_attributes.key_value.value",
-    "events.list.element.attributes.key_value.value",
-    "links.list.element.attributes.key_value.value",
-)
+
+ATTRIBUTE_VALUE_PATHS: dict[AttributeScope, str] = {
+    "span": "attributes.key_value.value",
+    "resource": "resource_attributes.key_value.value",
+    "scope": "scope_attributes.key_value.value",
+    "event": "events.list.element.attributes.key_value.value",
+    "link": "links.list.element.attributes.key_value.value",
+}
+"""The Parquet column that holds each scope's values."""
+
+KINDS = ("unspecified", "internal", "server", "client", "producer", "consumer")
+STATUSES = ("unset", "ok", "error")
+"""The names of `span_kind`'s and `status_code`'s numbers."""
 STATUS_ERROR = 2
 UNKNOWN_SERVICE = "unknown_service"
 CANARY_SERVICE = "trace-platform-canary"
@@ -114,7 +121,7 @@ TRACE_SPANS = Table(
         row_group_rows=4096,
         target_file_rows=500_000,
         statistics=("trace_id", "start_time", "commit_version"),
-        bloom_filters=("trace_id", *ATTRIBUTE_VALUE_PATHS),
+        bloom_filters=("trace_id", *ATTRIBUTE_VALUE_PATHS.values()),
         encodings=(
             ("trace_id", "DELTA_LENGTH_BYTE_ARRAY"),
             ("span_id", "DELTA_LENGTH_BYTE_ARRAY"),

@@ -9,13 +9,14 @@ import pyarrow as pa
 import pytest
 
 from trace_platform import times
-from trace_platform.bench.data.pool import microseconds
-from trace_platform.bench.data.recording import generated, recorded, restamped, spans_of
-from trace_platform.bench.data.truth import PAGE, Bucket, WrongAnswerError
-from trace_platform.bench.data.witness import Witness, span_facts
-from trace_platform.bench.data.workload import Workload
-from trace_platform.bench.scales import SCALES, Shape
+from trace_platform.bench.scales import SCALES
 from trace_platform.errors import InvalidInputError
+from trace_platform.workloads.oracle import Oracle, span_facts
+from trace_platform.workloads.pool import microseconds
+from trace_platform.workloads.recording import generated, recorded, restamped, spans_of
+from trace_platform.workloads.shape import Shape
+from trace_platform.workloads.truth import PAGE, Bucket, WrongAnswerError
+from trace_platform.workloads.workload import Workload
 
 END = 20_000 * times.DAY
 SETTLED = Shape(spans=8000, duration=timedelta(hours=25))
@@ -30,10 +31,10 @@ def recording():
 @pytest.fixture(scope="module", params=[SETTLED, STREAMED], ids=["settled", "streamed"])
 def witnessed(request, recording):
     workload = Workload(recording, request.param, 1, END)
-    witness = Witness(workload)
-    spans = pa.concat_tables(workload.arrivals(witness.see))
+    oracle = Oracle(workload)
+    spans = pa.concat_tables(workload.arrivals(oracle.see))
     rows = spans.append_column("start", pa.array(microseconds(spans))).to_pylist()
-    return spans, rows, witness.truth()
+    return spans, rows, oracle.truth()
 
 
 def test_the_same_seed_gives_the_same_rows_and_another_seed_does_not(recording):

@@ -7,11 +7,11 @@ import pytest
 from deltalake import DeltaTable
 
 from trace_platform import times
-from trace_platform.bench.data.recording import generated
-from trace_platform.bench.data.workload import Workload
 from trace_platform.bench.peers import layouts
-from trace_platform.bench.scales import Shape
-from trace_platform.lake.store import Store
+from trace_platform.storage.store import Store
+from trace_platform.workloads.recording import generated
+from trace_platform.workloads.shape import Shape
+from trace_platform.workloads.workload import Workload
 
 
 @pytest.mark.parametrize("at_once", [400_000, 500], ids=["in memory", "spilled"])

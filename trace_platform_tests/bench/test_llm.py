@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from trace_platform import times
-from trace_platform.bench.data.llm import LlmTraffic
-from trace_platform.bench.data.truth import WrongAnswerError
 from trace_platform.bench.scenarios import llm
-from trace_platform.bench.server import Reply
+from trace_platform.workloads.llm import LlmTraffic
+from trace_platform.workloads.questions import Reply
+from trace_platform.workloads.truth import WrongAnswerError
 
 
 def test_a_changed_message_or_token_count_is_a_wrong_answer(serve):

@@ -12,7 +12,7 @@ from deltalake import DeltaTable, write_deltalake
 from obstore.exceptions import AlreadyExistsError, GenericError
 from obstore.store import S3Store
 
-from trace_platform.bench.proxy import Counts, Fault, Request, run_proxy, serial_round_trips
+from trace_platform.bench.proxy import Counts, Fault, TimedRequest, run_proxy, serial_round_trips
 from trace_platform.bench.s3 import run_s3_server
 from trace_platform.errors import InvalidInputError
 from trace_platform_tests.services import BUCKET
@@ -184,7 +184,7 @@ def test_an_outage_cuts_and_refuses_connections_until_it_ends(store, proxy):
     [([], 0), ([(0, 2), (1, 3)], 1), ([(0, 1), (2, 4), (2, 3)], 2), ([(0, 9), (1, 2), (3, 4)], 2)],
 )
 def test_round_trips_are_the_longest_chain(times, trips):
-    assert serial_round_trips(Request("get", "k", *pair) for pair in times) == trips
+    assert serial_round_trips(TimedRequest("get", "k", *pair) for pair in times) == trips
 
 
 def test_a_bad_key_pattern_is_refused():

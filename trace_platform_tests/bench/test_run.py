@@ -7,14 +7,15 @@ from datetime import timedelta
 
 import pytest
 
-from trace_platform.bench.data.truth import WrongAnswerError
 from trace_platform.bench.options import Options
 from trace_platform.bench.peers import clickhouse
 from trace_platform.bench.run import run
 from trace_platform.bench.s3 import find_minio
-from trace_platform.bench.scales import SCALES, Scale, Shape
+from trace_platform.bench.scales import SCALES, Scale
 from trace_platform.bench.scenarios import SCENARIOS
 from trace_platform.errors import ConflictError, InvalidInputError
+from trace_platform.workloads.shape import Shape
+from trace_platform.workloads.truth import WrongAnswerError
 
 pytestmark = pytest.mark.timeout(900)
 needs_minio = pytest.mark.skipif(not find_minio(), reason="only MinIO keeps a lake between runs")

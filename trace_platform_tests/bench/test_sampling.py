@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from trace_platform.bench.proxy import Request
+from trace_platform.bench.proxy import TimedRequest
 from trace_platform.bench.sampling import Timing, summarize, within
 from trace_platform.bench.worker import run_worker
 from trace_platform.errors import PlatformError, UnavailableError
@@ -16,11 +16,11 @@ def test_percentiles_are_by_nearest_rank():
 
 def test_a_sample_owns_only_the_requests_that_began_within_it():
     requests = [
-        Request("get", "before", 0, 0.5, bytes=1000),
-        Request("get_range", "together", 1.1, 1.4, bytes=10),
-        Request("get_range", "together", 1.2, 1.5, bytes=10),
-        Request("head", "afterwards", 1.6, 1.9),
-        Request("get_range", "second sample", 3.1, 3.2, bytes=20),
+        TimedRequest("get", "before", 0, 0.5, bytes=1000),
+        TimedRequest("get_range", "together", 1.1, 1.4, bytes=10),
+        TimedRequest("get_range", "together", 1.2, 1.5, bytes=10),
+        TimedRequest("head", "afterwards", 1.6, 1.9),
+        TimedRequest("get_range", "second sample", 3.1, 3.2, bytes=20),
     ]
     row = summarize("row", [Timing(1, 2), Timing(3, 4)], requests)
     assert (row.requests, row.round_trips, row.bytes) == (2, 2, 20)

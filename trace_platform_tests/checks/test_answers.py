@@ -96,7 +96,7 @@ def test_the_canary_goes_through_a_server_and_users_do_not_see_it(client, gate, 
     run = gate(CANARY)
     run.assert_clean()
     assert "read back" in run[CANARY]["detail"]
-    assert client.platform.lake.snapshot("trace_spans").row_count == 1
+    assert client.platform.lake.catalog.snapshot("trace_spans").row_count == 1
 
     always = {"start": "1970-01-01", "end": "now"}
     for _ in ("before deriving", "after"):
@@ -117,7 +117,7 @@ def test_a_canary_that_the_server_refuses_blocks(serve, gate, configure):
 
 def test_a_canary_that_comes_back_changed_blocks(client, gate, configure, monkeypatch):
     configure(gate_server_url=client.base_url)
-    monkeypatch.setattr("trace_platform.query.lookup.resource_spans", lambda spans: [])
+    monkeypatch.setattr("trace_platform.query.traces.otlp.resource_spans", lambda spans: [])
     gate(CANARY).assert_blocked_by(CANARY, "came back changed")
 
 

@@ -13,8 +13,8 @@ from pyarrow import types
 
 from trace_platform.checks.partitioning import check_partitioning
 from trace_platform.checks.profiles import check_profile
-from trace_platform.lake.writer import leaf_paths
-from trace_platform.maintenance.rewrite import Rewrite
+from trace_platform.maintenance.compaction.rewrite import Rewrite
+from trace_platform.storage.parquet.writer import leaf_paths
 from trace_platform.tables import TABLES
 from trace_platform.tables.datasets import declare, define
 from trace_platform.tables.declaration import VERSION_COLUMN, MaintenancePolicy, WriterProfile
@@ -83,13 +83,13 @@ def test_no_decision_of_layout_or_maintenance_has_a_default():
 @EVERY_TABLE
 def test_appends_and_every_kind_of_rewrite_match_the_profile_and_the_partition(platform, table):
     lake, name, seen = platform.lake, table.name, set()
-    lake.open([table])
+    lake.catalog.open([table])
 
     def assert_new_files_are_right(total):
         new = [file for file in files(lake, name) if file.path not in seen]
         seen.update(file.path for file in new)
         assert new
-        assert lake.snapshot(name).row_count == total
+        assert lake.catalog.snapshot(name).row_count == total
         for check in (check_profile, check_partitioning):
             assert (verdict := check(platform, name)).passed, verdict.detail
         for file in new:
@@ -100,16 +100,16 @@ def test_appends_and_every_kind_of_rewrite_match_the_profile_and_the_partition(p
             assert dates == {file.partition_values[table.partition_column]}
 
     for batch, task in enumerate([None, "compact", "cluster"]):
-        lake.append(table, rows(table, batch))
+        lake.catalog.append(table, rows(table, batch))
         assert_new_files_are_right(total := 8 * (batch + 1))
         if task:
             run(lake, task, name)
             assert_new_files_are_right(total)
 
     # As erasing and retention do.
-    rewrite = Rewrite(lake, lake.snapshot(name), lambda: None)
+    rewrite = Rewrite(lake, lake.catalog.snapshot(name), lambda: None)
     rewrite.filter(files(lake, name)[0], lambda some: some.slice(1))
-    lake.handle(name).commit(rewrite.change("DELETE", erased_days=()))
+    lake.catalog.handle(name).commit(rewrite.change("DELETE", erased_days=()))
     assert_new_files_are_right(total - 1)
 
     misplaced = rows(table, 3).append_column(table.partition_column, pa.repeat(MIDNIGHT.date(), 8))

@@ -10,15 +10,15 @@ import pytest
 
 from trace_platform import times
 from trace_platform.checks.junit import junit_xml
-from trace_platform.checks.model import Offence, Verdict
-from trace_platform.checks.outcomes import Outcome
+from trace_platform.checks.model import Verdict, Violation
 from trace_platform.checks.registry import checks_for
-from trace_platform.control import gate as records
-from trace_platform.control import migrations
-from trace_platform.control.database import Database
+from trace_platform.checks.results import CheckResult
 from trace_platform.errors import InvalidInputError
 from trace_platform.orchestration.gate import gate_job
-from trace_platform.orchestration.local.instance import open_instance
+from trace_platform.orchestration.local_instance import open_instance
+from trace_platform.postgres import gate as records
+from trace_platform.postgres import migrations
+from trace_platform.postgres.database import Database
 from trace_platform.settings import load_settings
 from trace_platform.tables import TABLES
 from trace_platform_tests.checks.lakes import add_orders, add_traffic, maintain, stored_objects
@@ -45,7 +45,7 @@ def test_a_healthy_lake_passes_unchanged_and_the_results_reach_junit_and_dagster
 
     done = deployment.run("check", "--json", "--junit", tmp_path / "gate.xml", DAGSTER_HOME="")
 
-    report, tables = json.loads(done.stdout), [h.table for h in lake.handles.values()]
+    report, tables = json.loads(done.stdout), [h.table for h in lake.catalog.handles.values()]
     assert [check for check in report["checks"] if not check["passed"]] == []
     assert report["passed"]
     assert {(c["asset"], c["name"]) for c in report["checks"]} == {
@@ -162,12 +162,12 @@ def test_the_dagster_job_records_the_same_checks_and_fails_with_the_gate(lake, g
 
 def test_junit_tells_failures_errors_and_warnings_apart_and_text_stays_text():
     check, text = checks_for(TABLES)[0], "<a & \x1b]]>"
-    failed = Verdict(passed=False, detail=text, offences=[Offence(text, "is wrong")])
+    failed = Verdict(passed=False, detail=text, violations=[Violation(text, "is wrong")])
     outcomes = [
-        Outcome(check, Verdict(passed=True, detail="")),
-        Outcome(check, failed),
-        Outcome(check, failed, ran=False),
-        Outcome(check, Verdict(passed=False, detail="", only_warns=True)),
+        CheckResult(check, Verdict(passed=True, detail="")),
+        CheckResult(check, failed),
+        CheckResult(check, failed, ran=False),
+        CheckResult(check, Verdict(passed=False, detail="", only_warns=True)),
     ]
     [suite] = ElementTree.fromstring(junit_xml(outcomes))
     assert [case[0].tag for case in suite] == ["system-out", "failure", "error", "skipped"]

@@ -5,15 +5,15 @@ from functools import partial
 
 import pytest
 
-from trace_platform.checks.latency import budgets, meter, trials
+from trace_platform.checks.latency import budgets, checks, meter
 from trace_platform.checks.latency.meter import Readings, Sample, Scenario
 from trace_platform.checks.latency.scratch import open_scratch
-from trace_platform.control import gate as records
 from trace_platform.errors import InvalidInputError
-from trace_platform.lake.locator import Location, Locator
 from trace_platform.orchestration.gate_server import serve_in_process
-from trace_platform.query import lookup
+from trace_platform.postgres import gate as records
+from trace_platform.query.traces import lookup, otlp
 from trace_platform.settings import load_settings
+from trace_platform.spans.time_index import Location, TraceTimeIndex
 from trace_platform_tests.maintenance.lakes import fill
 
 LOOKUPS, DASHBOARDS = "trace_spans:lookup_latency", "span_metrics:dashboard_latency"
@@ -34,7 +34,7 @@ def scratch(built_scratch, monkeypatch):
     def shared(*_):
         yield built_scratch
 
-    monkeypatch.setattr(trials, "open_scratch", shared)
+    monkeypatch.setattr(checks, "open_scratch", shared)
     monkeypatch.setattr(budgets, "_ROUNDS", 1)
 
 
@@ -43,27 +43,29 @@ def test_lookups_that_ignore_bounds_are_named(scratch, gate, monkeypatch, admitt
     def everywhere(self, snapshot, ids, *, deep):
         return Location(dict.fromkeys(snapshot.files(), ids), fallback=admitted)
 
-    monkeypatch.setattr(Locator, "locate", everywhere)
+    monkeypatch.setattr(TraceTimeIndex, "locate", everywhere)
     gate(LOOKUPS).assert_blocked_by(LOOKUPS, "lookup_cold makes", "the budget is 2.5")
 
 
 def test_a_refresh_on_the_request_path_is_named(scratch, gate, monkeypatch):
-    def refreshing(lake, *arguments, **options):
-        lake.handle("trace_spans").refresh("background")
-        return lookup.find_trace(lake, *arguments, **options)
+    def refreshing(catalog, *arguments, **options):
+        catalog.handle("trace_spans").refresh("background")
+        return lookup.find_trace(catalog, *arguments, **options)
 
     monkeypatch.setattr("trace_platform.server.routes.traces.find_trace", refreshing)
     gate(LOOKUPS).assert_blocked_by(LOOKUPS, "refreshes a Delta snapshot on the request path")
 
 
 def test_a_fast_but_wrong_answer_is_named(scratch, gate, monkeypatch):
-    monkeypatch.setattr(lookup, "resource_spans", lambda spans: [])
+    monkeypatch.setattr(otlp, "resource_spans", lambda spans: [])
     gate(LOOKUPS).assert_blocked_by(LOOKUPS, "lookup_warm got a wrong answer")
 
 
 def test_dashboards_and_searches_that_ignore_derived_tables_are_named(scratch, gate, monkeypatch):
-    monkeypatch.setattr("trace_platform.derive.current.covered_version", lambda derived: -1)
-    monkeypatch.setattr("trace_platform.derive.current.Current.stored", lambda *_, **__: iter(()))
+    monkeypatch.setattr("trace_platform.query.planner.derived.covered_version", lambda derived: -1)
+    monkeypatch.setattr(
+        "trace_platform.query.planner.derived.DerivedTableReader.stored", lambda *_, **__: iter(())
+    )
     run = gate(DASHBOARDS, "search_latency")
     run.assert_blocked_by(DASHBOARDS, "dashboard_all makes")
     run.assert_blocked_by("trace_summaries:search_latency", "search ")

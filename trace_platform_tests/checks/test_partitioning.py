@@ -8,8 +8,8 @@ from deltalake import write_deltalake
 
 from trace_platform.checks.partitioning import check_partitioning
 from trace_platform.checks.registry import checks_for
-from trace_platform.lake import writer
-from trace_platform.lake.handle import Change
+from trace_platform.storage.delta.handle import CommitRequest
+from trace_platform.storage.parquet import writer
 from trace_platform.tables import TABLES
 from trace_platform.tables.declaration import (
     TIMESTAMP,
@@ -48,7 +48,7 @@ def rows(*moments, **columns):
 
 def written_by_another_tool(platform, data, partition_by):
     write_deltalake(f"{platform.settings.lake}/events", data, partition_by=partition_by)
-    platform.lake.open([EVENTS], create=False)
+    platform.lake.catalog.open([EVENTS], create=False)
     return check_partitioning(platform, "events")
 
 
@@ -59,8 +59,10 @@ def test_every_table_has_the_blocking_check_and_passes_it_when_new(platform):
 
 
 def test_rows_at_the_edges_of_a_date_pass_without_a_file_being_read(on_s3, proxy, platform):
-    platform.lake.open([EVENTS])
-    platform.lake.append(EVENTS, rows(FIRST, LAST, NEXT, datetime(1969, 5, 1, 12, tzinfo=UTC)))
+    platform.lake.catalog.open([EVENTS])
+    platform.lake.catalog.append(
+        EVENTS, rows(FIRST, LAST, NEXT, datetime(1969, 5, 1, 12, tzinfo=UTC))
+    )
     proxy.reset()
     verdict = check_partitioning(platform, "events")
     assert (verdict.passed, verdict.figures) == (True, {"files": 3, "offending_files": 0})
@@ -69,18 +71,18 @@ def test_rows_at_the_edges_of_a_date_pass_without_a_file_being_read(on_s3, proxy
 
 @pytest.mark.parametrize("statistics", [True, False])
 def test_only_the_file_in_the_wrong_partition_is_named(platform, statistics):
-    platform.lake.open([EVENTS])
+    platform.lake.catalog.open([EVENTS])
     right, wrong = writer.write(platform.lake.store, EVENTS, rows(FIRST, NEXT))
     wrong = replace(wrong, action=wrong.action | {"partitionValues": {"day": "2025-03-01"}})
     files = [right, wrong]
     if not statistics:
         stats = orjson.dumps({"numRecords": 1}).decode()
         files = [replace(file, action=file.action | {"stats": stats}) for file in files]
-    platform.lake.handle(EVENTS).commit(Change(operation="WRITE", add=files))
+    platform.lake.catalog.handle(EVENTS).commit(CommitRequest(operation="WRITE", add=files))
 
     verdict = check_partitioning(platform, "events")
     assert not verdict.passed
-    assert [(o.subject, o.fault) for o in verdict.offences] == [
+    assert [(o.subject, o.fault) for o in verdict.violations] == [
         (wrong.path, "holds rows of 2025-03-02")
     ]
     assert wrong.path in verdict.detail

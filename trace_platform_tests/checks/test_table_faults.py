@@ -10,9 +10,9 @@ import pytest
 from deltalake import write_deltalake
 
 from trace_platform.ingest.decode import decode
-from trace_platform.lake import writer
-from trace_platform.lake.handle import Change
-from trace_platform.lake.metadata import schema_string
+from trace_platform.storage.delta.handle import CommitRequest
+from trace_platform.storage.delta.metadata import schema_string
+from trace_platform.storage.parquet import writer
 from trace_platform.tables.eval_scenarios import EVAL_SCENARIOS
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform_tests.checks.lakes import (
@@ -31,12 +31,14 @@ PROFILE = "trace_spans:writer_profile"
 
 def append_with(lake, spans=3, **changes):
     table = replace(TRACE_SPANS, profile=replace(TRACE_SPANS.profile, **changes))
-    return lake.append(table, decode([payload([span(trace_id(n)) for n in range(spans)])]).spans)
+    return lake.catalog.append(
+        table, decode([payload([span(trace_id(n)) for n in range(spans)])]).spans
+    )
 
 
 def test_a_file_with_default_writer_properties_is_named_until_maintenance_rewrites_it(lake, gate):
     append_as_another_tool(lake, [span(trace_id(1))])
-    [file] = lake.handle(TRACE_SPANS).refresh("maintenance").files()
+    [file] = lake.catalog.handle(TRACE_SPANS).refresh("maintenance").files()
     gate(PROFILE).assert_blocked_by(PROFILE, file.path, "maintain all")
     maintain(lake)
     gate(*LAYOUT).assert_clean()
@@ -85,9 +87,9 @@ def test_only_a_sample_of_footers_is_read_and_the_newest_is_among_them(lake, gat
 def test_a_dataset_is_checked_like_any_table(lake, gate):
     add_orders(lake)
     gate(DATASET).assert_clean()
-    table = lake.handle(DATASET).table
+    table = lake.catalog.handle(DATASET).table
     plain = replace(table, profile=replace(table.profile, bloom_filters=()))
-    lake.append(plain, lake.reader.scan(lake.snapshot(table)))
+    lake.catalog.append(plain, lake.scanner.scan(lake.catalog.snapshot(table)))
     gate(DATASET).assert_blocked_by(f"{DATASET}:writer_profile", "no bloom filter on order_id")
 
 
@@ -113,7 +115,7 @@ def test_an_unpartitioned_eval_scenarios_is_named_and_stops_no_other_check(lake,
 
 
 def test_a_log_that_cannot_be_parsed_fails_only_its_own_table(lake, gate):
-    Path(lake.store.url, lake.handle("eval_scenarios").log.key(1)).write_text("{")
+    Path(lake.store.url, lake.catalog.handle("eval_scenarios").log.key(1)).write_text("{")
     run = gate("schema")
     run.assert_blocked_by("eval_scenarios:schema", "Could not run")
     assert [*run.having("failed", "error")] == ["eval_scenarios:schema"]
@@ -125,7 +127,7 @@ def test_a_newer_format_fails_by_name_unless_it_allows_this_release(lake, gate, 
     set_properties(lake, table, format_version="9", oldest_format_reader="1")
     gate("format_version").assert_clean()
 
-    lake.handle(table).refresh("maintenance")
+    lake.catalog.handle(table).refresh("maintenance")
     set_properties(lake, table, format_version="9", oldest_format_reader="9")
     run = gate("format_version")
     run.assert_blocked_by(f"{table}:format_version", "format version 9", "Upgrade")
@@ -142,8 +144,8 @@ def test_a_newer_format_fails_by_name_unless_it_allows_this_release(lake, gate, 
 )
 def test_a_column_that_differs_from_its_declaration_is_named(lake, gate, change, fault):
     stored = {"schemaString": schema_string(change(TRACE_SPANS.schema))}
-    metadata = lake.snapshot(TRACE_SPANS).metadata | stored
-    lake.handle(TRACE_SPANS).commit(Change(operation="ALTER", metadata=metadata))
+    metadata = lake.catalog.snapshot(TRACE_SPANS).metadata | stored
+    lake.catalog.handle(TRACE_SPANS).commit(CommitRequest(operation="ALTER", metadata=metadata))
     gate("schema").assert_blocked_by("trace_spans:schema", fault)
 
 

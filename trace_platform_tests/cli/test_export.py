@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from trace_platform.cli import build
 from trace_platform.errors import InvalidInputError
 from trace_platform.ingest.files import read_traces
-from trace_platform.query import export
+from trace_platform.query.traces import export
 from trace_platform_tests.spans import MS, NOON, by_trace, ingest, payload, span, trace_id
 
 ODD = {"nan": math.nan, "bytes": b"\x00", "nested": [{"k": None}], "text": "\x00\x9b"}

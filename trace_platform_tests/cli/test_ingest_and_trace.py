@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 from trace_platform.cli import build
 from trace_platform.cli.waterfall import print_waterfall
 from trace_platform.ingest.formats import otlp_json
-from trace_platform.query.lookup import find_trace
-from trace_platform.query.traces import find_traces
+from trace_platform.query.traces.lookup import find_trace
+from trace_platform.query.traces.many import find_traces
 from trace_platform_tests.spans import MS, NOON, by_trace, ingest, payload, span, trace_id
 
 A = trace_id("a")
@@ -57,7 +57,7 @@ def test_the_waterfall_shows_the_tree_in_time(lake, capsys):
             span(A, id=4, parent=99, name="orphan", start=0, duration=0),
         ],
     )
-    print_waterfall(find_trace(lake, A))
+    print_waterfall(find_trace(lake.catalog, lake.spans, A))
     _, summary, _, root, early, late, orphan, _, note = capsys.readouterr().out.splitlines()
     assert (
         summary == "Start 2025-03-10T12:00:00Z  Duration 100.00 ms  Spans 4  Services 2  Errors 1"

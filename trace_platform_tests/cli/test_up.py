@@ -11,7 +11,7 @@ import httpx
 import psutil
 import pytest
 
-from trace_platform.control import embedded
+from trace_platform.postgres import embedded
 from trace_platform_tests.processes import COMMAND, eventually
 
 ANY_PORTS = ["--port=0", "--grpc-port=0", "--dagster-port=0"]

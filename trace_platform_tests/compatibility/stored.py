@@ -14,13 +14,13 @@ from pathlib import Path
 from unittest import mock
 
 from trace_platform import times
-from trace_platform.control import embedded, gate
-from trace_platform.demo import samples
-from trace_platform.demo.traffic import Traffic
-from trace_platform.maintenance.delete import Selection, delete_traces
-from trace_platform.maintenance.tasks import TaskOptions, run_tasks
+from trace_platform.local.demo import samples
+from trace_platform.maintenance.runner import TaskOptions, run_tasks
+from trace_platform.maintenance.tasks.delete import TracesToDelete, delete_traces
+from trace_platform.postgres import embedded, gate
 from trace_platform.runtime import open_platform
 from trace_platform.settings import load_settings
+from trace_platform.workloads.traffic.generator import Traffic
 from trace_platform_tests.processes import in_process_server
 from trace_platform_tests.spans import DAY, HOUR, by_trace, payload, post, span, trace_id
 
@@ -76,7 +76,7 @@ def _fill(client, midnight):
     pairs = client.get("/v1/dispatch/pending").json()["pairs"]
     client.post("/v1/dispatch/ack", json={"pairs": pairs[:2]}).raise_for_status()
     list(run_tasks(lake, "all", options=TaskOptions(thorough=True)))
-    delete_traces(lake, Selection(trace_ids=[DELETED]), TaskOptions())
+    delete_traces(lake, TracesToDelete(trace_ids=[DELETED]), TaskOptions())
     send([span(odd, parent=1, service="late", start=midnight + HOUR)])
     client.post("/v1/traces", content=sent[0], headers={"Content-Type": "application/x-protobuf"})
     gate.accept_baseline(lake.database, {"lookup_warm": 1.0}, "the generator")

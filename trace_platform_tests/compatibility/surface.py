@@ -17,7 +17,7 @@ import trace_platform
 from trace_platform import errors
 from trace_platform.cli import build
 from trace_platform.orchestration.assembly import build_definitions
-from trace_platform.orchestration.platforms import Lookout
+from trace_platform.orchestration.platforms import SharedPlatform
 from trace_platform.server.app import create_app
 from trace_platform.settings import PREFIX, Settings
 from trace_platform.tables import TABLES
@@ -77,7 +77,7 @@ def _choices(kind):
 def _dagster():
     with mock.patch("trace_platform.orchestration.assembly.known_tables", return_value=TABLES):
         settings = Settings(home=RECORD.parent)
-        repository = build_definitions(settings, Lookout(settings)).get_repository_def()
+        repository = build_definitions(settings, SharedPlatform(settings)).get_repository_def()
     yield from (f"dagster job {name}" for name in repository.job_names if name[0] != "_")
     graph = repository.asset_graph
     yield from (f"dagster asset {key.to_user_string()}" for key in graph.get_all_asset_keys())

@@ -6,9 +6,9 @@ from datetime import datetime
 import psycopg
 import pytest
 
-from trace_platform.control import gate
-from trace_platform.maintenance.rebuild import rebuild
-from trace_platform.maintenance.tasks import TaskOptions, run_tasks
+from trace_platform.maintenance.runner import TaskOptions, run_tasks
+from trace_platform.maintenance.tasks.rebuild import rebuild
+from trace_platform.postgres import gate
 from trace_platform.tables import TABLES
 from trace_platform_tests.compatibility.stored import DELETED, FOLDER, SCHEMA
 from trace_platform_tests.spans import by_trace, fetched, metric, post, span, trace_id

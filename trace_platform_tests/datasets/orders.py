@@ -3,8 +3,8 @@
 import orjson
 import pyarrow as pa
 
-from trace_platform.ingest.datasets import insert
-from trace_platform.lake.catalog import register
+from trace_platform.datasets.inserts import insert
+from trace_platform.datasets.registry import register
 from trace_platform.tables.datasets import define
 
 NAME = "shop.sales.orders"
@@ -30,13 +30,13 @@ ROWS = [
 
 
 def make(lake, columns=COLUMNS, partition_by=(), name=NAME):
-    return register(lake, define(name, columns, partition_by))
+    return register(lake.datasets, define(name, columns, partition_by))
 
 
 def add(lake, rows=ROWS, name=NAME, **options):
-    return insert(lake, name, orjson.dumps(rows), **options)
+    return insert(lake.datasets, name, orjson.dumps(rows), **options)
 
 
 def stored(lake, columns=COLUMNS.names):
-    snapshot = lake.handle(TABLE).refresh("background")
-    return lake.reader.scan(snapshot, columns=columns).sort_by(columns[0]).to_pylist()
+    snapshot = lake.catalog.handle(TABLE).refresh("background")
+    return lake.scanner.scan(snapshot, columns=columns).sort_by(columns[0]).to_pylist()

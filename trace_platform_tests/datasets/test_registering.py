@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
+from trace_platform.datasets import registry
 from trace_platform.errors import ConflictError, TooLargeError, UnavailableError
-from trace_platform.lake import catalog
-from trace_platform.maintenance.tasks import TaskOptions, run_tasks
+from trace_platform.maintenance.runner import TaskOptions, run_tasks
 from trace_platform_tests.datasets.orders import (
     COLUMNS,
     JSON_SCHEMA,
@@ -29,10 +29,12 @@ GROWN = COLUMNS.append(pa.field("coupon_id", pa.string()))
 
 def test_registering_again_commits_nothing(lake):
     assert make(lake).outcome == "created"
-    versions = {name: handle.snapshot.version for name, handle in lake.handles.items()}
+    versions = {name: handle.snapshot.version for name, handle in lake.catalog.handles.items()}
     assert make(lake, JSON_SCHEMA).outcome == "unchanged"
     assert make(lake, pa.schema(reversed(list(COLUMNS)))).outcome == "unchanged"
-    assert {name: handle.snapshot.version for name, handle in lake.handles.items()} == versions
+    assert {
+        name: handle.snapshot.version for name, handle in lake.catalog.handles.items()
+    } == versions
 
 
 def test_an_added_column_is_null_in_older_rows_for_us_and_for_polars(lake):
@@ -53,7 +55,7 @@ def test_datasets_survive_the_loss_of_postgres(connect):
     table = make(lake, GROWN, ["region"]).table
     add(lake)
     fresh = connect(postgres_schema=f"empty_{uuid.uuid4().hex}").lake
-    assert catalog.datasets(fresh) == [table]
+    assert registry.datasets(fresh) == [table]
     assert stored(fresh) == ROWS
 
 
@@ -67,7 +69,7 @@ def test_maintenance_that_started_earlier_keeps_a_new_column_and_every_registrat
         reports = run_tasks(earlier, task, options=TaskOptions(thorough=True))
         assert {TABLE, "dataset_registry"} <= {r.table for r in reports if r.status == "done"}
     fresh = connect().lake
-    assert catalog.datasets(fresh) == [table]
+    assert registry.datasets(fresh) == [table]
     assert stored(fresh, ["coupon_id"]) == [{"coupon_id": "half"}, {"coupon_id": None}]
     make(fresh, GROWN.append(pa.field("note", pa.string())))
     frame = pl.read_delta(f"{lake.store.url}/{TABLE}").sort("order_id")
@@ -88,8 +90,8 @@ def test_of_rival_registrations_exactly_one_wins(connect):
     with ThreadPoolExecutor(4) as pool:
         [winner] = filter(None, pool.map(attempt, lakes, kinds))
     fresh = connect().lake
-    assert len(catalog.datasets(fresh)) == 5
-    assert catalog.find(fresh, NAME) == winner
+    assert len(registry.datasets(fresh)) == 5
+    assert registry.find(fresh, NAME) == winner
 
 
 def test_another_server_learns_of_a_dataset_and_its_new_column_in_the_background(serve):
@@ -115,7 +117,7 @@ def test_a_writer_need_not_wait_to_hear_of_a_dataset_or_column(connect):
 def test_looking_for_new_datasets_costs_no_request_when_there_are_none(on_s3, lake, proxy):
     make(lake)
     proxy.reset()
-    catalog.open_registered(lake)
+    registry.open_registered(lake.datasets)
     assert proxy.counts().total == 0
 
 
@@ -123,7 +125,7 @@ def test_the_next_insert_finishes_a_registration_that_crashed(connect, monkeypat
     lake = connect().lake
     make(lake)
     with monkeypatch.context() as crash:
-        crash.setattr(catalog, "publish_columns", lambda *_: None)
+        crash.setattr(registry, "publish_columns", lambda *_: None)
         make(lake, GROWN)
     path = f"{lake.store.url}/{TABLE}"
     assert "coupon_id" not in pl.scan_delta(path).collect_schema()
@@ -136,7 +138,7 @@ def test_a_registered_table_that_was_never_made_is_made_by_the_next_insert(conne
     make(lake)
     shutil.rmtree(f"{lake.store.url}/{TABLE}")
     later = connect().lake
-    assert TABLE not in later.handles
+    assert TABLE not in later.catalog.handles
     add(later)
     assert stored(later) == ROWS
 
@@ -145,11 +147,13 @@ def test_a_dataset_that_another_tool_spoiled_does_not_stop_the_rest(connect):
     lake = connect().lake
     make(lake)
     make(lake, name="still.here.too")
-    lake.handle(TABLE).log.write(1, [{"protocol": {"minReaderVersion": 3, "minWriterVersion": 7}}])
+    lake.catalog.handle(TABLE).log.write(
+        1, [{"protocol": {"minReaderVersion": 3, "minWriterVersion": 7}}]
+    )
     later = connect().lake
-    assert [table.dataset.name for table in catalog.datasets(later)] == ["still.here.too"]
+    assert [table.dataset.name for table in registry.datasets(later)] == ["still.here.too"]
     with pytest.raises(UnavailableError, match="not open"):
-        catalog.find(later, NAME)
+        registry.find(later, NAME)
 
 
 def test_the_number_of_datasets_is_limited(connect):

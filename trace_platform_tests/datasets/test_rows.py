@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from trace_platform import times
+from trace_platform.datasets.inserts import insert
+from trace_platform.datasets.queries import DatasetPreview, DatasetStatistics
 from trace_platform.errors import ConflictError, InvalidInputError, TooLargeError
-from trace_platform.ingest.datasets import insert
-from trace_platform.maintenance.tasks import TaskOptions, run_task
-from trace_platform.query.datasets import DatasetPreview, DatasetStatistics
+from trace_platform.maintenance.runner import TaskOptions, run_task
 from trace_platform_tests.datasets.orders import (
     COLUMNS,
     JSON_SCHEMA,
@@ -102,7 +102,7 @@ def test_every_type_comes_back_and_polars_reads_it(platform):
     schema = pa.schema(f.with_type(kinds.get(f.name, f.type)) for f in _inferred(row))
     lake = platform.lake
     make(lake, schema)
-    insert(lake, NAME, parquet(pa.Table.from_pylist([row], schema)))
+    insert(lake.datasets, NAME, parquet(pa.Table.from_pylist([row], schema)))
     assert stored(lake, schema.names) == [row]
     assert pl.read_delta(f"{lake.store.url}/{TABLE}").select(schema.names).to_dicts() == [row]
     columns = platform.engine.run(DatasetStatistics(name=NAME)).rows.to_pylist()
@@ -121,12 +121,12 @@ def _inferred(row):
 def test_a_free_form_column_holds_json_text(lake):
     make(lake, {"properties": {"extra": {"type": "object"}}})
     add(lake, [{"extra": {"a": [1, None]}}, {"extra": "1"}, {"extra": None}])
-    insert(lake, NAME, b'extra\n"[0.10, 100000000000000000000]"\nplain\n')
+    insert(lake.datasets, NAME, b'extra\n"[0.10, 100000000000000000000]"\nplain\n')
     expected = ['"1"', '"plain"', "[0.10,100000000000000000000]", '{"a":[1,null]}', None]
     assert [row["extra"] for row in stored(lake, ["extra"])] == expected
     for bad in (b"NaN", b"[" * 65 + b"]" * 65):
         with pytest.raises(InvalidInputError, match="column 'extra'"):
-            insert(lake, NAME, b'{"extra": %s}' % bad)
+            insert(lake.datasets, NAME, b'{"extra": %s}' % bad)
 
 
 @pytest.mark.parametrize("place", ["disk", "s3"])
@@ -143,7 +143,7 @@ def test_awkward_partition_values_come_back_and_stay_inside_the_table(place, req
     ]
     add(lake, rows)
     assert stored(lake, columns.names) == rows
-    assert all(".." not in file.path for file in lake.snapshot(TABLE).files())
+    assert all(".." not in file.path for file in lake.catalog.snapshot(TABLE).files())
     frame = pl.read_delta(f"{lake.store.url}/{TABLE}")
     assert frame.select(columns.names).sort("n").to_dicts() == rows
 
@@ -168,7 +168,7 @@ def test_one_insert_is_limited_in_rows_and_partitions(connect):
 def test_files_have_blooms_on_id_like_columns(lake):
     make(lake)
     add(lake)
-    [file] = lake.snapshot(TABLE).files()
+    [file] = lake.catalog.snapshot(TABLE).files()
     group = pq.read_metadata(f"{lake.store.url}/{file.key}").row_group(0)
     chunks = map(group.column, range(group.num_columns))
     with_blooms = [chunk.path_in_schema for chunk in chunks if chunk.bloom_filter_offset]
@@ -219,7 +219,7 @@ def test_a_preview_reads_only_the_newest_rows(platform):
     lake = platform.lake
     make(lake, pa.schema({"n": pa.int64()}))
     for numbers in (range(40_000), range(40_000, 40_002)):
-        insert(lake, NAME, arrow(pa.table({"n": numbers})))
+        insert(lake.datasets, NAME, arrow(pa.table({"n": numbers})))
     for _ in ("appended", "compacted"):
         rows = platform.engine.run(DatasetPreview(name=NAME, limit=4)).rows
         assert rows["n"].to_pylist() == [40_001, 40_000, 39_999, 39_998]

@@ -5,13 +5,13 @@ import random
 import pytest
 
 from trace_platform.checks.derived import check_derived
-from trace_platform.derive import span_reader, traces
+from trace_platform.derive.engine import span_reader, traces
+from trace_platform.derive.engine.update import derive
 from trace_platform.derive.registry import DERIVATIONS
-from trace_platform.derive.update import derive
-from trace_platform.maintenance.tasks import TaskOptions, run_task
+from trace_platform.maintenance.runner import TaskOptions, run_task
 from trace_platform.telemetry.profile import profiled
 from trace_platform_tests.derive.test_update import TABLES, derive_and_check, stored
-from trace_platform_tests.gen_ai.calls import WINDOW, call, get, stats
+from trace_platform_tests.genai.calls import WINDOW, call, get, stats
 from trace_platform_tests.spans import DAY, HOUR, MS, NOON, ingest, span, trace_id
 
 STUCK, OTHER = trace_id("stuck"), trace_id("other")
@@ -71,7 +71,12 @@ def test_every_way_of_deriving_agrees_as_traces_pass_the_cap(serve, monkeypatch,
     assert all(check_derived(client.platform, each).passed for each in DERIVATIONS.values())
     before = answers(client)
     for name in TABLES:
-        derive(lake, name, days=list(lake.snapshot("trace_spans").partitions))
+        derive(
+            lake.catalog,
+            lake.spans,
+            name,
+            days=list(lake.catalog.snapshot("trace_spans").partitions),
+        )
     assert answers(client) == before
 
 
@@ -102,15 +107,15 @@ def test_one_more_span_of_a_stuck_trace_reads_only_keys_of_older_ones(serve):
         numbers = range(first, first + 10)
         ingest(lake, [call(n, 1, 3, trace=STUCK, start=NOON + n * MS) for n in numbers])
     derive_and_check(lake)
-    older = {file.path for file in lake.snapshot("trace_spans").files()}
-    kept = set(lake.snapshot("gen_ai_spans").files())
+    older = {file.path for file in lake.catalog.snapshot("trace_spans").files()}
+    kept = set(lake.catalog.snapshot("gen_ai_spans").files())
     ingest(lake, [call(500, 1, 3, trace=STUCK, start=NOON + HOUR)])
     with profiled("maintenance") as profile:
         for name in TABLES:
-            derive(lake, name)
+            derive(lake.catalog, lake.spans, name)
     read = {name for scan in profile.scans if older & {*scan.files} for name in scan.columns}
     assert read <= {"trace_id", "span_id", "start_time", "commit_version"}
-    assert kept < set(lake.snapshot("gen_ai_spans").files())
+    assert kept < set(lake.catalog.snapshot("gen_ai_spans").files())
     derive_and_check(lake)
 
 
@@ -120,7 +125,7 @@ def test_prompts_are_not_held_and_statistics_build_no_messages(serve, monkeypatc
     spans = [call(n, 1, 3, trace=STUCK, more=prompt) for n in range(2, 42)]
     ingest(client.platform.lake, spans)
     ingest(client.platform.lake, spans[:20])
-    monkeypatch.delattr("trace_platform.derive.gen_ai.messages.translate")
+    monkeypatch.delattr("trace_platform.derive.tables.gen_ai.messages.translate")
     [row] = stats(client)
     assert (row["calls"], row["input_tokens"]) == (40, 120)
     assert get(client, "/v1/traces", **WINDOW)["traces"][0]["span_count"] == 40
@@ -132,5 +137,5 @@ def test_spans_that_differ_only_in_their_prompt_each_keep_their_own(lake, monkey
     twins = [call(1, more={"input.value": text}) for text in ("a", "b")]
     ingest(lake, [*twins, call(2, more={"input.value": "c"})])
     ingest(lake, twins[:1])
-    derive(lake, "gen_ai_spans")
+    derive(lake.catalog, lake.spans, "gen_ai_spans")
     assert sorted(row["input"] for row in stored(lake, "gen_ai_spans")) == ["a", "b", "c"]

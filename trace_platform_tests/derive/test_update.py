@@ -6,19 +6,19 @@ import pyarrow as pa
 import pytest
 
 from trace_platform import times
-from trace_platform.derive import slices
-from trace_platform.derive.changes import Changes
+from trace_platform.derive.engine import slices
+from trace_platform.derive.engine.new_spans import NewSpans
+from trace_platform.derive.engine.revisions import Deriver
+from trace_platform.derive.engine.update import derive, is_behind
 from trace_platform.derive.registry import DERIVATIONS
-from trace_platform.derive.revisions import Deriver
 from trace_platform.derive.rollups import add_up
-from trace_platform.derive.update import derive, is_behind
 from trace_platform.errors import UnavailableError
-from trace_platform.lake.filters import Committed
-from trace_platform.lake.writer import STAGED_SECONDS
-from trace_platform.maintenance.delete import Selection, delete_traces
-from trace_platform.maintenance.tasks import TaskOptions, run_task
+from trace_platform.maintenance.runner import TaskOptions, run_task
+from trace_platform.maintenance.tasks.delete import TracesToDelete, delete_traces
+from trace_platform.storage.parquet.writer import STAGED_SECONDS
+from trace_platform.storage.scan.expressions import Committed
 from trace_platform.telemetry.profile import profiled
-from trace_platform_tests.gen_ai.calls import call
+from trace_platform_tests.genai.calls import call
 from trace_platform_tests.spans import DAY, HOUR, MINUTE, NOON, ingest, span, trace_id
 
 A, B = trace_id("a"), trace_id("b")
@@ -34,15 +34,17 @@ def normal(name, rows):
 
 
 def stored(lake, name):
-    return normal(name, lake.reader.scan(lake.snapshot(name)))
+    return normal(name, lake.scanner.scan(lake.catalog.snapshot(name)))
 
 
 def derive_and_check(lake):
     for name in TABLES:
-        derive(lake, name)
-        assert not is_behind(lake, name)
+        derive(lake.catalog, lake.spans, name)
+        assert not is_behind(lake.catalog, name)
         derivation = DERIVATIONS[name]
-        rows = Deriver(lake, derivation).rows(Changes(lake, lake.snapshot("trace_spans")))
+        rows = Deriver(lake.spans, derivation).rows(
+            NewSpans(lake.spans, lake.catalog.snapshot("trace_spans"))
+        )
         scratch = pa.concat_tables([derivation.table.file_schema.empty_table(), *rows])
         assert stored(lake, name) == normal(name, scratch)
 
@@ -86,7 +88,7 @@ def test_a_new_file_and_a_repeat_compacted_before_they_were_derived(lake):
     derive_and_check(lake)
     ingest(lake, [*first, span(A), span(B)])
     run_task(lake, "compact", "trace_spans", TaskOptions(thorough=True))
-    assert lake.snapshot("trace_spans").file_count == 1
+    assert lake.catalog.snapshot("trace_spans").file_count == 1
     derive_and_check(lake)
     assert summaries(lake) == {A: 2, B: 1}
 
@@ -96,7 +98,7 @@ def test_compaction_alone_leaves_nothing_to_derive(lake):
         ingest(lake, [span(trace)])
     derive_and_check(lake)
     run_task(lake, "compact", "trace_spans", TaskOptions(thorough=True))
-    assert not any(derive(lake, name).changed for name in TABLES)
+    assert not any(derive(lake.catalog, lake.spans, name).changed for name in TABLES)
 
 
 def test_a_crash_just_after_the_commit_counts_nothing_twice(lake, connect, monkeypatch):
@@ -104,25 +106,25 @@ def test_a_crash_just_after_the_commit_counts_nothing_twice(lake, connect, monke
         raise KeyboardInterrupt
 
     ingest(lake, [span(A)])
-    monkeypatch.setattr(lake.handle("span_metrics"), "_after_commit", crash)
+    monkeypatch.setattr(lake.catalog.handle("span_metrics"), "_after_commit", crash)
     with pytest.raises(KeyboardInterrupt):
-        derive(lake, "span_metrics")
+        derive(lake.catalog, lake.spans, "span_metrics")
     successor = connect().lake
-    assert not derive(successor, "span_metrics").changed
+    assert not derive(successor.catalog, successor.spans, "span_metrics").changed
     assert {row["count"] for row in stored(successor, "span_metrics")} == {1}
 
 
 def test_a_rival_that_commits_first_is_not_doubled(lake, connect):
     ingest(lake, [span(A)])
     rival = connect().lake
-    derive(lake, "span_metrics", check=lambda: derive(rival, "span_metrics"))
+    derive(lake.catalog, lake.spans, "span_metrics", check=lambda: derive(rival, "span_metrics"))
     assert {row["count"] for row in stored(lake, "span_metrics")} == {1}
 
 
 def test_a_deleted_trace_leaves_every_table(lake):
     ingest(lake, [span(A, id=1), span(A, parent=1, service="db", start=NOON + DAY), span(B)])
     derive_and_check(lake)
-    delete_traces(lake, Selection(trace_ids=[A]), TaskOptions())
+    delete_traces(lake, TracesToDelete(trace_ids=[A]), TaskOptions())
     derive_and_check(lake)
     assert (summaries(lake), hourly_calls(lake)) == ({B: 1}, [])
 
@@ -131,10 +133,12 @@ def test_rebuilding_a_date_mends_it_and_leaves_other_dates_alone(lake):
     ingest(lake, [span(A), span(B, start=NOON + DAY)])
     derive_and_check(lake)
     table, day = DERIVATIONS["trace_summaries"].table, NOON // DAY
-    lake.append(table, lake.reader.scan(lake.snapshot(table)).sort_by("start_time").slice(0, 1))
-    other = lake.snapshot(table).partitions[day + 1]
-    assert derive(lake, table.name, days=[day]).rebuilt_days == ["2025-03-10"]
-    assert lake.snapshot(table).partitions[day + 1] is other
+    lake.catalog.append(
+        table, lake.scanner.scan(lake.catalog.snapshot(table)).sort_by("start_time").slice(0, 1)
+    )
+    other = lake.catalog.snapshot(table).partitions[day + 1]
+    assert derive(lake.catalog, lake.spans, table.name, days=[day]).rebuilt_days == ["2025-03-10"]
+    assert lake.catalog.snapshot(table).partitions[day + 1] is other
     derive_and_check(lake)
 
 
@@ -145,7 +149,7 @@ def test_deriving_goes_on_without_bounds(lake, monkeypatch):
     ingest(lake, [span(A, start=NOON - 90 * DAY)])
     derive_and_check(lake)
     ingest(lake, [span(A)])
-    monkeypatch.setattr(lake.bounds, "find", down)
+    monkeypatch.setattr(lake.time_index.bounds, "find", down)
     derive_and_check(lake)
     assert summaries(lake) == {A: 2}
 
@@ -154,7 +158,7 @@ def test_a_late_span_reads_one_row_group_of_its_hour(lake):
     ingest(lake, [span(trace_id(n), start=NOON + n * 10**8) for n in range(20_000)])
     derive_and_check(lake)
     ingest(lake, [span(trace_id(7), start=NOON + 7 * 10**8)])
-    late = Changes(lake, lake.snapshot("trace_spans"), Committed(1))
+    late = NewSpans(lake.spans, lake.catalog.snapshot("trace_spans"), Committed(1))
     for read in (late.new_spans, late.touched_traces):
         with profiled("stats") as profile:
             assert len(list(read(["duration_ns"]))) == 1
@@ -166,9 +170,9 @@ def test_a_trace_is_given_once_even_if_its_earliest_new_span_is_in_no_slice(lake
     monkeypatch.setattr(slices, "SLICE_ROWS", 1)
     for day in range(3):
         ingest(lake, [span(A, start=NOON + day * DAY), span(trace_id(day), start=NOON + day * DAY)])
-    spans = lake.snapshot("trace_spans")
+    spans = lake.catalog.snapshot("trace_spans")
     later = [file for file in spans.files() if file.version > 1]
-    pieces = Changes(lake, spans, among=later).touched_traces(["span_id"])
+    pieces = NewSpans(lake.spans, spans, among=later).touched_traces(["span_id"])
     assert [each for piece in pieces for each in piece["trace_id"].to_pylist()].count(A) == 3
 
 
@@ -178,7 +182,9 @@ def test_a_large_hour_is_cut_into_slices_that_share_no_trace(lake, monkeypatch):
         ingest(
             lake, [span(trace_id(n // 2), start=NOON + offset + n * 10**8) for n in range(12_000)]
         )
-    pieces = list(Changes(lake, lake.snapshot("trace_spans")).touched_traces(["span_id"]))
+    pieces = list(
+        NewSpans(lake.spans, lake.catalog.snapshot("trace_spans")).touched_traces(["span_id"])
+    )
     assert len(pieces) > 2
     assert sum(map(len, pieces)) == 24_000
     assert sum(len(piece["trace_id"].unique()) for piece in pieces) == 6000
@@ -188,20 +194,24 @@ def test_a_long_run_renews_its_uploads(lake, monkeypatch):
     ingest(lake, [span(trace_id(day), start=NOON + day * DAY) for day in range(6)])
     real, paused = times.elapsed, [0]
     monkeypatch.setattr(times, "elapsed", lambda: real() + paused[0])
-    monkeypatch.setattr("trace_platform.derive.update._BUFFERED_BYTES", 0)
+    monkeypatch.setattr("trace_platform.derive.engine.update._BUFFERED_BYTES", 0)
 
     def dawdle():
         paused[0] += STAGED_SECONDS / 4
 
     derive(
-        lake, "trace_summaries", days=list(lake.snapshot("trace_spans").partitions), check=dawdle
+        lake.catalog,
+        lake.spans,
+        "trace_summaries",
+        days=list(lake.catalog.snapshot("trace_spans").partitions),
+        check=dawdle,
     )
     assert paused[0] > STAGED_SECONDS
-    assert lake.snapshot("trace_summaries").row_count == 6
+    assert lake.catalog.snapshot("trace_summaries").row_count == 6
 
 
 def test_sparing_the_attributes_of_older_spans_changes_no_row(lake, monkeypatch):
-    monkeypatch.setattr("trace_platform.derive.sparse.WORTHWHILE_ROWS", 1)
+    monkeypatch.setattr("trace_platform.derive.engine.late_spans.WORTHWHILE_ROWS", 1)
     dice, sent = random.Random(0), []
     kinds = [{}] * 6 + [{"entity.id": "bot"}, {"gen_ai.conversation.id": "c"}, None]
     for number in range(1, 9):
@@ -219,18 +229,18 @@ def test_sparing_the_attributes_of_older_spans_changes_no_row(lake, monkeypatch)
         if number == 5:
             run_task(lake, "compact", "trace_spans", TaskOptions(thorough=True))
         derive_and_check(lake)
-    assert all(lake.snapshot(name).row_count for name in ("gen_ai_spans", "trace_dispatch"))
+    assert all(lake.catalog.snapshot(name).row_count for name in ("gen_ai_spans", "trace_dispatch"))
 
 
 def test_a_late_span_of_a_plain_trace_decodes_no_older_attributes(lake, monkeypatch):
-    monkeypatch.setattr("trace_platform.derive.sparse.WORTHWHILE_ROWS", 1)
+    monkeypatch.setattr("trace_platform.derive.engine.late_spans.WORTHWHILE_ROWS", 1)
     ingest(lake, [span(A), call(1, trace=B)])
-    [older] = lake.snapshot("trace_spans").files()
+    [older] = lake.catalog.snapshot("trace_spans").files()
     derive_and_check(lake)
     ingest(lake, [span(A)])
     with profiled("maintenance") as profile:
         for name in TABLES:
-            derive(lake, name)
+            derive(lake.catalog, lake.spans, name)
     wide = {path for scan in profile.scans if "attributes" in scan.columns for path in scan.files}
     assert len(wide) == 1
     assert older.path not in wide

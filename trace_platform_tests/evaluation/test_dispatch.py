@@ -3,12 +3,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from trace_platform.derive.update import derive
+from trace_platform.derive.engine.update import derive
+from trace_platform.evaluation.dispatch.pending import Pending
 from trace_platform.maintenance.job import TaskOptions
-from trace_platform.maintenance.rebuild import rebuild
-from trace_platform.maintenance.tasks import run_task
-from trace_platform.query.dispatch.pending import Pending
-from trace_platform_tests.gen_ai.calls import get
+from trace_platform.maintenance.runner import run_task
+from trace_platform.maintenance.tasks.rebuild import rebuild
+from trace_platform_tests.genai.calls import get
 from trace_platform_tests.spans import DAY, MINUTE, NOON, SECOND, moment, post, span, trace_id
 
 A, B = trace_id("a"), trace_id("b")
@@ -60,24 +60,24 @@ def test_each_entity_of_a_trace_is_acknowledged_on_its_own_and_once(client):
     assert names(pending(client)) == [("bot", A), ("judge", A)]
     bots = pending(client, entity="bot")
     assert ack(client, bots * 2)["acknowledged"] == 1
-    version = client.platform.lake.snapshot("trace_dispatch_acks").version
+    version = client.platform.lake.catalog.snapshot("trace_dispatch_acks").version
 
     assert ack(client, bots)["already_acknowledged"] == 1
-    assert client.platform.lake.snapshot("trace_dispatch_acks").version == version
+    assert client.platform.lake.catalog.snapshot("trace_dispatch_acks").version == version
     assert names(pending(client)) == [("judge", A)]
 
 
 @pytest.mark.parametrize("lateness", [-DAY, 0, DAY])
 def test_a_new_span_offers_an_acknowledged_trace_again_and_a_replay_does_not(client, lateness):
     post(client, first := [of("bot", A)])
-    derive(client.platform.lake, "trace_dispatch")
+    derive(client.platform.lake.catalog, client.platform.lake.spans, "trace_dispatch")
     ack(client, delivered := pending(client))
     post(client, first)
     assert pending(client) == []
 
     post(client, [span(A, start=NOON + lateness)])
     assert [pair["span_count"] for pair in pending(client)] == [2]
-    derive(client.platform.lake, "trace_dispatch")
+    derive(client.platform.lake.catalog, client.platform.lake.spans, "trace_dispatch")
     assert names(ack(client, delivered)["grown"]) == [("bot", A)]
     assert ack(client, pending(client))["acknowledged"] == 1
     assert pending(client) == []
@@ -100,7 +100,7 @@ def test_a_pair_that_turns_up_behind_the_cursor_comes_in_the_next_pass(client):
 
 def test_a_poll_does_not_read_dates_that_have_nothing_left(client, clock):
     post(client, [of("bot", trace_id(n), start=NOON + n * DAY) for n in range(3)])
-    derive(client.platform.lake, "trace_dispatch")
+    derive(client.platform.lake.catalog, client.platform.lake.spans, "trace_dispatch")
     ack(client, pending(client))
 
     def scans():
@@ -122,12 +122,12 @@ def test_upkeep_a_rebuild_and_a_new_postgres_lose_nothing(client, connect, own_p
     lake, options = client.platform.lake, TaskOptions()
     for n in range(4):
         post(client, [of("bot", trace_id(n), start=NOON + n * SECOND)])
-        derive(lake, "trace_dispatch")
+        derive(lake.catalog, lake.spans, "trace_dispatch")
         if n % 2:
             ack(client, [{"entity_id": "bot", "trace_id": trace_id(n)}])
     for table in ("trace_spans", "trace_dispatch", "trace_dispatch_acks"):
         run_task(lake, "cluster", table)
-        assert lake.snapshot(table).file_count == 1
+        assert lake.catalog.snapshot(table).file_count == 1
     left = [("bot", trace_id(0)), ("bot", trace_id(2))]
     assert names(pending(client)) == left
 

@@ -7,13 +7,13 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, QueryBuilder
 
+from trace_platform.datasets.tabular import ReadOptions
 from trace_platform.errors import InvalidInputError
-from trace_platform.ingest.scenario_records import Scenario, read_scenarios
-from trace_platform.ingest.scenarios import save
-from trace_platform.ingest.tabular import ReadOptions
-from trace_platform.maintenance.tasks import run_task
-from trace_platform.query.scenarios import Scenarios
-from trace_platform_tests.gen_ai.calls import get
+from trace_platform.evaluation.scenarios.queries import Scenarios
+from trace_platform.evaluation.scenarios.records import Scenario, read_scenarios
+from trace_platform.evaluation.scenarios.saving import save
+from trace_platform.maintenance.runner import run_task
+from trace_platform_tests.genai.calls import get
 from trace_platform_tests.spans import DAY, NOON, moment
 
 URL = "/v1/eval-scenarios/refunds"
@@ -74,7 +74,12 @@ def test_rival_savers_leave_one_copy_of_each_id(connect):
         for step in range(3):
             created = moment(NOON + (3 * number + step) * DAY)
             ids = ("shared", f"{number}-{step}")
-            save(lakes[number], "c", [Scenario(each, "{}", created) for each in ids])
+            save(
+                lakes[number].catalog,
+                lakes[number].scanner,
+                "c",
+                [Scenario(each, "{}", created) for each in ids],
+            )
 
     lakes = [connect().lake for _ in range(3)]
     with ThreadPoolExecutor(3) as pool:

@@ -18,7 +18,7 @@ def with_resource(trace, size, count):
 
 
 def test_a_small_request_that_stands_for_gigabytes_is_refused_alone(lake):
-    outcomes = ingest_batch(lake, [with_resource(A, 2_000_000, 1000), payload([span(B)])])
+    outcomes = ingest_batch(lake.appender, [with_resource(A, 2_000_000, 1000), payload([span(B)])])
     assert (type(outcomes[0]), outcomes[1]) == (InvalidInputError, IngestResult(1))
     assert looked_up(lake, B)
 
@@ -27,8 +27,8 @@ def test_requests_too_large_together_get_commits_of_their_own(lake, monkeypatch)
     monkeypatch.setattr(decode, "MAX_COPIED_BYTES", 70_000)
     monkeypatch.setattr(batch, "_MOST_GROWTH", 20_000 / lake.settings.ingest_batch_size)
     requests = [with_resource(trace_id(n), 10_000, 3) for n in range(3)]
-    assert ingest_batch(lake, requests) == [IngestResult(3)] * 3
-    assert lake.snapshot("trace_spans").version == 2
+    assert ingest_batch(lake.appender, requests) == [IngestResult(3)] * 3
+    assert lake.catalog.snapshot("trace_spans").version == 2
 
 
 def test_damaged_requests_are_stored_or_refused_but_never_fail_their_batch(lake):
@@ -40,7 +40,10 @@ def test_damaged_requests_are_stored_or_refused_but_never_fail_their_batch(lake)
         damaged = bytearray(good)
         damaged[dice.randrange(len(good))] = dice.choice([0, 1, 10, 18, 127, 128, 255])
         requests.append(bytes(damaged))
-    assert {type(o) for o in ingest_batch(lake, requests)} == {IngestResult, InvalidInputError}
+    assert {type(o) for o in ingest_batch(lake.appender, requests)} == {
+        IngestResult,
+        InvalidInputError,
+    }
     assert looked_up(lake, A)
 
 
@@ -71,7 +74,7 @@ def test_empty_parts_are_counted_before_they_are_decoded(resources, monkeypatch)
 
 def test_the_limit_of_spans_is_for_each_request(lake, monkeypatch):
     monkeypatch.setattr(limits, "MAX_SPANS_PER_REQUEST", 3)
-    outcomes = ingest_batch(lake, [with_resource(A, 1, count) for count in (3, 3, 4)])
+    outcomes = ingest_batch(lake.appender, [with_resource(A, 1, count) for count in (3, 3, 4)])
     assert [type(outcome) for outcome in outcomes] == [
         IngestResult,
         IngestResult,

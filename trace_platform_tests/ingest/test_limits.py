@@ -9,6 +9,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from trace_platform.errors import InvalidInputError
 from trace_platform.ingest import batch, limits
+from trace_platform.ingest.append import SpanAppender
 from trace_platform.ingest.decode import IngestResult, decode
 from trace_platform.ingest.files import Origin
 from trace_platform.ingest.files.content import read_content
@@ -74,10 +75,10 @@ def test_small_requests_of_empty_links_are_decoded_a_few_at_a_time(lake, monkeyp
     monkeypatch.setattr(
         lake, "settings", lake.settings.model_copy(update={"ingest_batch_size": batch_size})
     )
-    monkeypatch.setattr(batch, "append_spans", lambda _, spans: sizes.append(spans.nbytes))
+    monkeypatch.setattr(SpanAppender, "append", lambda _, spans: sizes.append(spans.nbytes))
     requests = [request({"links": [{}] * 480})] * 100
     assert sum(map(len, requests)) < 1.01 * batch_size
-    assert batch.ingest_batch(lake, requests) == [IngestResult(1)] * 100
+    assert batch.ingest_batch(lake.appender, requests) == [IngestResult(1)] * 100
     assert max(sizes) < 5 * batch_size < sum(sizes)
 
 

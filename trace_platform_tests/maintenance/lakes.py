@@ -9,7 +9,7 @@ from deltalake import DeltaTable, QueryBuilder, write_deltalake
 
 from trace_platform import times
 from trace_platform.ingest.decode import decode
-from trace_platform.maintenance.tasks import TaskOptions, run_task
+from trace_platform.maintenance.runner import TaskOptions, run_task
 from trace_platform_tests.spans import NOON, by_trace, ingest, looked_up, payload, span, trace_id
 
 SPANS = "trace_spans"
@@ -54,7 +54,7 @@ def append_as_another_tool(lake, spans, on=None):
 
 
 def files(lake, table=SPANS):
-    return list(lake.snapshot(table).files())
+    return list(lake.catalog.snapshot(table).files())
 
 
 def on_disk(lake, pattern="*.parquet", table=SPANS):

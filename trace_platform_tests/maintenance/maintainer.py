@@ -2,7 +2,7 @@
 
 import time
 
-from trace_platform.maintenance.tasks import TaskOptions, run_tasks
+from trace_platform.maintenance.runner import TaskOptions, run_tasks
 from trace_platform.runtime import open_platform
 from trace_platform.settings import load_settings
 

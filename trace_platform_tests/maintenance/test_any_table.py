@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trace_platform.maintenance.key_ranges import KeyRanges, Limits
-from trace_platform.maintenance.tasks import run_tasks
+from trace_platform.maintenance.compaction.key_ranges import KeyRanges, RangeLimits
+from trace_platform.maintenance.runner import run_tasks
 from trace_platform.tables import TABLES
 from trace_platform.tables.declaration import (
     COMMIT_VERSION,
@@ -57,18 +57,18 @@ def declare(lake, merge, **policy):
             reason="As the test asks.", merge=merge, key=("region", "name", "number"), **policy
         ),
     )
-    lake.open([table])
+    lake.catalog.open([table])
     return table
 
 
 def append(lake, table, rows):
     records = [dict(zip(COLUMNS, row, strict=True), at=moment(NOON)) for row in rows]
     schema = pa.schema(table.schema.field(name) for name in (*COLUMNS, "at"))
-    lake.append(table, pa.Table.from_pylist(records, schema))
+    lake.catalog.append(table, pa.Table.from_pylist(records, schema))
 
 
 def stored(lake, table):
-    rows = lake.reader.scan(lake.snapshot(table), columns=COLUMNS)
+    rows = lake.scanner.scan(lake.catalog.snapshot(table), columns=COLUMNS)
     return Counter(tuple(row.values()) for row in rows.to_pylist())
 
 
@@ -104,9 +104,11 @@ def test_ranges_hold_every_row_once_and_keep_to_their_limit(lake):
         table = declare(lake, Merge.DISTINCT)
         for rows in commits:
             append(lake, table, rows)
-        ranges = KeyRanges(lake.store, lake.snapshot(table), files(lake, table), lambda: None)
+        ranges = KeyRanges(
+            lake.store, lake.catalog.snapshot(table), files(lake, table), lambda: None
+        )
         seen = Counter()
-        for pieces in ranges.read(Limits(rows=most, size=2**30)):
+        for pieces in ranges.read(RangeLimits(rows=most, size=2**30)):
             keys = [(row["name"], row["number"]) for piece in pieces for row in piece.to_pylist()]
             assert not seen.keys() & set(keys)
             assert len(keys) <= most or len(set(keys)) == 1
@@ -129,11 +131,11 @@ def test_rollups_are_added_together(lake):
 def test_an_older_profile_is_rewritten_and_a_newer_one_left(lake):
     table = declare(lake, Merge.KEEP)
     append(lake, table, [("eu", "a", 1, 1)])
-    lake.handle(table).redeclare(replace(table, profile=replace(table.profile, version=2)))
+    lake.catalog.handle(table).redeclare(replace(table, profile=replace(table.profile, version=2)))
     run(lake, "compact", table.name, thorough=False)
     assert [file.profile_version for file in files(lake, table)] == [2]
 
-    lake.handle(table).redeclare(table)
+    lake.catalog.handle(table).redeclare(table)
     append(lake, table, [("eu", "b", 1, 1)])
     assert run(lake, "cluster", table.name).status == "nothing_to_do"
 

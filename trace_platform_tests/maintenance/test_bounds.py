@@ -2,9 +2,9 @@
 
 from datetime import date
 
-from trace_platform.maintenance.rebuild import rebuild
-from trace_platform.maintenance.tasks import TaskOptions
-from trace_platform.query.search import Search
+from trace_platform.maintenance.runner import TaskOptions
+from trace_platform.maintenance.tasks.rebuild import rebuild
+from trace_platform.query.search.traces import Search
 from trace_platform.query.selection import Selection
 from trace_platform_tests.maintenance.lakes import append_as_another_tool, run
 from trace_platform_tests.spans import (

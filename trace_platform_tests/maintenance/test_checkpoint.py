@@ -1,12 +1,12 @@
 import polars as pl
 
-from trace_platform.lake.handle import Change
-from trace_platform.maintenance.tasks import needs
+from trace_platform.maintenance.runner import needs
+from trace_platform.storage.delta.handle import CommitRequest
 from trace_platform_tests.maintenance.lakes import SPANS, assert_holds, files, fill, later, run
 
 
 def logged(lake):
-    keys = (entry.key for entry in lake.store.list(lake.handle(SPANS).log.folder))
+    keys = (entry.key for entry in lake.store.list(lake.catalog.handle(SPANS).log.folder))
     return sorted(int(key[-25:-5]) for key in keys if key.endswith(".json"))
 
 
@@ -23,12 +23,12 @@ def test_a_checkpoint_keeps_our_tags_and_transactions(configure, connect, tmp_pa
     fill(lake)
     run(lake, "compact")
     fill(lake, 1)
-    lake.handle(SPANS).commit(Change(operation="TEST", transactions={"mark": 2**55}))
+    lake.catalog.handle(SPANS).commit(CommitRequest(operation="TEST", transactions={"mark": 2**55}))
     assert run(lake, "checkpoint").details["checkpoint_version"] == 8
     assert run(lake, "checkpoint").status == "nothing_to_do"
     fresh = connect().lake
     assert facts(fresh) == facts(lake)
-    assert fresh.snapshot(SPANS).transactions == {"mark": 2**55}
+    assert fresh.catalog.snapshot(SPANS).transactions == {"mark": 2**55}
 
 
 def test_a_cold_start_does_not_grow_with_past_commits(on_s3, connect, proxy):
@@ -65,8 +65,8 @@ def test_the_log_is_cleaned_when_old_but_never_under_a_pin(connect):
     run(lake, "checkpoint")
     assert logged(lake) == [3, 4, 5, 6]
 
-    reader.handle(SPANS).refresh("background")
-    reader.heartbeat()
+    reader.catalog.handle(SPANS).refresh("background")
+    reader.catalog.heartbeat()
     run(lake, "checkpoint")
     assert logged(lake) == [6]
     assert_holds(connect().lake, sent)
@@ -78,7 +78,7 @@ def test_the_tables_own_retentions_are_raised_to_cover_a_long_grace(lake, connec
     run(lake, "checkpoint")
     patient = connect(vacuum_grace="10d").lake
     run(patient, "checkpoint")
-    properties = connect().lake.snapshot(SPANS).properties
+    properties = connect().lake.catalog.snapshot(SPANS).properties
     assert properties["delta.deletedFileRetentionDuration"] == "interval 10 days"
     assert properties["delta.logRetentionDuration"] == "interval 10 days"
     assert run(patient, "checkpoint").status == "nothing_to_do"

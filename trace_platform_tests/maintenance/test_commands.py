@@ -5,7 +5,7 @@ import pytest
 from trace_platform.cli.commands.maintain import Task
 from trace_platform.errors import NotFoundError
 from trace_platform.maintenance.lease import hold
-from trace_platform.maintenance.tasks import TASKS
+from trace_platform.maintenance.runner import TASKS
 from trace_platform_tests.maintenance.lakes import SPANS, files, fill, on_disk, run
 from trace_platform_tests.spans import DAY, NOON
 
@@ -26,21 +26,21 @@ def test_a_held_lease_is_skipped_and_shown_in_the_status(lake, command):
     with hold(lake, "cluster", SPANS):
         [report] = command("maintain", "compact", "--table", SPANS, "--json")["tasks"]
         status, text = command("status", "--json"), command("status")
-    assert (report["status"], report["holder"]) == ("skipped", f"cluster by {lake.reader_id}")
+    assert (report["status"], report["holder"]) == ("skipped", f"cluster by {lake.pins.reader_id}")
     expected = {"name": SPANS, "version": 5, "epoch": 6, "files": 5, "rows": 15}
     assert expected.items() <= status["tables"][0].items()
     assert [(each["task"], each["owner"]) for each in status["leases"]] == [
-        ("cluster", lake.reader_id)
+        ("cluster", lake.pins.reader_id)
     ]
-    assert [each["id"] for each in status["readers"]] == [lake.reader_id]
-    assert text.count(lake.reader_id) == 2
+    assert [each["id"] for each in status["readers"]] == [lake.pins.reader_id]
+    assert text.count(lake.pins.reader_id) == 2
 
 
 def test_a_short_grace_needs_the_flag(lake, command, deployment):
     fill(lake)
     command("maintain", "compact")
-    lake.handle(SPANS).refresh("background")
-    lake.heartbeat()
+    lake.catalog.handle(SPANS).refresh("background")
+    lake.catalog.heartbeat()
     assert "--unsafe" in deployment.run("maintain", "vacuum", "--grace", "0", expect=1).stderr
     assert len(on_disk(lake)) == 6
     command("maintain", "vacuum", "--grace", "0", "--unsafe")

@@ -4,13 +4,13 @@ from itertools import pairwise
 import pytest
 
 from trace_platform import times
-from trace_platform.derive.marks import erased_days
+from trace_platform.derive.engine.watermarks import invalidated_days
 from trace_platform.errors import IncompatibleError, UnavailableError
-from trace_platform.lake.files import UNVERSIONED
-from trace_platform.lake.handle import Change
-from trace_platform.lake.writer import STAGED_SECONDS
-from trace_platform.maintenance.rewrite import Rewrite
-from trace_platform.maintenance.tasks import needs
+from trace_platform.maintenance.compaction.rewrite import Rewrite
+from trace_platform.maintenance.runner import needs
+from trace_platform.storage.delta.files import UNVERSIONED
+from trace_platform.storage.delta.handle import CommitRequest
+from trace_platform.storage.parquet.writer import STAGED_SECONDS
 from trace_platform_tests.maintenance.lakes import (
     SPANS,
     append_as_another_tool,
@@ -45,7 +45,7 @@ def test_small_files_become_one_for_each_hour_and_a_second_run_does_nothing(lake
     assert (report.status, report.files_before, report.files_after) == ("done", 10, 3)
     assert report.bytes_after < report.bytes_before
     assert_holds(lake, by_trace(payload(spans)))
-    assert not lake.locator.uncovered(lake.snapshot(SPANS))
+    assert not lake.time_index.uncovered(lake.catalog.snapshot(SPANS))
     assert not needs(lake, "compact", SPANS)
     assert {run(lake, task).status for task in ("compact", "cluster")} == {"nothing_to_do"}
 
@@ -62,7 +62,7 @@ def test_repeats_go_and_rows_keep_the_version_that_first_held_them(lake):
 def test_a_repeat_within_a_lone_file_goes(lake):
     ingest(lake, [span(trace_id(1), id=1)] * 2)
     run(lake, "compact")
-    assert lake.snapshot(SPANS).row_count == 1
+    assert lake.catalog.snapshot(SPANS).row_count == 1
 
 
 @pytest.mark.parametrize("digits", [32, 16])
@@ -75,7 +75,7 @@ def test_an_hour_larger_than_memory_becomes_files_with_disjoint_ids(connect, dig
 
     run(lake, "compact")
 
-    ranges = sorted(file.limits["trace_id"] for file in files(lake))
+    ranges = sorted(file.min_max["trace_id"] for file in files(lake))
     assert len(ranges) > 2
     assert all(one[1] < other[0] for one, other in pairwise(ranges))
     counts = outside(lake, "SELECT count(*) AS n FROM t GROUP BY trace_id")["n"].to_pylist()
@@ -90,7 +90,7 @@ def test_one_trace_larger_than_memory_is_split_too(connect):
         ingest(lake, spans)
     run(lake, "compact")
     assert len(files(lake)) > 2
-    assert lake.snapshot(SPANS).row_count == 1500
+    assert lake.catalog.snapshot(SPANS).row_count == 1500
 
 
 def test_an_append_during_a_merge_is_kept_and_left_for_the_next_run(lake, connect):
@@ -119,12 +119,12 @@ def test_another_tools_file_is_adopted_even_alone(lake, task):
     run(lake, task, thorough=False)
 
     [file] = files(lake)
-    assert file.profile_version == lake.handle(SPANS).table.profile.version
+    assert file.profile_version == lake.catalog.handle(SPANS).table.profile.version
     assert file.version != UNVERSIONED
-    assert not lake.locator.uncovered(lake.snapshot(SPANS))
+    assert not lake.time_index.uncovered(lake.catalog.snapshot(SPANS))
     assert_holds(lake, by_trace(payload(spans)))
     run(lake, "derive", "trace_summaries")
-    assert lake.snapshot("trace_summaries").row_count == 3
+    assert lake.catalog.snapshot("trace_summaries").row_count == 3
 
 
 def test_rows_in_the_wrong_partition_move_and_their_traces_dates_are_stamped(lake):
@@ -136,7 +136,7 @@ def test_rows_in_the_wrong_partition_move_and_their_traces_dates_are_stamped(lak
 
     today = NOON // DAY
     assert sorted(file.day for file in files(lake)) == [today, today + 3]
-    assert erased_days(lake.snapshot(SPANS), 0) == {today - 9, today, today + 3}
+    assert invalidated_days(lake.catalog.snapshot(SPANS), 0) == {today - 9, today, today + 3}
     assert_holds(lake, by_trace(payload(spans)))
 
 
@@ -147,30 +147,32 @@ def test_lost_bounds_are_mended(lake, connect):
     fresh = connect().lake
     assert needs(fresh, "compact", SPANS)
     assert run(fresh, "compact").details["files_given_bounds"] == 1
-    assert not fresh.locator.uncovered(fresh.snapshot(SPANS))
+    assert not fresh.time_index.uncovered(fresh.catalog.snapshot(SPANS))
     assert_holds(fresh, sent)
 
 
 @pytest.mark.parametrize(("pause", "commits"), [(0.7, True), (1.1, False)])
 def test_a_long_merge_renews_its_uploads_unless_they_may_be_gone(lake, monkeypatch, pause, commits):
     fill(lake)
-    rewrite, real = Rewrite(lake, lake.snapshot(SPANS), lambda: None), times.elapsed
+    rewrite, real = Rewrite(lake, lake.catalog.snapshot(SPANS), lambda: None), times.elapsed
     rewrite.merge(files(lake))
     monkeypatch.setattr(times, "elapsed", lambda: real() + pause * STAGED_SECONDS)
     change = rewrite.change("OPTIMIZE")
     monkeypatch.setattr(times, "elapsed", lambda: real() + (pause + 0.7) * STAGED_SECONDS)
     if commits:
-        assert lake.handle(SPANS).commit(change).file_count == 1
+        assert lake.catalog.handle(SPANS).commit(change).file_count == 1
     else:
         with pytest.raises(UnavailableError, match="too long ago"):
-            lake.handle(SPANS).commit(change)
+            lake.catalog.handle(SPANS).commit(change)
 
 
 def test_a_column_that_this_process_does_not_know_stops_a_rewrite(lake):
     fill(lake)
-    metadata = lake.snapshot(SPANS).metadata
+    metadata = lake.catalog.snapshot(SPANS).metadata
     extra = '"fields":[{"name":"novel","type":"long","nullable":true,"metadata":{}},'
     schema = metadata["schemaString"].replace('"fields":[', extra, 1)
-    lake.handle(SPANS).commit(Change(operation="ADD", metadata=metadata | {"schemaString": schema}))
+    lake.catalog.handle(SPANS).commit(
+        CommitRequest(operation="ADD", metadata=metadata | {"schemaString": schema})
+    )
     with pytest.raises(IncompatibleError, match="would lose: novel"):
         run(lake, "compact")

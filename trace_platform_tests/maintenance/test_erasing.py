@@ -8,13 +8,13 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from trace_platform.control import state
 from trace_platform.derive.registry import DERIVATIONS
 from trace_platform.errors import InvalidInputError, NotFoundError
-from trace_platform.maintenance.delete import Selection, delete_traces
-from trace_platform.maintenance.rebuild import rebuild
-from trace_platform.maintenance.tasks import TaskOptions, needs, run_tasks
-from trace_platform.query.lookup import find_trace
+from trace_platform.maintenance.runner import TaskOptions, needs, run_tasks
+from trace_platform.maintenance.tasks.delete import TracesToDelete, delete_traces
+from trace_platform.maintenance.tasks.rebuild import rebuild
+from trace_platform.postgres import state
+from trace_platform.query.traces.lookup import find_trace
 from trace_platform_tests.maintenance.lakes import NO_GRACE, SPANS, assert_holds, fill, outside, run
 from trace_platform_tests.spans import (
     DAY,
@@ -52,7 +52,7 @@ def call(trace, start=NOON, child_start=None, **child):
 
 
 def delete(lake, options=None, **selection):
-    return delete_traces(lake, Selection(**selection), options or TaskOptions())
+    return delete_traces(lake, TracesToDelete(**selection), options or TaskOptions())
 
 
 def three_days_on():
@@ -84,16 +84,16 @@ def test_a_span_that_arrives_while_its_traces_start_is_dropped_is_derived_right(
     lake, other = connect(clock=three_days_on, retention="2d").lake, connect().lake
     root, child = call(A, NOON, NOON + 2 * DAY)
     ingest(lake, [root])
-    commit = lake.handle(SPANS).commit
+    commit = lake.catalog.handle(SPANS).commit
 
     def after_a_late_span(change):
-        lake.handle(SPANS).commit = commit
+        lake.catalog.handle(SPANS).commit = commit
         ingest(other, [child])
         for name in DERIVATIONS:
             run(other, "derive", name)
         return commit(change)
 
-    lake.handle(SPANS).commit = after_a_late_span
+    lake.catalog.handle(SPANS).commit = after_a_late_span
     run(lake, "retention")
     assert derived(lake) == ({A: 1}, 1, 0)
 
@@ -102,7 +102,7 @@ def test_past_the_bounds_own_limit_the_fallback_serves(connect):
     lake = connect(clock=three_days_on, bounds_retention="1d").lake
     sent = fill(lake)
     assert run(lake, "retention").details == {"bounds_from": "2025-03-12T12:00:00Z"}
-    assert lake.locator.locate(lake.snapshot(SPANS), list(sent), deep=False).fallback
+    assert lake.time_index.locate(lake.catalog.snapshot(SPANS), list(sent), deep=False).fallback
     assert_holds(lake, sent)
     assert delete(lake, trace_ids=list(sent)[:1]).spans == 5
 
@@ -124,7 +124,7 @@ def test_a_deleted_trace_leaves_every_table_and_after_a_vacuum_every_file(connec
 
     assert (report.traces, report.spans, report.dates) == (1, 2, ["2025-03-10", "2025-03-11"])
     with pytest.raises(NotFoundError):
-        find_trace(lake, A)
+        find_trace(lake.catalog, lake.spans, A)
     assert_holds(lake, by_trace(payload(kept)))
     assert derived(lake) == ({B: 2}, 2, 1)
     everything(lake)
@@ -176,7 +176,7 @@ def test_deleting_nothing_commits_nothing(lake):
     fill(lake, 1)
     assert delete(lake, trace_ids=[A]).record is None
     assert delete(lake, attributes=[("a", "b")]).traces == 0
-    assert lake.snapshot(SPANS).version == 1
+    assert lake.catalog.snapshot(SPANS).version == 1
     with pytest.raises(InvalidInputError, match="either"):
         delete(lake)
 
@@ -185,30 +185,32 @@ def test_rebuild_restores_postgres_and_tampered_derived_tables(lake, connect):
     spans = [*call(A), *call(B, NOON + DAY), *call(C)]
     ingest(lake, spans)
     delete(lake, trace_ids=[C])
-    metrics = lake.handle("span_metrics")
-    lake.append(metrics.table, lake.reader.scan(metrics.snapshot))
+    metrics = lake.catalog.handle("span_metrics")
+    lake.catalog.append(metrics.table, lake.scanner.scan(metrics.snapshot))
     lake.database.drop_schema()
     fresh = connect().lake
 
     rebuild(fresh, TaskOptions())
 
     assert derived(fresh) == ({A: 2, B: 2}, 4, 2)
-    assert not fresh.locator.locate(fresh.snapshot(SPANS), [A, B], deep=False).fallback
+    assert not fresh.time_index.locate(fresh.catalog.snapshot(SPANS), [A, B], deep=False).fallback
     assert_holds(fresh, by_trace(payload(spans[:4])))
     versions = {
         each.name: each.delta_version for each in state.table_states(fresh.database).values()
     }
-    assert versions == {name: handle.snapshot.version for name, handle in fresh.handles.items()}
+    assert versions == {
+        name: handle.snapshot.version for name, handle in fresh.catalog.handles.items()
+    }
 
 
 def test_rebuild_rewinds_state_that_is_ahead_of_the_lake_and_restores_dropped_bounds(lake):
     sent = fill(lake)
-    table_id = lake.snapshot(SPANS).table_id
+    table_id = lake.catalog.snapshot(SPANS).table_id
     state.advance(lake.database, table_id, SPANS, 1000)
-    lake.bounds.drop_before((NOON + DAY) // 1000)
+    lake.time_index.bounds.drop_before((NOON + DAY) // 1000)
     rebuild(lake, TaskOptions())
     assert state.table_states(lake.database)[table_id].delta_version == 5
-    location = lake.locator.locate(lake.snapshot(SPANS), list(sent), deep=False)
+    location = lake.time_index.locate(lake.catalog.snapshot(SPANS), list(sent), deep=False)
     assert location.candidates
     assert not location.fallback
 

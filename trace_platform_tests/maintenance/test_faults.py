@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from trace_platform.bench.proxy.faults import Fault
-from trace_platform.maintenance.tasks import TaskOptions, run_tasks
+from trace_platform.maintenance.runner import TaskOptions, run_tasks
 from trace_platform_tests.maintenance.lakes import (
     NO_GRACE,
     SPANS,
@@ -104,10 +104,10 @@ def test_a_process_killed_as_it_commits_holds_its_lease_only_until_it_expires(on
 def test_one_paused_after_checking_its_lease_does_no_harm(connect, task):
     lake = connect(retention="1d").lake
     rival = connect(retention="1d", **NO_GRACE).lake
-    sent, commit = fill(lake), lake.handle(SPANS).commit
+    sent, commit = fill(lake), lake.catalog.handle(SPANS).commit
 
     def paused(change):
-        lake.handle(SPANS).commit = commit
+        lake.catalog.handle(SPANS).commit = commit
         expire(lake, "leases")
         expire(lake, "readers")
         assert run(rival, task).status == run(rival, "vacuum").status == "done"
@@ -116,7 +116,7 @@ def test_one_paused_after_checking_its_lease_does_no_harm(connect, task):
         sent.update(fill(rival, 1, NOON + DAY))
         return commit(change)
 
-    lake.handle(SPANS).commit = paused
+    lake.catalog.handle(SPANS).commit = paused
     assert run(lake, task).status != "done"
     assert_holds(lake, sent)
 

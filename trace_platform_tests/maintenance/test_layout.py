@@ -4,8 +4,8 @@ import uuid
 
 import pytest
 
-from trace_platform.lake.files import DataFile
-from trace_platform.maintenance.layout import Effort, merges, run_name
+from trace_platform.maintenance.compaction.planner import CompactionEffort, merges, run_name
+from trace_platform.storage.delta.files import DataFile
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.times import HOUR, MINUTE, SECOND
 
@@ -31,7 +31,7 @@ def described(rows, now, run=None, rewrites=0, version=1):
     )
 
 
-def settle(files, now, effort=Effort.TIERED):
+def settle(files, now, effort=CompactionEffort.TIERED):
     """Carries out merges until there are none. Returns the rows written."""
     written = 0
     while planned := merges(TRACE_SPANS, files, effort, now):
@@ -59,5 +59,5 @@ def test_a_dense_hour_is_rewritten_few_times_and_ends_as_one_run(seconds_between
 def test_late_spans_rewrite_a_large_hour_only_when_it_is_clustered():
     files = {described(FULL, 2 * HOUR, "whole", 1) for _ in range(72)}
     files |= {described(10, 3 * HOUR) for _ in range(5)}
-    assert settle(files, 3 * HOUR, Effort.THOROUGH) == 50
-    assert settle(files, 30 * HOUR, Effort.FINAL) == 72 * FULL + 50
+    assert settle(files, 3 * HOUR, CompactionEffort.THOROUGH) == 50
+    assert settle(files, 30 * HOUR, CompactionEffort.FINAL) == 72 * FULL + 50

@@ -3,9 +3,9 @@ from datetime import timedelta
 
 import pytest
 
-from trace_platform.control import leases
-from trace_platform.lake.handle import Change
 from trace_platform.maintenance.lease import LeaseError, hold
+from trace_platform.postgres import leases
+from trace_platform.storage.delta.handle import CommitRequest
 from trace_platform_tests.maintenance.lakes import SPANS, expire, fill, run
 from trace_platform_tests.processes import eventually
 from trace_platform_tests.spans import DAY, NOON
@@ -49,7 +49,7 @@ def test_a_held_lease_is_a_skip_that_names_the_holder_and_other_dates_go_on(lake
     rival = connect().lake
     with hold(rival, "cluster", SPANS, NOON // DAY):
         report = run(lake, "compact")
-        assert (report.status, report.holder) == ("skipped", f"cluster by {rival.reader_id}")
+        assert (report.status, report.holder) == ("skipped", f"cluster by {rival.pins.reader_id}")
         fill(lake, start=NOON + DAY)
         report = run(lake, "compact")
     assert (report.status, report.files_after, report.details["dates_skipped"]) == ("done", 6, 1)
@@ -75,9 +75,9 @@ def test_a_holder_that_lost_its_lease_stops_and_is_fenced_off(connect):
         with lake.database.connection() as connection:
             connection.execute("DELETE FROM leases")
         with hold(rival, "retention", SPANS) as new:
-            rival.handle(SPANS).commit(new.fenced(Change(operation="TEST")))
+            rival.catalog.handle(SPANS).commit(new.fenced(CommitRequest(operation="TEST")))
             with pytest.raises(LeaseError):
-                lake.handle(SPANS).commit(old.fenced(Change(operation="TEST")))
+                lake.catalog.handle(SPANS).commit(old.fenced(CommitRequest(operation="TEST")))
             eventually(noticed)
 
 

@@ -2,13 +2,13 @@ from pathlib import Path
 
 import pytest
 
-from trace_platform.derive.update import derive
+from trace_platform.datasets import registry
+from trace_platform.derive.engine.update import derive
 from trace_platform.errors import NotFoundError, PlatformError
-from trace_platform.lake import catalog
-from trace_platform.maintenance.repair import Inspection, damaged_files
-from trace_platform.query.lookup import find_trace
-from trace_platform.query.search import Search
-from trace_platform.query.span_stats import SpanStats
+from trace_platform.maintenance.tasks.repair import Inspection, damaged_files
+from trace_platform.query.search.traces import Search
+from trace_platform.query.stats.spans import SpanStats
+from trace_platform.query.traces.lookup import find_trace
 from trace_platform_tests.datasets import orders
 from trace_platform_tests.maintenance.lakes import SPANS, files
 from trace_platform_tests.spans import DAY, NOON, ingest, moment, span, trace_id
@@ -30,7 +30,7 @@ def platform(connect):
     platform = connect(footer_cache_size=0, range_cache_size=0, result_cache_size=0)
     ingest(platform.lake, [span(A, id=1), *(span(A, parent=1, start=NOON + DAY) for _ in "12")])
     for name in ("span_metrics", "trace_summaries"):
-        derive(platform.lake, name)
+        derive(platform.lake.catalog, platform.lake.spans, name)
     return platform
 
 
@@ -41,11 +41,11 @@ def damage(lake, file, kind):
 
 
 def counts(platform):
-    for handle in platform.lake.handles.values():
+    for handle in platform.lake.catalog.handles.values():
         handle.refresh("background")
     stats = platform.engine.run(SpanStats(**WINDOW))
     [trace] = platform.engine.run(Search(**WINDOW)).rows.to_pylist()
-    return stats.facts["source"], sum(stats.rows["count"].to_pylist()), trace["span_count"]
+    return stats.metadata["source"], sum(stats.rows["count"].to_pylist()), trace["span_count"]
 
 
 @pytest.mark.parametrize("where", ["local", "s3"])
@@ -59,7 +59,7 @@ def test_a_damaged_file_is_named_with_the_remedy(where, request):
         data = damaged(whole)
         lake.store.delete([file.key]) if data is None else lake.store.put(file.key, data)
         with pytest.raises(PlatformError, match=rf"(?s){file.key}.*trace-platform repair"):
-            find_trace(lake, A)
+            find_trace(lake.catalog, lake.spans, A)
         level = {"zeroed": Inspection.FOOTERS, "zeroed within": Inspection.ROWS}
         found = damaged_files(lake, SPANS, level.get(kind, Inspection.SIZES))
         assert [each.path for each in found] == [file.path], kind
@@ -74,7 +74,7 @@ def test_repair_says_what_is_lost_and_derived_tables_follow(platform, command):
     said = command("repair", "--dry-run")
     assert f"Would drop {lost.key}: it is missing" in said
     assert "2 rows, from 2025-03-11T12:00:00" in said
-    assert lake.handle(SPANS).refresh("background").holds(lost)
+    assert lake.catalog.handle(SPANS).refresh("background").holds(lost)
 
     report = command("repair", "--json")["files"]
     assert [(each["table"], each["rows_lost"]) for each in report] == [
@@ -82,7 +82,7 @@ def test_repair_says_what_is_lost_and_derived_tables_follow(platform, command):
         ("trace_summaries", False),
     ]
     assert counts(platform) == ("rollup", 1, 1)
-    assert len(find_trace(lake, A).spans) == 1
+    assert len(find_trace(lake.catalog, lake.spans, A).spans) == 1
     assert "No file is lost" in command("repair", "--read-rows")
 
 
@@ -97,9 +97,9 @@ def test_a_lake_opens_without_a_registry_file_and_the_dataset_can_be_registered_
 ):
     table = orders.make(lake).table
     damage(lake, files(lake, "dataset_registry")[0], "missing")
-    assert len(find_trace(connect().lake, A).spans) == 3
+    assert len(find_trace(connect().lake.catalog, connect().lake.spans, A).spans) == 3
     command("repair")
     later = connect().lake
     with pytest.raises(NotFoundError):
-        catalog.find(later, orders.NAME)
+        registry.find(later, orders.NAME)
     assert orders.make(later).table.name == table.name

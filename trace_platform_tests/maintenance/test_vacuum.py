@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 from deltalake import DeltaTable
 
-from trace_platform.control import pins
 from trace_platform.errors import InvalidInputError, UnavailableError
-from trace_platform.lake import writer
-from trace_platform.lake.handle import Change
-from trace_platform.lake.store import MissingObjectError
 from trace_platform.maintenance.safety import vacuum_hazards
+from trace_platform.postgres import pins
 from trace_platform.settings import load_settings
+from trace_platform.storage.delta.handle import CommitRequest
+from trace_platform.storage.parquet import writer
+from trace_platform.storage.store import MissingObjectError
 from trace_platform_tests.maintenance.lakes import (
     NO_GRACE,
     SPANS,
@@ -72,26 +72,28 @@ def test_a_pinned_reader_survives_only_because_of_its_pin(
     fill(lake)
     reader = connect().lake
     query = ExitStack()
-    query.enter_context(reader.reading())
-    old = reader.snapshot(SPANS)
+    query.enter_context(reader.catalog.reading())
+    old = reader.catalog.snapshot(SPANS)
     if not pins_honoured:
-        monkeypatch.setattr(pins, "raise_floor", lambda database, table, wanted, dry_run: wanted)
+        monkeypatch.setattr(
+            pins, "raise_oldest_kept_version", lambda database, table, wanted, dry_run: wanted
+        )
     run(lake, "compact")
     # The reader moves on, but a long query still holds the old snapshot.
-    reader.handle(SPANS).refresh("background")
-    reader.heartbeat()
+    reader.catalog.handle(SPANS).refresh("background")
+    reader.catalog.heartbeat()
     run(lake, "checkpoint")
     run(lake, "vacuum")
     if not pins_honoured:
         with pytest.raises(MissingObjectError):
-            reader.reader.scan(old)
+            reader.scanner.scan(old)
         return
-    assert len(reader.reader.scan(old)) == 15
+    assert len(reader.scanner.scan(old)) == 15
     details = run(lake, "vacuum").details
     assert details["files_held_back"] == 5
-    assert details["held_back_by"] == [f"command {reader.reader_id} at version 5"]
+    assert details["held_back_by"] == [f"command {reader.pins.reader_id} at version 5"]
     query.close()
-    reader.heartbeat()
+    reader.catalog.heartbeat()
     assert run(lake, "vacuum").details["files_deleted"] == 5
 
 
@@ -103,7 +105,7 @@ def test_a_pin_spares_later_files_whose_tombstones_a_checkpoint_dropped(connect)
     fill(lake)
     run(lake, "compact")
     run(lake, "checkpoint")
-    checkpoint = lake.handle(SPANS).log.last_checkpoint()
+    checkpoint = lake.catalog.handle(SPANS).log.last_checkpoint()
     assert not any("remove" in action for action in checkpoint.read(lake.store, ["remove"]))
     ahead["days"] = 10
     run(lake, "checkpoint")
@@ -119,17 +121,24 @@ def test_a_dead_servers_pin_expires(lake, deployment):
     assert run(lake, "vacuum").status == "nothing_to_do"
     expire(lake, "readers")
     assert run(lake, "vacuum").details["files_deleted"] == 5
-    assert [reader.id for reader in pins.live_readers(lake.database)] == [lake.reader_id]
+    assert [reader.id for reader in pins.live_readers(lake.database)] == [lake.pins.reader_id]
 
 
 def test_a_file_uploaded_but_not_yet_committed_survives(lake):
     fill(lake, 1)
     staged = writer.write(
-        lake.store, lake.handle(SPANS).table, lake.reader.scan(lake.snapshot(SPANS))
+        lake.store,
+        lake.catalog.handle(SPANS).table,
+        lake.scanner.scan(lake.catalog.snapshot(SPANS)),
     )
     assert run(lake, "vacuum").status == "nothing_to_do"
     assert (
-        len(lake.reader.scan(lake.handle(SPANS).commit(Change(operation="WRITE", add=staged)))) == 6
+        len(
+            lake.scanner.scan(
+                lake.catalog.handle(SPANS).commit(CommitRequest(operation="WRITE", add=staged))
+            )
+        )
+        == 6
     )
 
 

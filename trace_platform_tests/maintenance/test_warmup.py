@@ -6,18 +6,18 @@ from unittest.mock import Mock
 import pytest
 
 from trace_platform.bench.proxy.faults import Fault
-from trace_platform.control import pins, warmups
-from trace_platform.lake.snapshot import Partition
-from trace_platform.maintenance import warmup
-from trace_platform.maintenance.warming import warm
+from trace_platform.maintenance.footer_preload import warm
+from trace_platform.maintenance.tasks import warmup
+from trace_platform.postgres import pins, warmups
+from trace_platform.storage.delta.snapshot import Partition
 from trace_platform_tests.maintenance.lakes import SPANS, files, fill, run
 from trace_platform_tests.processes import eventually
 from trace_platform_tests.spans import DAY, HOUR, NOON, fetched
 
 
 def cached_hours(lake):
-    warm_files = (file for file in files(lake) if file.key in lake.reader.footer_cache)
-    return sorted((file.limits["start_time"][0] * 1000 - NOON) // HOUR for file in warm_files)
+    warm_files = (file for file in files(lake) if file.key in lake.scanner.footer_cache)
+    return sorted((file.min_max["start_time"][0] * 1000 - NOON) // HOUR for file in warm_files)
 
 
 def test_a_new_servers_first_lookup_is_one_get(on_s3, lake, serve, proxy):
@@ -48,7 +48,7 @@ def test_the_task_warms_every_live_server(lake, serve):
     servers = [serve(ready_after_warmup=True) for _ in range(2)]
     for server in servers:
         eventually(lambda server=server: server.service.warmer.ready)
-        server.platform.lake.reader.footer_cache.clear()
+        server.platform.lake.scanner.footer_cache.clear()
 
     report = run(lake, "warmup")
 
@@ -105,7 +105,7 @@ def test_the_newest_files_are_warmed_within_the_caps(lake, connect, caps, hours,
 def test_a_partition_of_100_000_files_stops_at_the_caps_and_errors_are_counted(connect):
     lake = connect(warmup_files=50).lake
     fill(lake, 1)
-    [real], handle = files(lake), lake.handle(SPANS)
+    [real], handle = files(lake), lake.catalog.handle(SPANS)
     absent = {str(n): replace(real, path=str(n), key=f"{SPANS}/{n}") for n in range(100_000)}
     handle._install(replace(handle.snapshot, partitions={NOON // DAY: Partition(absent)}))
     report = warm(lake)

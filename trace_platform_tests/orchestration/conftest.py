@@ -4,7 +4,7 @@ import dagster as dg
 import pytest
 
 from trace_platform.orchestration.assembly import build_definitions
-from trace_platform.orchestration.platforms import Lookout
+from trace_platform.orchestration.platforms import SharedPlatform
 from trace_platform.settings import load_settings
 
 
@@ -50,8 +50,8 @@ def load(configure):
 
         def loaded(**overrides):
             settings = load_settings(**overrides)
-            lookout = stack.enter_context(closing(Lookout(settings)))
-            return Daemon(build_definitions(settings, lookout), instance)
+            shared_platform = stack.enter_context(closing(SharedPlatform(settings)))
+            return Daemon(build_definitions(settings, shared_platform), instance)
 
         yield loaded
 

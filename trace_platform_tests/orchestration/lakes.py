@@ -4,7 +4,7 @@ import time
 
 import pyarrow as pa
 
-from trace_platform.lake.catalog import register
+from trace_platform.datasets.registry import register
 from trace_platform.tables.datasets import define
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform_tests.spans import HOUR, ingest, span, trace_id
@@ -20,7 +20,7 @@ def add_small_files(lake):
 
 def add_dataset(lake, name="shop.sales.orders", *columns):
     schema = pa.schema([("order_id", pa.string()), *((c, pa.int64()) for c in columns)])
-    return register(lake, define(name, schema, (), "")).table
+    return register(lake.datasets, define(name, schema, (), "")).table
 
 
 def values(event):

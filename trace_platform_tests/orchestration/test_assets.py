@@ -6,11 +6,11 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from trace_platform.control import embedded, pins
-from trace_platform.lake import writer
-from trace_platform.lake.handle import Change
-from trace_platform.maintenance.tasks import TASKS
-from trace_platform.orchestration.platforms import Lookout
+from trace_platform.maintenance.runner import TASKS
+from trace_platform.orchestration.platforms import SharedPlatform
+from trace_platform.postgres import embedded, pins
+from trace_platform.storage.delta.handle import CommitRequest
+from trace_platform.storage.parquet import writer
 from trace_platform.tables import TABLES
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform_tests.orchestration.lakes import add_dataset, values
@@ -23,7 +23,7 @@ SPANS = dg.AssetKey("trace_spans")
 def test_each_table_is_an_asset_that_shows_its_declaration(lake, load):
     dataset = add_dataset(lake)
     graph = load().repository.asset_graph
-    assert len(graph.get_all_asset_keys()) == len(lake.handles)
+    assert len(graph.get_all_asset_keys()) == len(lake.catalog.handles)
     for table in (*TABLES, dataset):
         asset = graph.get(dg.AssetKey(table.name.split("/")))
         assert asset.metadata["writer_profile"].value["sort_by"] == list(table.profile.sort_by)
@@ -80,7 +80,7 @@ def test_each_new_version_is_reported_once_with_rows_files_and_bytes(lake, daemo
     ingest(lake, [span(trace_id(1)), span(trace_id(2))])
 
     event, check = daemon.sense("new_versions").asset_events
-    size = lake.snapshot(TRACE_SPANS).size
+    size = lake.catalog.snapshot(TRACE_SPANS).size
     assert (event.asset_key, check.asset_key, check.passed) == (SPANS, SPANS, True)
     assert values(event) == {"delta_version": 1, "dagster/row_count": 2, "files": 1, "bytes": size}
     assert not daemon.sense("new_versions").asset_events
@@ -105,9 +105,9 @@ def test_sensors_share_one_reader_whose_pins_go_when_ticks_stop(lake):
     def readers():
         return [reader for reader in pins.live_readers(lake.database) if reader.kind == "dagster"]
 
-    lookout = Lookout(lake.settings, idle_seconds=0.05)
+    shared_platform = SharedPlatform(lake.settings, idle_seconds=0.05)
     for _ in range(2):
-        with lookout.platform():
+        with shared_platform.platform():
             assert len(readers()) == 1
         eventually(lambda: not readers())
 
@@ -124,10 +124,12 @@ def test_a_new_dataset_or_column_is_noticed(lake, load, registered_before):
 
 def test_a_misplaced_file_is_named_and_blocks_deriving(lake, daemon):
     ingest(lake, [span(trace_id(1))])
-    rows = lake.reader.scan(lake.snapshot(TRACE_SPANS))
+    rows = lake.scanner.scan(lake.catalog.snapshot(TRACE_SPANS))
     [file] = writer.write(lake.store, TRACE_SPANS, rows)
     action = file.action | {"partitionValues": {"partition_date": "2001-01-01"}}
-    lake.handle(TRACE_SPANS).commit(Change(operation="WRITE", add=[replace(file, action=action)]))
+    lake.catalog.handle(TRACE_SPANS).commit(
+        CommitRequest(operation="WRITE", add=[replace(file, action=action)])
+    )
 
     reported = [e for e in daemon.sense("new_versions").asset_events if e.asset_key == SPANS]
     assert not reported[-1].passed

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from trace_platform import times
-from trace_platform.derive.marks import covered_version
+from trace_platform.derive.engine.watermarks import covered_version
 from trace_platform.maintenance.lease import hold
 from trace_platform.orchestration.reports import SKIPPED_TAG
 from trace_platform.tables import TABLES
@@ -17,7 +17,7 @@ def materialized(result):
 
 
 def summaries(lake):
-    return lake.handle("trace_summaries").refresh("background")
+    return lake.catalog.handle("trace_summaries").refresh("background")
 
 
 def test_new_spans_start_one_run_that_derives_every_table(lake, daemon):
@@ -28,7 +28,7 @@ def test_new_spans_start_one_run_that_derives_every_table(lake, daemon):
     assert result.success
     assert materialized(result) == DERIVED
     assert summaries(lake).row_count == 2
-    assert covered_version(summaries(lake)) == lake.snapshot("trace_spans").version
+    assert covered_version(summaries(lake)) == lake.catalog.snapshot("trace_spans").version
     assert not daemon.sense("underived_spans").run_requests
 
 

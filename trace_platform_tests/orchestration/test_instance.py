@@ -9,7 +9,7 @@ import pytest
 from trace_platform import times
 from trace_platform.errors import UnavailableError
 from trace_platform.orchestration.history import prune_events, prune_runs
-from trace_platform.orchestration.local.instance import LocalInstance, open_instance
+from trace_platform.orchestration.local_instance import LocalInstance, open_instance
 from trace_platform_tests.processes import free_port
 
 TABLE = dg.AssetKey("table")

@@ -7,7 +7,7 @@ import pytest
 
 from trace_platform import times
 from trace_platform.maintenance.lease import hold
-from trace_platform.maintenance.tasks import TASKS
+from trace_platform.maintenance.runner import TASKS
 from trace_platform.orchestration.reports import SKIPPED_TAG
 from trace_platform_tests.orchestration.lakes import (
     SMALL_FILES,
@@ -27,7 +27,7 @@ def observations(result):
 
 
 def files(lake, table="trace_spans"):
-    return lake.handle(table).refresh("background").file_count
+    return lake.catalog.handle(table).refresh("background").file_count
 
 
 def tables(request):
@@ -45,7 +45,11 @@ def test_small_files_are_compacted_and_the_servers_then_warmed_once(lake, daemon
     figures = values(observation)
     assert observation.asset_key.path == ["trace_spans"]
     assert (figures["files_before"], figures["files_after"], files(lake)) == (SMALL_FILES, 1, 1)
-    assert figures["bytes_before"] > figures["bytes_after"] == lake.snapshot("trace_spans").size
+    assert (
+        figures["bytes_before"]
+        > figures["bytes_after"]
+        == lake.catalog.snapshot("trace_spans").size
+    )
 
     assert not daemon.sense("small_files").run_requests
     assert len(daemon.sense("finished_rewrites").run_requests) == 1
@@ -94,7 +98,7 @@ def test_a_held_lease_is_a_skip_that_names_its_holder(lake, daemon):
     with hold(lake, "compact", "trace_spans"):
         result = daemon.run("compact")
     assert result.success
-    assert lake.reader_id in observations(result)[0].description
+    assert lake.pins.reader_id in observations(result)[0].description
     assert SKIPPED_TAG in daemon.instance.get_run_by_id(result.run_id).tags
     assert files(lake) == SMALL_FILES
 

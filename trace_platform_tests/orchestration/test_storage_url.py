@@ -3,8 +3,8 @@ from urllib.parse import quote
 import pytest
 import sqlalchemy
 
-from trace_platform.control import urls
 from trace_platform.orchestration.storage import storage_url
+from trace_platform.postgres import urls
 from trace_platform.settings import load_settings
 
 FORMS = [

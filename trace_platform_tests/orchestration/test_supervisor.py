@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from trace_platform.errors import UnavailableError
-from trace_platform.orchestration.local.supervisor import Supervisor
+from trace_platform.local.supervisor import Supervisor
 from trace_platform_tests.processes import eventually
 
 PARENT = """

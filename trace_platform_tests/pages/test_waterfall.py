@@ -3,7 +3,7 @@ import re
 
 from playwright.sync_api import expect
 
-from trace_platform.ingest.formats.tree import TreeSpan, arrange
+from trace_platform.spans.tree import TreeSpan, arrange
 from trace_platform_tests.pages.shop import DEEP, FLAWED, PAYLOAD, SKEWED, STACK
 from trace_platform_tests.spans import MS, NOON, post, span, trace_id
 

@@ -7,18 +7,18 @@ from datetime import timedelta
 
 import pytest
 
-from trace_platform.derive import slices, update
+from trace_platform.derive.engine import slices, update
 from trace_platform.derive.registry import DERIVATIONS
-from trace_platform.maintenance.delete import Selection as Doomed
-from trace_platform.maintenance.delete import delete_traces
-from trace_platform.maintenance.tasks import TaskOptions, run_task
-from trace_platform.query import walk
+from trace_platform.maintenance.runner import TaskOptions, run_task
+from trace_platform.maintenance.tasks.delete import TracesToDelete as Doomed
+from trace_platform.maintenance.tasks.delete import delete_traces
 from trace_platform.query.engine import Engine
-from trace_platform.query.graph import ServiceGraph
-from trace_platform.query.search import Search
+from trace_platform.query.search import walk
+from trace_platform.query.search.traces import Search
 from trace_platform.query.selection import Selection
-from trace_platform.query.span_stats import SpanStats
-from trace_platform.query.trace_stats import TraceStats
+from trace_platform.query.stats.graph import ServiceGraph
+from trace_platform.query.stats.spans import SpanStats
+from trace_platform.query.stats.traces import TraceStats
 from trace_platform_tests.query import oracle
 from trace_platform_tests.spans import DAY, HOUR, MINUTE, MS, NOON, SECOND, ingest, moment, trace_id
 
@@ -76,12 +76,12 @@ TRACE_TESTS = [
 
 class World:
     def __init__(self, lake, seed):
-        self.lake, self.random, self.facts, self.batches = lake, random.Random(seed), set(), []
+        self.lake, self.random, self.metadata, self.batches = lake, random.Random(seed), set(), []
         self.ids = iter(range(1, 10**6))
 
     def fact(self, trace, near):
         pick = self.random.choice
-        kin = sorted(fact.id for fact in self.facts if fact.trace == trace)
+        kin = sorted(fact.id for fact in self.metadata if fact.trace == trace)
         number = next(self.ids)
         attributes = [("k", pick([1, 10, "1", 1.5]))] * pick([0, 1]) + [("entity.id", "e")] * pick(
             [0, 0, 1]
@@ -100,7 +100,7 @@ class World:
 
     def send(self, facts):
         ingest(self.lake, [fact.sent() for fact in facts])
-        self.facts.update(facts)
+        self.metadata.update(facts)
         self.batches.append(facts)
 
     def new_traces(self):
@@ -120,7 +120,7 @@ class World:
     def derive(self):
         for name in ("trace_summaries", "span_metrics", "service_edges"):
             if self.random.random() < 0.85:
-                update.derive(self.lake, name)
+                update.derive(self.lake.catalog, self.lake.spans, name)
 
     def compact(self):
         for name in ("trace_spans", "trace_summaries", "span_metrics", "service_edges"):
@@ -133,25 +133,25 @@ class World:
                 patch.setattr(update._Run, "commit", self._die)
             with suppress(InterruptedError):
                 delete_traces(self.lake, Doomed(trace_ids=(doomed,)), TaskOptions())
-        self.facts = {fact for fact in self.facts if fact.trace != doomed}
+        self.metadata = {fact for fact in self.metadata if fact.trace != doomed}
 
     @staticmethod
     def _die(_):
         raise InterruptedError
 
     def some(self, count):
-        return self.random.sample(sorted(self.facts, key=repr), count)
+        return self.random.sample(sorted(self.metadata, key=repr), count)
 
 
 def pages(engine, query):
     """Every page forward, having checked that the way back gives the same ones."""
     answers = [engine.run(query)]
-    while cursor := answers[-1].facts["next_cursor"]:
+    while cursor := answers[-1].metadata["next_cursor"]:
         answers.append(engine.run(replace(query, cursor=cursor)))
     if len(answers) > 1:
-        back = engine.run(replace(query, cursor=answers[-1].facts["previous_cursor"]))
+        back = engine.run(replace(query, cursor=answers[-1].metadata["previous_cursor"]))
         assert back.rows.to_pylist() == answers[-2].rows.to_pylist()
-        assert bool(back.facts["previous_cursor"]) == (len(answers) > 2)
+        assert bool(back.metadata["previous_cursor"]) == (len(answers) > 2)
     return [row for answer in answers for row in answer.rows.to_pylist()]
 
 
@@ -210,32 +210,35 @@ def check(engine, facts, pick):
 def test_every_query_equals_the_oracle_after_every_step(connect, monkeypatch, seed):
     if seed % 2:  # Small steps, so that a few spans take the paths of many.
         monkeypatch.setattr(slices, "SLICE_ROWS", 8)
-        monkeypatch.setattr("trace_platform.derive.sparse.WORTHWHILE_ROWS", 1)
+        monkeypatch.setattr("trace_platform.derive.engine.late_spans.WORTHWHILE_ROWS", 1)
         monkeypatch.setattr(update, "_SPANS_A_COMMIT", 15)
         monkeypatch.setattr(update, "_BUFFERED_BYTES", 2000)
         monkeypatch.setattr(
-            "trace_platform.query.search.steps", lambda c, s, e, _, **k: walk.steps(c, s, e, 1, **k)
+            "trace_platform.query.search.traces.steps",
+            lambda c, s, e, _, **k: walk.steps(c, s, e, 1, **k),
         )
     lake = connect(result_cache_size=0).lake
-    uncached = Engine(lake)
+    uncached = Engine(lake.catalog, lake.spans)
     lake.settings = lake.settings.model_copy(update={"result_cache_size": 2**26})
-    cached = Engine(lake)
+    cached = Engine(lake.catalog, lake.spans)
     world = World(lake, seed)
     world.new_traces()
     actions = [world.new_traces, world.late_spans, world.late_spans, world.resend]
     actions += [world.derive, world.derive, world.compact, world.delete]
     for action in [each for _ in range(2) for each in world.random.sample(actions, len(actions))]:
         action()
-        check(uncached, world.facts, world.random.choice)
+        check(uncached, world.metadata, world.random.choice)
         for questions in range(
             2
         ):  # The same ones each time, so that a stale entry would be served.
-            check(cached, world.facts, random.Random(seed * 2 + questions).choice)
+            check(cached, world.metadata, random.Random(seed * 2 + questions).choice)
 
     for name in DERIVATIONS:
-        update.derive(lake, name)
-    stored = lake.reader.scan(lake.snapshot("trace_summaries")).drop_columns("last_start_time")
-    expected = map(oracle.summary, oracle.traces_of(world.facts).values())
+        update.derive(lake.catalog, lake.spans, name)
+    stored = lake.scanner.scan(lake.catalog.snapshot("trace_summaries")).drop_columns(
+        "last_start_time"
+    )
+    expected = map(oracle.summary, oracle.traces_of(world.metadata).values())
     assert sorted(stored.to_pylist(), key=lambda r: r["trace_id"]) == sorted(
         expected, key=lambda r: r["trace_id"]
     )

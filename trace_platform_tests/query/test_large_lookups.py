@@ -12,12 +12,12 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from trace_platform.errors import QueryLimitError
 from trace_platform.ingest.formats import otlp_json
-from trace_platform.query import lookup, span_columns, span_size
+from trace_platform.query.jaeger.columns import to_written_v1
 from trace_platform.query.jaeger.traces import to_v1
-from trace_platform.query.jaeger_columns import to_written_v1
-from trace_platform.query.lookup import find_trace
-from trace_platform.query.otlp_protobuf import traces_data
 from trace_platform.query.render import json_bytes, json_pieces
+from trace_platform.query.traces import lookup, span_columns, span_size
+from trace_platform.query.traces.lookup import find_trace
+from trace_platform.query.traces.otlp_protobuf import traces_data
 from trace_platform_tests.query.test_lookup import few, resources
 from trace_platform_tests.spans import (
     by_trace,
@@ -62,7 +62,7 @@ def test_every_field_is_written_alike(lake, every_trace_is_large):
                 for each in scope.spans:
                     each.trace_id, each.span_id = bytes.fromhex(trace), next(count).to_bytes(8)
         ingest(lake, request)
-        assert_written_alike(find_trace(lake, trace))
+        assert_written_alike(find_trace(lake.catalog, lake.spans, trace))
 
     check()
 
@@ -91,7 +91,7 @@ def test_awkward_spans_are_written_alike(lake, every_trace_is_large, monkeypatch
     ]
     spans[0].span.attributes.add(key="no value")
     ingest(lake, spans)
-    assert_written_alike(trace := find_trace(lake, A))
+    assert_written_alike(trace := find_trace(lake.catalog, lake.spans, A))
 
     # Another tool leaves out what it does not know.
     rows = trace.spans
@@ -123,8 +123,8 @@ def test_a_large_trace_comes_whole_by_every_route(client):
 def test_a_span_with_too_many_items_is_refused_by_name(lake, monkeypatch, fields):
     monkeypatch.setattr(span_size, "MAX_SPAN_ITEMS", 1000)
     ingest(lake, [span(A, attributes={"commas in text do not count": ["," * 2000]})])
-    find_trace(lake, A).to_written_otlp()
+    find_trace(lake.catalog, lake.spans, A).to_written_otlp()
     ingest(lake, [span(A, id=255, **fields)])
     for write in (lookup.Trace.to_written_otlp, to_written_v1, traces_data):
         with pytest.raises(QueryLimitError, match="Span 00000000000000ff of trace"):
-            write(find_trace(lake, A))
+            write(find_trace(lake.catalog, lake.spans, A))

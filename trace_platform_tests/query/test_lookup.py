@@ -7,7 +7,8 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from trace_platform.errors import InvalidInputError, NotFoundError
-from trace_platform.query.lookup import find_trace, parse_trace_id
+from trace_platform.query.traces.lookup import find_trace
+from trace_platform.spans.trace_ids import parse_trace_id
 from trace_platform_tests.processes import eventually
 from trace_platform_tests.spans import (
     DAY,
@@ -63,7 +64,7 @@ def test_a_trace_on_two_dates_is_whole(lake, later):
     ingest(lake, [span(B)])
     ingest(lake, spans[1:])
     assert looked_up(lake, A) == by_trace(payload(spans))
-    assert find_trace(lake, A).outcome == "fast_path"
+    assert find_trace(lake.catalog, lake.spans, A).outcome == "fast_path"
 
 
 def test_awkward_values_round_trip(lake):
@@ -174,16 +175,16 @@ def test_a_trace_past_the_limit_is_flagged_partial_and_repeats_do_not_count(conn
     batch = [span(A) for _ in range(3)]
     for _ in range(4):
         ingest(lake, batch)
-    assert not find_trace(lake, A).partial
+    assert not find_trace(lake.catalog, lake.spans, A).partial
     ingest(lake, [span(A)])
-    document = find_trace(lake, A).to_otlp()
+    document = find_trace(lake.catalog, lake.spans, A).to_otlp()
     assert document["partial"]
     assert len(document["resourceSpans"][0]["scopeSpans"][0]["spans"]) == 3
 
 
 def test_a_trace_of_100_000_spans_comes_back_whole(lake):
     ingest(lake, [span(A, id=n, start=NOON + n) for n in range(1, 100_001)])
-    trace = find_trace(lake, A)
+    trace = find_trace(lake.catalog, lake.spans, A)
     assert (len(trace.spans), trace.partial) == (100_000, False)
 
 
@@ -192,7 +193,7 @@ class TestRequests:
     @staticmethod
     def cost(proxy, lake, trace):
         proxy.reset()
-        find_trace(lake, trace)
+        find_trace(lake.catalog, lake.spans, trace)
         return [request.kind for request in proxy.requests()]
 
     @pytest.mark.parametrize(("days", "width"), [(1, 32), (30, 32), (1, 16)])
@@ -214,23 +215,23 @@ class TestRequests:
         assert self.cost(proxy, lake, named(0, 1, 7)) == ["get_range"] * 2
         assert self.cost(proxy, lake, named(0, 1, 8)) == ["get_range"]
         assert proxy.requests()[0].bytes < 0.6 * max(
-            f.size for f in lake.snapshot("trace_spans").files()
+            f.size for f in lake.catalog.snapshot("trace_spans").files()
         )
         proxy.reset()
         with pytest.raises(NotFoundError):
-            find_trace(lake, named("unknown"))
+            find_trace(lake.catalog, lake.spans, named("unknown"))
         assert proxy.requests() == []
 
     def test_a_repeated_lookup_costs_nothing(self, proxy, lake):
         ingest(lake, [span(A)])
-        find_trace(lake, A)
+        find_trace(lake.catalog, lake.spans, A)
         assert self.cost(proxy, lake, A) == []
 
     def test_blooms_rule_out_files_that_overlap_in_time(self, proxy, connect):
         lake = connect(range_cache_size=0).lake
         for batch in range(6):
             ingest(lake, [span(trace_id((batch, n)), start=NOON + n) for n in range(100)])
-        find_trace(lake, trace_id((0, 1)))
+        find_trace(lake.catalog, lake.spans, trace_id((0, 1)))
         assert self.cost(proxy, lake, trace_id((3, 2))) == ["get_range"]
 
     def test_wild_clocks_are_kept_and_cost_other_lookups_nothing(self, proxy, connect):
@@ -256,27 +257,27 @@ class TestFallback:
             assert looked_up(reader, A) == by_trace(payload(self.SPANS))
         assert metric("lookups_total", outcome="fallback") == before + 2
         own_postgres.start()
-        eventually(lambda: find_trace(lake, A).outcome == "fast_path")
+        eventually(lambda: find_trace(lake.catalog, lake.spans, A).outcome == "fast_path")
 
     @pytest.mark.parametrize("loss", ["schema", "rows"])
     def test_lost_bounds_never_give_half_a_trace(self, lake, loss):
         ingest(lake, self.SPANS)
-        assert find_trace(lake, A).outcome == "fast_path"
+        assert find_trace(lake.catalog, lake.spans, A).outcome == "fast_path"
         if loss == "schema":
             lake.database.drop_schema()
-            assert len(find_trace(lake, A).spans) == 2
+            assert len(find_trace(lake.catalog, lake.spans, A).spans) == 2
         else:
             with lake.database.connection() as connection:
                 connection.execute("TRUNCATE trace_bounds, bounded_files")
         ingest(lake, [span(A, start=NOON + DAY)])
-        trace = find_trace(lake, A)
+        trace = find_trace(lake.catalog, lake.spans, A)
         assert (len(trace.spans), trace.outcome) == (3, "fallback")
 
     def test_past_the_horizon_an_answer_says_what_it_searched(self, lake):
         ingest(lake, [*self.SPANS, span(B, start=NOON - 400 * DAY)])
-        lake.bounds.drop_before((NOON - DAY) // 1000)
-        assert find_trace(lake, B).outcome == "fallback"
-        shallow = find_trace(lake, A)
+        lake.time_index.bounds.drop_before((NOON - DAY) // 1000)
+        assert find_trace(lake.catalog, lake.spans, B).outcome == "fallback"
+        shallow = find_trace(lake.catalog, lake.spans, A)
         assert len(shallow.spans) == 1
         assert shallow.to_otlp()["searchedFrom"] == "2025-03-09T12:00:00Z"
         assert looked_up(lake, A, deep=True) == by_trace(payload(self.SPANS))

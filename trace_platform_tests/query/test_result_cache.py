@@ -10,17 +10,17 @@ import pyarrow as pa
 import pytest
 
 import trace_platform.query
-from trace_platform.derive.update import derive
+from trace_platform.derive.engine.update import derive
 from trace_platform.errors import OverloadedError
 from trace_platform.query.cache import ResultCache, cache_key
-from trace_platform.query.conditions import Attribute
-from trace_platform.query.graph import ServiceGraph
-from trace_platform.query.lookup import find_trace
 from trace_platform.query.model import Answer, Query
-from trace_platform.query.search import Search
+from trace_platform.query.search.traces import Search
 from trace_platform.query.selection import Selection
-from trace_platform.query.span_stats import SpanStats
-from trace_platform.query.trace_stats import TraceStats
+from trace_platform.query.stats.graph import ServiceGraph
+from trace_platform.query.stats.spans import SpanStats
+from trace_platform.query.stats.traces import TraceStats
+from trace_platform.query.traces.lookup import find_trace
+from trace_platform.storage.scan.expressions import Attribute
 from trace_platform.telemetry.profile import profiled
 from trace_platform_tests.processes import eventually
 from trace_platform_tests.spans import DAY, HOUR, NOON, ingest, metric, moment, post, span, trace_id
@@ -88,12 +88,12 @@ def test_ingest_into_today_leaves_yesterday_valid_unless_it_joins_a_trace_of_the
     )
     tables = ("trace_summaries", "span_metrics", "service_edges")
     for name in tables:
-        derive(lake, name)
+        derive(lake.catalog, lake.spans, name)
     assert [outcome(platform, query) for _ in range(2)] == ["miss", "hit"]
     ingest(lake, [span(trace_id("new"))])
     assert outcome(platform, query) == "hit"
     for name in tables:
-        derive(lake, name)
+        derive(lake.catalog, lake.spans, name)
     assert outcome(platform, query) == "hit"
     stale = metric("cache_events_total", cache="results", event="stale_miss")
     ingest(lake, [span(old, start=NOON - DAY if kind is SpanStats else NOON)])
@@ -106,7 +106,7 @@ def test_a_write_through_one_server_shows_through_anothers_warm_cache(serve, mon
     # Each way alone must be enough.
     if hears == "polls":
         monkeypatch.setattr(
-            "trace_platform.control.state.announcements",
+            "trace_platform.postgres.state.announcements",
             lambda *_: threading.Event().wait(0.1) or [],
         )
     writer, reader = serve(), serve(poll_interval="1h" if hears == "notifications" else "100ms")
@@ -167,6 +167,6 @@ def test_queries_past_the_limit_are_refused_while_lookups_and_ingest_go_on(conne
         with pytest.raises(OverloadedError):
             platform.engine.run(Search())
         ingest(platform.lake, [span(trace_id(1))])
-        assert len(find_trace(platform.lake, trace_id(1)).spans) == 1
+        assert len(find_trace(platform.lake.catalog, platform.lake.spans, trace_id(1)).spans) == 1
         finish.set()
     assert heavy.result() is ONE_ROW

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trace_platform.derive.update import derive
+from trace_platform.derive.engine.update import derive
 from trace_platform.errors import InvalidInputError
-from trace_platform.query.expression import parse
-from trace_platform.query.search import Search
+from trace_platform.query.search.traces import Search
 from trace_platform.query.selection import Selection
+from trace_platform.query.where import parse
 from trace_platform.telemetry.profile import profiled
 from trace_platform_tests.spans import (
     DAY,
@@ -109,12 +109,12 @@ def test_150_traces_with_one_start_time_each_appear_once(platform, derived):
     ids = [trace_id(n) for n in range(150)]
     ingest(platform.lake, [span(each) for each in ids])
     if derived:
-        derive(platform.lake, "trace_summaries")
+        derive(platform.lake.catalog, platform.lake.spans, "trace_summaries")
     query, seen = Search(limit=50, **WINDOW), []
     for _ in range(3):
         answer = platform.engine.run(query)
         seen += answer.rows["trace_id"].to_pylist()
-        query = replace(query, cursor=answer.facts["next_cursor"])
+        query = replace(query, cursor=answer.metadata["next_cursor"])
     assert seen == sorted(ids, reverse=True)
     assert query.cursor is None
 
@@ -124,7 +124,7 @@ def test_a_span_without_a_time_neither_moves_its_trace_nor_escapes_the_search(pl
         platform.lake,
         [span(trace_id(1), name="it"), span(trace_id(1), start=0, attributes={"k": 1})],
     )
-    derive(platform.lake, "trace_summaries")
+    derive(platform.lake.catalog, platform.lake.spans, "trace_summaries")
     assert found(platform, "k = 1", max_duration="5ms") == {"it"}
 
 
@@ -144,7 +144,7 @@ class TestPlans:
                     for n in range(3000)
                 ],
             )
-        derive(platform.lake, "trace_summaries")
+        derive(platform.lake.catalog, platform.lake.spans, "trace_summaries")
 
         def files_read(query):
             with profiled("search") as profile:

@@ -2,17 +2,17 @@ from datetime import timedelta
 
 import pytest
 
+from trace_platform.derive.engine.update import derive
 from trace_platform.derive.registry import DERIVATIONS
-from trace_platform.derive.update import derive
 from trace_platform.errors import InvalidInputError, QueryLimitError
 from trace_platform.ingest.files import read_traces
 from trace_platform.ingest.importer import import_records
-from trace_platform.query.graph import ServiceGraph
-from trace_platform.query.names import AttributeKeys, Operations, Services
-from trace_platform.query.search import Search
+from trace_platform.query.search.names import AttributeKeys, Operations, Services
+from trace_platform.query.search.traces import Search
 from trace_platform.query.selection import Selection
-from trace_platform.query.span_stats import SpanStats
-from trace_platform.query.trace_stats import TraceStats
+from trace_platform.query.stats.graph import ServiceGraph
+from trace_platform.query.stats.spans import SpanStats
+from trace_platform.query.stats.traces import TraceStats
 from trace_platform.tables.span_metrics import MAX_SPAN_NAMES
 from trace_platform.tables.trace_spans import CANARY_DAY, CANARY_SERVICE
 from trace_platform.telemetry.profile import profiled
@@ -40,7 +40,7 @@ def platform(connect):
 
 def derive_all(lake):
     for name in DERIVATIONS:
-        derive(lake, name)
+        derive(lake.catalog, lake.spans, name)
 
 
 def spans(count, first=0, **fields):
@@ -52,7 +52,7 @@ def test_the_answer_says_where_it_came_from_and_metrics_say_why(platform):
         before = metric("rollup_fallbacks_total", reason=reason or "")
         answer = platform.engine.run(SpanStats(**TODAY | fields))
         assert metric("rollup_fallbacks_total", reason=reason or "") == before + bool(reason)
-        return answer.facts["source"], sum(answer.rows["count"].to_pylist())
+        return answer.metadata["source"], sum(answer.rows["count"].to_pylist())
 
     ingest(platform.lake, [*spans(2), *spans(1, 2, start=NOON + MINUTE)])
     assert asked("not_derived") == ("raw", 3)
@@ -73,7 +73,7 @@ def test_names_past_the_cap_fold_into_a_flagged_row_and_stay_exact_when_asked_fo
     query = SpanStats(group_by=("operation",), **TODAY)
     before = platform.engine.run(query).rows
     derive_all(lake)
-    stored = lake.reader.scan(lake.snapshot("span_metrics")).to_pylist()
+    stored = lake.scanner.scan(lake.catalog.snapshot("span_metrics")).to_pylist()
     assert sum(row["grain"] == "hour/operation" for row in stored) == MAX_SPAN_NAMES + 1
     assert platform.engine.run(query).rows == before
     counts = {(row["operation"], row["overflow"]): row["count"] for row in before.to_pylist()}
@@ -81,7 +81,8 @@ def test_names_past_the_cap_fold_into_a_flagged_row_and_stay_exact_when_asked_fo
     folded = SpanStats(selection=Selection(operation=(f"GET /u/{many - 1:04}",)), **TODAY)
     assert platform.engine.run(folded).rows["count"].to_pylist() == [1]
     assert (
-        platform.engine.run(SpanStats(group_by=("service",), **TODAY)).facts["source"] == "rollup"
+        platform.engine.run(SpanStats(group_by=("service",), **TODAY)).metadata["source"]
+        == "rollup"
     )
 
 
@@ -155,9 +156,9 @@ def test_the_canary_is_in_no_statistic_or_search(platform):
 
 def test_relative_times_snap_to_the_step_and_no_window_means_a_day(connect):
     engine = connect(clock=lambda: moment(NOON + 7 * MINUTE + SECOND)).engine
-    facts = engine.run(SpanStats(start="now-1h", step="5m")).facts
+    facts = engine.run(SpanStats(start="now-1h", step="5m")).metadata
     assert (facts["start"], facts["end"]) == ("2025-03-10T11:05:00Z", "2025-03-10T12:10:00Z")
-    facts = engine.run(Search()).facts
+    facts = engine.run(Search()).metadata
     assert (facts["start"], facts["end"]) == ("2025-03-09T12:07:00Z", "2025-03-10T12:08:00Z")
 
 
@@ -165,7 +166,7 @@ def test_relative_times_snap_to_the_step_and_no_window_means_a_day(connect):
 def test_two_weeks_take_one_round_trip_and_a_day_takes_one_file(connect, proxy):
     platform = connect(result_cache_size=0, range_cache_size=0)
     ingest(platform.lake, [span(trace_id(h), start=NOON - h * HOUR) for h in range(14 * 24)])
-    derive(platform.lake, "span_metrics")
+    derive(platform.lake.catalog, platform.lake.spans, "span_metrics")
     for groups in ((), ("operation",)):
         query = SpanStats(
             start=moment(NOON - 14 * DAY + 7 * MINUTE),
@@ -216,7 +217,10 @@ def test_too_much_underived_is_refused_with_that_cause_or_flagged_stale(connect,
         platform.engine.run(kind(**TODAY))
     answer = platform.engine.run(kind(allow_stale=True, **TODAY))
     assert len(answer.rows) == 1
-    assert (answer.facts["stale"], answer.facts["complete_until"]) == (True, "2025-03-10T13:00:00Z")
+    assert (answer.metadata["stale"], answer.metadata["complete_until"]) == (
+        True,
+        "2025-03-10T13:00:00Z",
+    )
 
 
 def test_the_demo_recording_counts_the_same_before_and_after_deriving_and_sent_twice(
@@ -226,7 +230,7 @@ def test_the_demo_recording_counts_the_same_before_and_after_deriving_and_sent_t
 
     def send():
         records = read_traces([str(corpus / "otlp/stef-otel-demo/astronomy-oteltraces.zst")])
-        import_records(platform.lake, records, pytest.fail)
+        import_records(platform.lake.appender, records, pytest.fail)
 
     for step in (send, lambda: derive_all(platform.lake)) * 2:
         step()

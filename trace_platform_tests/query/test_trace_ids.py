@@ -4,7 +4,7 @@ import pytest
 
 from trace_platform.client import Client
 from trace_platform.errors import InvalidInputError
-from trace_platform.query.trace_ids import parse_trace_id
+from trace_platform.spans.trace_ids import parse_trace_id
 from trace_platform_tests.spans import NOON, moment, post, span
 
 ID, SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"

@@ -8,16 +8,15 @@ from hypothesis import strategies as st
 
 from trace_platform import times
 from trace_platform.errors import InvalidInputError
-from trace_platform.maintenance.delete import Selection as Doomed
-from trace_platform.maintenance.delete import delete_traces
 from trace_platform.maintenance.job import TaskOptions
-from trace_platform.query.expression import parse
+from trace_platform.maintenance.tasks.delete import TracesToDelete as Doomed
+from trace_platform.maintenance.tasks.delete import delete_traces
 from trace_platform.query.jaeger.parameters import Parameters
 from trace_platform.query.jaeger.search import v1_search
-from trace_platform.query.matching import bloom_probe
-from trace_platform.query.search import Search
+from trace_platform.query.search.traces import Search
 from trace_platform.query.selection import Selection
-from trace_platform.query.span_stats import SpanStats
+from trace_platform.query.stats.spans import SpanStats
+from trace_platform.query.where import parse
 from trace_platform.tables import attribute_arrays
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform_tests.spans import HOUR, NOON, ingest, key_values, moment, span, trace_id
@@ -56,7 +55,6 @@ def test_other_spellings_mean_the_same(typed, plain):
         ("tier != \u201cgold\u201d", "straight quotes"),
         ("tier != \u2018solid gold\u2019", "straight quotes"),
         ("`tier` = gold", "straight quotes"),
-        ("tier = gold'", "straight quotes"),
         ("tier = 'gold", "close each quote"),
         ("span:'tier = gold", "close each quote"),
         *((text, "key = value") for text in ("tier:gold", "NOT tier: gold", 'tier:"gold"')),
@@ -66,7 +64,6 @@ def test_other_spellings_mean_the_same(typed, plain):
         *((text, "OR k = b") for text in ("k in (a, b)", "k != [a,b]", 'k = ["a"]')),
         *((text, "NOT k") for text in ("k = null", "k IS NULL")),
         *((text, "plain number") for text in ("duration > 500ms", "k < 1,000")),
-        ("k != True", "lower case"),
         ("k => 1", ">="),
         ("@duration > 1 5 s", "not a duration"),
     ],
@@ -146,6 +143,11 @@ def test_blooms_still_prune_for_headers_and_beside_other_keys_arrays(platform):
     for value in ("a", "b"):
         attributes = {"header": [value], "plain": value * 2, "args": ["x", value * 3]}
         ingest(platform.lake, [span(trace_id(value), attributes=attributes)])
-    snapshot = platform.lake.handle(TRACE_SPANS).snapshot
+    snapshot = platform.lake.catalog.handle(TRACE_SPANS).snapshot
     for where, rows in {"header = a": 1, "plain = aa": 1, "plain = c": 0, "args = aaa": 2}.items():
-        assert platform.lake.reader.plan(snapshot, bloom_probe([parse(where)])).rows == rows, where
+        assert platform.lake.scanner.plan(snapshot, parse(where)).rows == rows, where
+
+
+@pytest.mark.parametrize("value", ["True", "null", "None", "a*", "[a,b]", "{id}", "1;"])
+def test_a_bare_value_is_text_whatever_it_looks_like(value):
+    assert parse(f"k = {value}") == parse(f'k = "{value}"')

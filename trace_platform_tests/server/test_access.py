@@ -240,7 +240,7 @@ def test_a_server_with_one_role_refuses_the_others_work(serve):
     assert "SERVER_ROLE is query" in Status.FromString(post(query, [span(A)]).content).message
     assert post(ingest, [span(A)]).status_code == 200
     assert "SERVER_ROLE is ingest" in ingest.get(TRACE).json()["detail"]
-    query.platform.lake.catch_up(30)
+    query.platform.lake.catalog.catch_up(30)
     assert (query.get(TRACE).status_code, stored_rows(query)) == (200, 1)
     assert ingest.get("/metrics").status_code == ingest.get("/healthz").status_code == 200
 

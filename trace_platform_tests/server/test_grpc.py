@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from trace_platform.bench.proxy.faults import Fault
 from trace_platform.errors import InvalidInputError
-from trace_platform.server import otlp_grpc
+from trace_platform.server.otlp import grpc_receiver
 from trace_platform_tests.processes import eventually
 from trace_platform_tests.server.sending import (
     EXPORT,
@@ -36,7 +36,7 @@ def listen():
         return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
 
     async def start(client, port):
-        receiver = otlp_grpc.Receiver(client.service, "127.0.0.1", port)
+        receiver = grpc_receiver.Receiver(client.service, "127.0.0.1", port)
         stack.callback(lambda: run(receiver.stop(0)))
         await receiver.start()
         return receiver.port
@@ -133,7 +133,7 @@ def test_a_port_is_never_shared_and_only_a_busy_default_is_forgiven(
         for taken in (listen(client), other.getsockname()[1]):
             with pytest.raises(InvalidInputError, match=f"gRPC on 127.0.0.1:{taken}"):
                 listen(client, taken)
-            monkeypatch.setattr(otlp_grpc, "DEFAULT_PORT", taken)
+            monkeypatch.setattr(grpc_receiver, "DEFAULT_PORT", taken)
             assert listen(client, None) is None
     assert caplog.text.count("gRPC is off") == 2
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pytest
 
 from trace_platform.errors import OverloadedError
-from trace_platform.lake.budget import AbandonedError, check_time, on_behalf_of
-from trace_platform.lake.reader import Reader
 from trace_platform.query.cache import ResultCache
-from trace_platform.query.lookup_memory import LookupMemory, reserve
 from trace_platform.query.model import Answer, Query
+from trace_platform.query.traces.memory import LookupMemory, reserve
+from trace_platform.storage.scan.budget import AbandonedError, check_time, on_behalf_of
+from trace_platform.storage.scan.scanner import Scanner
 from trace_platform_tests.processes import eventually
 from trace_platform_tests.spans import ingest, span, trace_id
 
@@ -38,7 +38,7 @@ def test_work_stops_when_the_client_hangs_up(client, monkeypatch):
             stopped.set()
             raise
 
-    monkeypatch.setattr(Reader, "batches", endless)
+    monkeypatch.setattr(Scanner, "batches", endless)
     for path in [*LOOKUPS, f"/v1/traces?trace_id={A}", "/v1/services?start=2025-03-10"]:
         with socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
             connection.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())

@@ -3,8 +3,8 @@ import math
 
 import pytest
 
+from trace_platform.derive.engine.update import derive
 from trace_platform.derive.registry import DERIVATIONS
-from trace_platform.derive.update import derive
 from trace_platform.ingest.batch import ingest_batch
 from trace_platform.ingest.files import read_traces
 from trace_platform.ingest.formats import jaeger, otlp_json
@@ -47,7 +47,7 @@ def tags(items):
 
 def derive_all(lake):
     for table in DERIVATIONS:
-        derive(lake, table)
+        derive(lake.catalog, lake.spans, table)
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def test_a_trace_imported_from_jaeger_goes_out_as_it_came(corpus, client):
     [original] = json.loads(path.read_text())["data"]
     for each in original["spans"]:
         each["warnings"] = None
-    ingest_batch(client.platform.lake, [jaeger.convert(original)])
+    ingest_batch(client.platform.lake.appender, [jaeger.convert(original)])
     [served] = get(client, f"traces/{original['traceID']}")["data"]
     assert by_trace(jaeger.convert(served)) == by_trace(jaeger.convert(original))
 
@@ -260,7 +260,7 @@ def test_all_the_searches_of_jaegers_storage_tests_find_their_traces(corpus, cli
         path.stem: b"".join(record.payload for record in read_traces([str(path)]))
         for path in (folder / "traces").iterdir()
     }
-    ingest_batch(lake, list(fixtures.values()))
+    ingest_batch(lake.appender, list(fixtures.values()))
     cases = json.loads((folder / "queries.json").read_text())
     assert len(cases) == 25
     for _ in range(2):

@@ -7,7 +7,7 @@ import pytest
 from fastapi import Response
 from prometheus_client.parser import text_string_to_metric_families
 
-from trace_platform.query.lookup import find_trace
+from trace_platform.query.traces.lookup import find_trace
 from trace_platform.telemetry.logs import configure_logs
 from trace_platform_tests import processes
 from trace_platform_tests.processes import eventually
@@ -30,9 +30,9 @@ def growth(name, **labels):
 @pytest.mark.usefixtures("on_s3")
 def test_explain_and_the_metrics_agree_with_what_the_store_saw(client, proxy):
     assert post(client, [span(A), span(B)]).status_code == 200
-    [file] = client.platform.lake.snapshot("trace_spans").files()
-    eventually(lambda: file.key in client.platform.lake.reader.footer_cache)
-    client.platform.lake.reader.range_cache.clear()
+    [file] = client.platform.lake.catalog.snapshot("trace_spans").files()
+    eventually(lambda: file.key in client.platform.lake.scanner.footer_cache)
+    client.platform.lake.scanner.range_cache.clear()
     labels = {"operation": "get_range", "table": "trace_spans", "workload": "lookup"}
     counted = [growth(f"store_{name}", **labels) for name in ("requests_total", "seconds_count")]
     size = growth("store_bytes_total", **labels)
@@ -98,7 +98,7 @@ def test_requests_never_refresh_a_snapshot_and_one_that_did_would_be_counted(cli
     assert by_requests() == 0 < in_background()
 
     def careless(profile):
-        client.platform.lake.handle("trace_spans").refresh("background")
+        client.platform.lake.catalog.handle("trace_spans").refresh("background")
         return Response()
 
     assert "refresh;dur=" in client.service._profiled("lookup", careless).headers["Server-Timing"]
@@ -122,8 +122,10 @@ def test_stages_become_spans_and_exporting_to_ourselves_makes_no_more(
     assert server.process.wait(60) == 0
 
     lake = connect().lake
-    [own] = set(lake.reader.scan(lake.snapshot("trace_spans"))["trace_id"].to_pylist()) - {A}
-    root, *stages = spans_of(find_trace(lake, own).to_otlp())
+    [own] = set(lake.scanner.scan(lake.catalog.snapshot("trace_spans"))["trace_id"].to_pylist()) - {
+        A
+    }
+    root, *stages = spans_of(find_trace(lake.catalog, lake.spans, own).to_otlp())
     assert root["name"] == "lookup"
     assert {"plan", "execute", "materialize"} <= {stage["name"] for stage in stages}
     assert {stage["parentSpanId"] for stage in stages} == {root["spanId"]}

@@ -74,7 +74,7 @@ def test_json_is_answered_in_json(client):
 def test_an_empty_request_succeeds_and_commits_nothing(client):
     for headers, body in [(PROTOBUF, b""), (JSON, b""), (JSON, b"{}"), (PROTOBUF, b"\n\x00")]:
         assert client.post("/v1/traces", content=body, headers=headers).status_code == 200
-    assert client.platform.lake.snapshot("trace_spans").version == 0
+    assert client.platform.lake.catalog.snapshot("trace_spans").version == 0
 
 
 def test_bad_spans_among_good_ones_are_a_partial_success(client):
@@ -113,11 +113,11 @@ def test_a_refused_body_gets_a_status_that_names_the_cause(serve):
 
 def test_a_bad_request_does_not_sink_the_others_in_its_batch(lake):
     requests = [payload([span(A)]), b"\xff\xff", payload([span(B), span("0" * 32)]), b"\n\x09a"]
-    first, second, third, fourth = ingest_batch(lake, requests)
+    first, second, third, fourth = ingest_batch(lake.appender, requests)
     assert first == IngestResult(1)
     assert (third.accepted, third.rejected) == (1, 1)
     assert [type(second), type(fourth)] == [InvalidInputError] * 2
-    assert lake.snapshot("trace_spans").version == 1
+    assert lake.catalog.snapshot("trace_spans").version == 1
 
 
 @pytest.mark.usefixtures("on_s3")
@@ -134,7 +134,10 @@ def test_concurrent_requests_share_a_commit_and_none_is_answered_before_it(clien
         proxy.clear_faults()
     assert [answer.result().status_code for answer in answers] == [200] * 20
     assert bad.result().status_code == 400
-    assert (client.platform.lake.snapshot("trace_spans").version, stored_rows(client)) == (2, 20)
+    assert (client.platform.lake.catalog.snapshot("trace_spans").version, stored_rows(client)) == (
+        2,
+        20,
+    )
 
 
 def assert_told_to_retry(response, status):

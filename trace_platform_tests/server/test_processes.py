@@ -20,7 +20,7 @@ from trace_platform import times
 from trace_platform.bench.proxy.faults import Fault
 from trace_platform.ingest.files import read_traces
 from trace_platform.ingest.formats import otlp_json
-from trace_platform.query.traces import find_traces
+from trace_platform.query.traces.many import find_traces
 from trace_platform_tests.processes import eventually
 from trace_platform_tests.server.sending import (
     EXPORT,

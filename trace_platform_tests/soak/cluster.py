@@ -16,7 +16,7 @@ import httpx
 
 from trace_platform.bench.proxy import Proxy, run_proxy
 from trace_platform.bench.s3 import run_s3_server
-from trace_platform.control import embedded
+from trace_platform.postgres import embedded
 from trace_platform_tests.processes import COMMAND, eventually, free_port, http_client
 
 ROOT = Path(__file__).parents[2]

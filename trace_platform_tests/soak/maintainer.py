@@ -7,7 +7,7 @@ import random
 import time
 
 from trace_platform.errors import PlatformError
-from trace_platform.maintenance.tasks import Status, TaskOptions, run_task, tables_for
+from trace_platform.maintenance.runner import Status, TaskOptions, run_task, tables_for
 from trace_platform.runtime import open_platform
 from trace_platform.settings import load_settings
 

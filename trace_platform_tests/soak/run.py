@@ -5,7 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from trace_platform.control.database import Database
+from trace_platform.postgres.database import Database
 from trace_platform_tests.processes import eventually
 from trace_platform_tests.soak import load
 from trace_platform_tests.soak.faults import FAULTS

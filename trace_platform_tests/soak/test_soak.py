@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from trace_platform.query.lookup import find_trace
+from trace_platform.query.traces.lookup import find_trace
 from trace_platform_tests.processes import eventually
 from trace_platform_tests.soak.cluster import run_cluster
 from trace_platform_tests.soak.faults import FAULTS
@@ -44,8 +44,14 @@ def test_a_full_disk_is_a_retry_and_loses_nothing(small_disk, serve, connect):
         acknowledged += 1
     assert response.status_code == 503
     assert b"No space left" in response.content
-    assert len(find_trace(client.platform.lake, trace_id(1)).spans) == acknowledged > 0
+    assert (
+        len(find_trace(client.platform.lake.catalog, client.platform.lake.spans, trace_id(1)).spans)
+        == acknowledged
+        > 0
+    )
     ballast.unlink()
     post(client, [span(trace_id(1), id=acknowledged + 1)]).raise_for_status()
     restarted = connect(lake_url=str(small_disk / "lake")).lake
-    assert len(find_trace(restarted, trace_id(1)).spans) == acknowledged + 1
+    assert (
+        len(find_trace(restarted.catalog, restarted.spans, trace_id(1)).spans) == acknowledged + 1
+    )

@@ -6,9 +6,9 @@ import os
 import pyarrow as pa
 from deltalake import DeltaTable
 
-from trace_platform.bench.data.truth import QUANTILES
-from trace_platform.bench.peers.engine import PARALLEL_REQUESTS, Engine
+from trace_platform.bench.peers.engine import PARALLEL_REQUESTS, PeerEngine
 from trace_platform.tables.trace_spans import STATUS_ERROR
+from trace_platform.workloads.truth import QUANTILES
 
 LEVELS = ", ".join(str(percent / 100) for percent in QUANTILES)
 
@@ -38,7 +38,7 @@ class Session:
         self._session.close()
 
 
-class ClickHouseEngine(Engine):
+class ClickHouseEngine(PeerEngine):
     """Answers the benchmark's questions with ClickHouse, from Parquet files in the store."""
 
     name = "ClickHouse"

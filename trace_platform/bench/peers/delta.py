@@ -5,12 +5,12 @@ import pyarrow as pa
 from deltalake import DeltaTable, QueryBuilder
 
 from trace_platform import times
-from trace_platform.bench.data.truth import QUANTILES
-from trace_platform.bench.peers.engine import PARALLEL_REQUESTS, Engine
+from trace_platform.bench.peers.engine import PARALLEL_REQUESTS, PeerEngine
 from trace_platform.tables.trace_spans import STATUS_ERROR
+from trace_platform.workloads.truth import QUANTILES
 
 
-class QueryBuilderEngine(Engine):
+class QueryBuilderEngine(PeerEngine):
     """Answers the benchmark's questions with deltalake's `QueryBuilder`."""
 
     name = "deltalake QueryBuilder"
@@ -47,7 +47,7 @@ class QueryBuilderEngine(Engine):
         return pa.table(self._builder.execute(sql).read_all())
 
 
-class PolarsEngine(Engine):
+class PolarsEngine(PeerEngine):
     """Answers the benchmark's questions with Polars."""
 
     name = "Polars"

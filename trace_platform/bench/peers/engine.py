@@ -6,15 +6,15 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from trace_platform.bench.data.truth import Bucket, Dashboard, Probe, SpanFacts, Truth
-from trace_platform.bench.data.witness import span_facts
 from trace_platform.bench.sampling import Timing, timed
+from trace_platform.workloads.oracle import span_facts
+from trace_platform.workloads.truth import Bucket, Dashboard, Probe, SpanFacts, Truth
 
 PARALLEL_REQUESTS = 64
 """As many as the product keeps in flight. Most engines default to one for each core."""
 
 
-class Engine(ABC):
+class PeerEngine(ABC):
     """The base of the other query engines that the product is measured against."""
 
     name: ClassVar[str]

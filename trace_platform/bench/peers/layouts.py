@@ -16,9 +16,9 @@ from deltalake import DeltaTable, Schema, convert_to_deltalake, write_deltalake
 from obstore.store import from_url
 
 from trace_platform import times
-from trace_platform.bench.data.pool import microseconds
-from trace_platform.bench.data.workload import Workload
 from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.workloads.pool import microseconds
+from trace_platform.workloads.workload import Workload
 
 OURS, APPENDS, SORTED = "our table", "default appends", "sorted by day"
 _PARTITION = TRACE_SPANS.partition_column

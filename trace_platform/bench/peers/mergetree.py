@@ -11,13 +11,13 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 
 from trace_platform import times
-from trace_platform.bench.data.recording import spans_of
-from trace_platform.bench.data.truth import PAGE, Search, SpanFacts, Truth
-from trace_platform.bench.data.workload import Workload
 from trace_platform.bench.peers.clickhouse import LEVELS, Session, between, text
-from trace_platform.bench.peers.engine import Engine
+from trace_platform.bench.peers.engine import PeerEngine
 from trace_platform.bench.peers.layouts import gathered
 from trace_platform.bench.sampling import Timing, timed
+from trace_platform.workloads.recording import spans_of
+from trace_platform.workloads.truth import PAGE, ExpectedSearch, SpanFacts, Truth
+from trace_platform.workloads.workload import Workload
 
 _WORD = "LowCardinality(String)"
 _PAIRS = f"Map({_WORD}, String)"
@@ -60,7 +60,7 @@ _INDEXES = {
 _INSERT_ROWS = 200_000
 
 
-class MergeTree(Engine):
+class MergeTree(PeerEngine):
     """Loads the spans into ClickHouse's own tables on local disk, and answers from those."""
 
     name = "ClickHouse"
@@ -150,7 +150,7 @@ class MergeTree(Engine):
             """
         )
 
-    def time_search(self, truth: Truth, search: Search) -> Timing:
+    def time_search(self, truth: Truth, search: ExpectedSearch) -> Timing:
         """Only the ids, by the newest matching span: less than the product's answer holds."""
         key, value = text(search.key), text(search.value)
         conditions = {

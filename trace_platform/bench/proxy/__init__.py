@@ -5,6 +5,6 @@ It counts at the wire, so that every client is counted alike, deltalake's own st
 
 from trace_platform.bench.proxy.faults import Fault
 from trace_platform.bench.proxy.handle import Proxy, run_proxy
-from trace_platform.bench.proxy.records import Counts, Kind, Request, serial_round_trips
+from trace_platform.workloads.store_requests import Counts, Kind, TimedRequest, serial_round_trips
 
-__all__ = ["Counts", "Fault", "Kind", "Proxy", "Request", "run_proxy", "serial_round_trips"]
+__all__ = ["Counts", "Fault", "Kind", "Proxy", "TimedRequest", "run_proxy", "serial_round_trips"]

@@ -3,11 +3,9 @@
 import random
 import re
 from dataclasses import dataclass
-from typing import Literal
 
 from trace_platform.errors import InvalidInputError
-
-Effect = Literal["error", "stall", "disconnect", "drop_answer", "ignore_condition"]
+from trace_platform.workloads.store_requests import Effect
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from trace_platform.bench.proxy.faults import Fault
-from trace_platform.bench.proxy.records import Counts, Request, serial_round_trips
 from trace_platform.bench.s3 import S3Server
 from trace_platform.errors import UnavailableError
+from trace_platform.workloads.store_requests import Counts, TimedRequest, serial_round_trips
 
 
 class Proxy:
@@ -36,7 +36,7 @@ class Proxy:
         """The AWS_* variables that lead a client to the store through this proxy."""
         return self.front.environment()
 
-    def requests(self, key: str = "") -> list[Request]:
+    def requests(self, key: str = "") -> list[TimedRequest]:
         """The requests since `reset`, in order of arrival, whose key has the pattern `key`."""
         return [request for request in self._call("requests") if re.search(key, request.key)]
 

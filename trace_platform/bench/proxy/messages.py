@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from urllib.parse import parse_qs, unquote
 
-from trace_platform.bench.proxy.records import Kind
 from trace_platform.bench.s3 import S3Server
+from trace_platform.workloads.store_requests import Kind
 
 BUFFER_BYTES = 1 << 20
 

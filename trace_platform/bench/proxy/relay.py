@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from trace_platform.bench.proxy import messages
-from trace_platform.bench.proxy.faults import ArmedFault, Effect, Fault
+from trace_platform.bench.proxy.faults import ArmedFault, Fault
 from trace_platform.bench.proxy.messages import BUFFER_BYTES, Head
-from trace_platform.bench.proxy.records import Request
 from trace_platform.bench.s3 import HOST, S3Server
+from trace_platform.workloads.store_requests import Effect, TimedRequest
 
 _BROKEN_CONNECTION = (OSError, EOFError, ValueError, asyncio.LimitOverrunError)
 
@@ -48,7 +48,7 @@ class Relay:
     def __init__(self, store: S3Server) -> None:
         self._store = store
         self._latency = 0.0
-        self._log: list[Request] = []
+        self._log: list[TimedRequest] = []
         self._faults: list[ArmedFault] = []
         self._faults_cleared = asyncio.Event()
         self._clients: set[StreamWriter] = set()
@@ -83,7 +83,7 @@ class Relay:
         self._faults_cleared.set()
         self._faults_cleared = asyncio.Event()
 
-    async def requests(self) -> list[Request]:
+    async def requests(self) -> list[TimedRequest]:
         return self._log
 
     async def reset(self) -> None:
@@ -117,7 +117,7 @@ class Relay:
         fault = next((armed.fault for armed in self._faults if armed.strikes(method, key)), None)
         effect: Effect | None = fault.effect if fault else None
         log, place = self._log, len(self._log)
-        log.append(Request(kind, key, start, fault=effect))
+        log.append(TimedRequest(kind, key, start, fault=effect))
         status = answered = 0
         try:
             if fault and effect == "stall":

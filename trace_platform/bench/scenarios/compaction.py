@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
 
-from trace_platform.bench.data.truth import WrongAnswerError
-from trace_platform.bench.keeper import Keeper
+from trace_platform.bench.lake_builder import LakeBuilder
 from trace_platform.bench.results import Measurement
 from trace_platform.bench.sampling import Meter, Timing, ask
-from trace_platform.bench.scales import Shape
-from trace_platform.bench.scenarios import questions
 from trace_platform.bench.scenarios.context import Context
-from trace_platform.bench.site import ALL_FOOTERS, NO_DATA_CACHES
+from trace_platform.bench.scratch_lake import ALL_FOOTERS, NO_DATA_CACHES
 from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.workloads import questions
+from trace_platform.workloads.shape import Shape
+from trace_platform.workloads.truth import WrongAnswerError
 
 _SPANS_A_FILE = 1000
 
@@ -25,23 +25,25 @@ def compaction(context: Context) -> Iterator[Measurement]:
     shape = Shape(spans=files * _SPANS_A_FILE, duration=timedelta(seconds=files), streamed=True)
     workload = context.workload(shape)
     compactor = context.maintainer
-    with context.empty_site() as site, site.maintained_by(compactor):
-        site.keeper.call(Keeper.begin, workload)
-        site.keeper.call(Keeper.write, workload.pieces)
-        truth = site.keeper.call(Keeper.truth)
-        compactor.call(Keeper.facts)  # It catches up now, and not while it is timed.
+    with context.empty_site() as scratch, scratch.maintained_by(compactor):
+        scratch.builder.call(LakeBuilder.begin, workload)
+        scratch.builder.call(LakeBuilder.write, workload.pieces)
+        truth = scratch.builder.call(LakeBuilder.truth)
+        compactor.call(LakeBuilder.facts)  # It catches up now, and not while it is timed.
         deck = itertools.cycle(map(questions.lookup, truth.probes))
-        with site.server(**ALL_FOOTERS, **NO_DATA_CACHES) as server:
+        with scratch.server(**ALL_FOOTERS, **NO_DATA_CACHES) as server:
 
             def idle(name: str) -> Measurement:
                 asked = itertools.islice(deck, context.effort.lookups // 2 + 2)
-                return site.described(context.sample(server, asked).row(name))
+                return scratch.described(context.sample(server, asked).row(name))
 
             yield (before := idle("small_files"))
 
             with ThreadPoolExecutor(1) as pool:
                 running = pool.submit(
-                    lambda: compactor.call(Keeper.maintain, "compact", thorough=True, table=table)
+                    lambda: compactor.call(
+                        LakeBuilder.maintain, "compact", thorough=True, table=table
+                    )
                 )
 
                 def meanwhile() -> Iterator[Timing]:
@@ -49,13 +51,13 @@ def compaction(context: Context) -> Iterator[Measurement]:
                     while not running.done():
                         yield ask(server, next(deck))
 
-                meter = Meter(context.rig.proxy).watch(server, meanwhile)
+                meter = Meter(context.services.proxy).watch(server, meanwhile)
             took = running.result()
             figures = {"compacted_spans_per_second": truth.spans / (took.end - took.start)}
             row = meter.row("lookup_under_load", alone=False)
-            yield site.described(replace(row, figures=figures))
+            yield scratch.described(replace(row, figures=figures))
 
-            site.await_current(server)
+            scratch.await_current(server)
             after = idle("compacted")
             if after.tables[table].files >= before.tables[table].files:
                 raise WrongAnswerError("Compaction merged no files.")

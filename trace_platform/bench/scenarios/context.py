@@ -7,26 +7,28 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from trace_platform import times
-from trace_platform.bench.data.truth import Probe, Truth
-from trace_platform.bench.data.workload import Workload
-from trace_platform.bench.keeper import Keeper
+from trace_platform.bench.lake_builder import LakeBuilder
 from trace_platform.bench.options import Options
 from trace_platform.bench.prepare import Prepared, Tell, prepare
 from trace_platform.bench.results import Measurement
-from trace_platform.bench.rig import Rig
-from trace_platform.bench.sampling import Meter, Question, ask, within
-from trace_platform.bench.scales import Effort, Shape
-from trace_platform.bench.server import Server
-from trace_platform.bench.site import (
+from trace_platform.bench.sampling import Meter, ask, within
+from trace_platform.bench.scales import Effort
+from trace_platform.bench.scratch_lake import (
     ALL_FOOTERS,
     NO_DATA_CACHES,
     NO_RESULT_CACHE,
-    Site,
+    ScratchLake,
     new_name,
     open_site,
     run_keeper,
 )
+from trace_platform.bench.server import Server
+from trace_platform.bench.services import Services
 from trace_platform.bench.worker import Worker
+from trace_platform.workloads.questions import Question
+from trace_platform.workloads.shape import Shape
+from trace_platform.workloads.truth import Probe, Truth
+from trace_platform.workloads.workload import Workload
 
 
 @dataclass
@@ -34,7 +36,7 @@ class Context:
     """Gives scenarios the lake, servers and true answers that they share, made on first use."""
 
     options: Options
-    rig: Rig
+    services: Services
     recording: Sequence[bytes]
     with_copies: bool
     """Whether some scenario of this run asks the peers about the main lake."""
@@ -45,13 +47,13 @@ class Context:
         self.midnight = times.micros(times.now()) // times.DAY * times.DAY
         self.prepared: Prepared | None = None
         self._servers: dict[bool, tuple[Server, ExitStack]] = {}
-        self._keeper = self.stack.enter_context(run_keeper(self.rig))
-        self._site: Site | None = None
+        self._keeper = self.stack.enter_context(run_keeper(self.services))
+        self._scratch: ScratchLake | None = None
         self.stack.callback(self.stop_readers)
 
     @cached_property
-    def maintainer(self) -> Worker[Keeper]:
-        return self.stack.enter_context(run_keeper(self.rig))
+    def maintainer(self) -> Worker[LakeBuilder]:
+        return self.stack.enter_context(run_keeper(self.services))
 
     @property
     def effort(self) -> Effort:
@@ -61,7 +63,7 @@ class Context:
         return Workload(self.recording, shape, self.options.seed, self.midnight)
 
     @property
-    def site(self) -> Site:
+    def scratch(self) -> ScratchLake:
         return self._main[0]
 
     @property
@@ -80,13 +82,13 @@ class Context:
         if range_cache not in self._servers:
             caches = NO_RESULT_CACHE if range_cache else NO_DATA_CACHES
             stack = ExitStack()
-            server = stack.enter_context(self.site.server(**ALL_FOOTERS, **caches))
+            server = stack.enter_context(self.scratch.server(**ALL_FOOTERS, **caches))
             self._servers[range_cache] = server, stack
         return self._servers[range_cache][0]
 
     def await_readers(self) -> None:
         for server, _ in self._servers.values():
-            self.site.await_current(server)
+            self.scratch.await_current(server)
 
     def stop_readers(self, *, spare: Server | None = None) -> None:
         """They would follow new commits, and their requests would count among another's."""
@@ -100,39 +102,41 @@ class Context:
         remaining = iter(questions)
         for question in itertools.islice(remaining, untimed):
             ask(server, question)
-        return Meter(self.rig.proxy).ask(server, within(self.effort.row_seconds, remaining))
+        return Meter(self.services.proxy).ask(server, within(self.effort.row_seconds, remaining))
 
     def repeat(self, name: str, question: Question, note: str = "") -> Measurement:
         """One dashboard or search, again and again, of `reader`."""
         meter = self.sample(self.reader(), [question] * (self.effort.queries + 1), untimed=1)
-        return self.site.described(meter.row(name), note)
+        return self.scratch.described(meter.row(name), note)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         """Spans added to the main lake in the block are taken out again."""
         yield
-        self.site.keeper.call(Keeper.restore, self._main[1].paths)
+        self.scratch.builder.call(LakeBuilder.restore, self._main[1].paths)
         self.await_readers()
 
     @contextmanager
-    def empty_site(self) -> Iterator[Site]:
+    def empty_site(self) -> Iterator[ScratchLake]:
         """It takes the main lake's keeper, so the scenarios on that lake must have run."""
         self.stop_readers()
-        yield (site := self._open(new_name()))
+        yield (scratch := self._open(new_name()))
         if self.options.keep:
-            site.keeper.call(Keeper.discard)
+            scratch.builder.call(LakeBuilder.discard)
 
-    def _open(self, name: str) -> Site:
-        if self._site:
-            self._keeper.call(Keeper.close)
-        self._site = open_site(self.rig, name, self.options.settings, self._keeper)
-        return self._site
+    def _open(self, name: str) -> ScratchLake:
+        if self._scratch:
+            self._keeper.call(LakeBuilder.close)
+        self._scratch = open_site(self.services, name, self.options.settings, self._keeper)
+        return self._scratch
 
     @cached_property
-    def _main(self) -> tuple[Site, Prepared]:
+    def _main(self) -> tuple[ScratchLake, Prepared]:
         workload, peers = self.workload(self.options.scale.shape), self.with_copies
-        site, self.prepared = prepare(self.rig, workload, self._open, peers=peers, tell=self.tell)
-        return site, self.prepared
+        scratch, self.prepared = prepare(
+            self.services, workload, self._open, peers=peers, tell=self.tell
+        )
+        return scratch, self.prepared
 
     @cached_property
     def _deck(self) -> Iterator[Probe]:

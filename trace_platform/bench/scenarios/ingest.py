@@ -8,19 +8,20 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from trace_platform import times
-from trace_platform.bench.data.pool import microseconds
-from trace_platform.bench.data.recording import generated, restamped, span_count, spans_of
-from trace_platform.bench.data.truth import WrongAnswerError
 from trace_platform.bench.results import Measurement
 from trace_platform.bench.sampling import Meter, Timing
-from trace_platform.bench.scenarios import questions, sdk
+from trace_platform.bench.scenarios import sdk
 from trace_platform.bench.scenarios.context import Context
-from trace_platform.bench.server import Server
+from trace_platform.bench.server import Server, stored_spans
 from trace_platform.bench.usage import cpu_seconds
 from trace_platform.bench.worker import run_worker
-from trace_platform.lake import repeats, writer
-from trace_platform.lake.spans import KEY
+from trace_platform.spans import duplicates
+from trace_platform.spans.reading import KEY
+from trace_platform.storage.parquet import writer
 from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.workloads.pool import microseconds
+from trace_platform.workloads.recording import generated, restamped, span_count, spans_of
+from trace_platform.workloads.truth import WrongAnswerError
 
 WRITERS = 4
 _MOST_SENDERS, _BYTES_IN_FLIGHT = 128, 16 * 2**20
@@ -41,7 +42,7 @@ def copies_to_ingest(context: Context) -> tuple[list[bytes], int]:
         for copy in range(copies)
         for request in restamped(context.recording, copy, (shift + copy * times.MINUTE) * 1000)
     ]
-    return requests, copies * len(repeats.distinct(spans, KEY))
+    return requests, copies * len(duplicates.distinct(spans, KEY))
 
 
 def ingest(context: Context) -> Iterator[Measurement]:
@@ -49,14 +50,14 @@ def ingest(context: Context) -> Iterator[Measurement]:
     recorded = spans_of(context.recording)
     size = sum(file.staged.size for file in writer.encode(TRACE_SPANS, recorded))
     senders = min(_MOST_SENDERS, 1 + _BYTES_IN_FLIGHT * len(requests) // sum(map(len, requests)))
-    with context.empty_site() as site, site.server() as server:
+    with context.empty_site() as scratch, scratch.server() as server:
         # The first commit loads code and makes a table of bounds.
         [first] = generated(context.options.seed + 1, 1, per_request=1)
         _send(server, first)
-        pids = (server.pid, context.rig.postgres_pid)
+        pids = (server.pid, context.services.postgres_pid)
         before = [cpu_seconds(pid) for pid in pids]
         with ThreadPoolExecutor(senders) as pool:
-            meter = Meter(context.rig.proxy)
+            meter = Meter(context.services.proxy)
             meter.watch(server, lambda: list(pool.map(lambda each: _send(server, each), requests)))
         in_server, in_postgres = (cpu_seconds(p) - b for p, b in zip(pids, before, strict=True))
         _require_stored(server, distinct + span_count(first))
@@ -71,7 +72,7 @@ def ingest(context: Context) -> Iterator[Measurement]:
             "postgres_cpu_seconds": in_postgres,
             "bytes_per_span": size / len(recorded),
         }
-        yield site.described(replace(meter.row("ingest", alone=False), figures=figures))
+        yield scratch.described(replace(meter.row("ingest", alone=False), figures=figures))
 
 
 def ingest_four_writers(context: Context) -> Iterator[Measurement]:
@@ -79,10 +80,10 @@ def ingest_four_writers(context: Context) -> Iterator[Measurement]:
     seconds, start_ns = context.effort.writer_seconds, (context.midnight - times.HOUR) * 1000
     small = generated(0, _SMALL_TRACES, per_request=_SMALL_TRACES, start_ns=start_ns)
     each = math.ceil(seconds / _PACE_SECONDS)
-    with context.empty_site() as site, ExitStack() as stack, ThreadPoolExecutor(WRITERS) as pool:
-        environment = context.rig.environment(site.name, context.rig.store)
+    with context.empty_site() as scratch, ExitStack() as stack, ThreadPoolExecutor(WRITERS) as pool:
+        environment = context.services.environment(scratch.name, context.services.store)
         application = stack.enter_context(run_worker(environment, sdk.Application))
-        servers = list(pool.map(lambda _: stack.enter_context(site.server()), range(WRITERS)))
+        servers = list(pool.map(lambda _: stack.enter_context(scratch.server()), range(WRITERS)))
         application.call(sdk.Application.connect, servers[0].port)
         backlogs = [
             [restamped(small, seed, seed * 10**8)[0] for seed in range(n, WRITERS * each, WRITERS)]
@@ -96,13 +97,13 @@ def ingest_four_writers(context: Context) -> Iterator[Measurement]:
             made = application.call(sdk.Application.emit, seconds)
             return [timing for timings in sending for timing in timings]
 
-        meter = Meter(context.rig.proxy).watch(servers[0], race)
+        meter = Meter(context.services.proxy).watch(servers[0], race)
         # A server that commits has read all commits before its own. These spans are repeats.
         _send(servers[0], backlogs[0][0])
-        kept = questions.stored_spans(servers[0], sdk.SERVICE)
+        kept = stored_spans(servers[0], sdk.SERVICE)
         _require_stored(servers[0], kept + len(meter.timings) * span_count(small[0]))
         row = meter.row("ingest_four_writers", alone=False)
-        yield site.described(
+        yield scratch.described(
             replace(row, figures={"sdk_spans": made, "sdk_spans_dropped": made - kept})
         )
 
@@ -122,5 +123,5 @@ def _send_for(seconds: float, server: Server, payloads: Sequence[bytes]) -> list
 
 
 def _require_stored(server: Server, acknowledged: int) -> None:
-    if (stored := questions.stored_spans(server)) != acknowledged:
+    if (stored := stored_spans(server)) != acknowledged:
         raise WrongAnswerError(f"{acknowledged:,} spans were acknowledged, and {stored:,} stored.")

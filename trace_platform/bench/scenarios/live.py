@@ -8,16 +8,17 @@ from dataclasses import replace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from trace_platform import times
-from trace_platform.bench.data.recording import generated, span_count
-from trace_platform.bench.data.truth import Bucket, Dashboard, WrongAnswerError
-from trace_platform.bench.keeper import Keeper
+from trace_platform.bench.lake_builder import LakeBuilder
 from trace_platform.bench.prepare import DERIVE_EVERY
 from trace_platform.bench.results import Measurement
 from trace_platform.bench.sampling import Meter, Timing, timed
-from trace_platform.bench.scenarios import questions
 from trace_platform.bench.scenarios.context import Context
-from trace_platform.bench.server import Reply, Server
+from trace_platform.bench.server import Server
 from trace_platform.bench.worker import Worker
+from trace_platform.workloads import questions
+from trace_platform.workloads.questions import Reply
+from trace_platform.workloads.recording import generated, span_count
+from trace_platform.workloads.truth import Bucket, Dashboard, WrongAnswerError
 
 SPANS_PER_SECOND = 1000
 _AHEAD = 5 * times.MINUTE
@@ -46,18 +47,18 @@ def dashboard_late_span(context: Context) -> Iterator[Measurement]:
 
 def dashboard_live(context: Context) -> Iterator[Measurement]:
     """The lake's last hour by minute, while the traffic goes on from where the lake ends."""
-    site, end = context.site, context.truth.end
+    scratch, end = context.scratch, context.truth.end
     traces = round(context.effort.live_seconds * 100)
     payloads = generated(context.options.seed + 1, traces, start_ns=end * 1000)
     deriver, server = context.maintainer, context.reader(range_cache=True)
     context.stop_readers(spare=server)
-    with context.borrowed(), site.maintained_by(deriver):
+    with context.borrowed(), scratch.maintained_by(deriver):
         feed = _Feed(server, payloads, context.truth.last_hour, end)
         feed.ask()
-        meter = Meter(context.rig.proxy).watch(server, lambda: feed.run(deriver))
+        meter = Meter(context.services.proxy).watch(server, lambda: feed.run(deriver))
         feed.ask()
         row = replace(meter.row("dashboard_live", alone=False), figures=feed.figures)
-        yield site.described(row)
+        yield scratch.described(row)
 
 
 class _Feed:
@@ -73,7 +74,7 @@ class _Feed:
         self._acknowledged: list[int] = []
         self.figures: dict[str, float] = {}
 
-    def run(self, deriver: Worker[Keeper]) -> list[Timing]:
+    def run(self, deriver: Worker[LakeBuilder]) -> list[Timing]:
         """Requests leave on schedule, whether or not earlier ones have been answered."""
         timings, began = [], time.monotonic()
         with ThreadPoolExecutor(32) as pool, ThreadPoolExecutor(1) as maintenance:
@@ -81,7 +82,7 @@ class _Feed:
             derives: list[Future[Timing]] = []
             while not sending.done():
                 if time.monotonic() - began > (len(derives) + 1) * DERIVE_EVERY.total_seconds():
-                    derives.append(maintenance.submit(deriver.call, Keeper.maintain, "derive"))
+                    derives.append(maintenance.submit(deriver.call, LakeBuilder.maintain, "derive"))
                 time.sleep(_PAUSE_SECONDS)
                 timings.append(self.ask())
             for sent in sending.result():

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from trace_platform import times
-from trace_platform.bench.data.truth import Probe, WrongAnswerError
 from trace_platform.bench.results import Measurement
 from trace_platform.bench.sampling import Meter, Timing, ask_together, summarize
-from trace_platform.bench.scenarios import questions
 from trace_platform.bench.scenarios.context import Context
-from trace_platform.bench.site import ALL_FOOTERS, NO_DATA_CACHES
+from trace_platform.bench.scratch_lake import ALL_FOOTERS, NO_DATA_CACHES
+from trace_platform.workloads import questions
+from trace_platform.workloads.truth import Probe, WrongAnswerError
 
 CLIENTS = 32
 _RECENT = 12 * times.HOUR
@@ -33,13 +33,13 @@ def warmup(context: Context) -> Iterator[Measurement]:
 
 def lookup_warm(context: Context) -> Iterator[Measurement]:
     asked = map(questions.lookup, context.new_probes(context.effort.lookups + 2))
-    yield context.site.described(context.sample(context.reader(), asked).row("lookup_warm"))
+    yield context.scratch.described(context.sample(context.reader(), asked).row("lookup_warm"))
 
 
 def lookup_miss(context: Context) -> Iterator[Measurement]:
     rng = random.Random(context.options.seed)
     asked = (questions.miss(rng.randbytes(16).hex()) for _ in range(context.effort.lookups + 2))
-    yield context.site.described(context.sample(context.reader(), asked).row("lookup_miss"))
+    yield context.scratch.described(context.sample(context.reader(), asked).row("lookup_miss"))
 
 
 def lookup_concurrent(context: Context) -> Iterator[Measurement]:
@@ -48,12 +48,12 @@ def lookup_concurrent(context: Context) -> Iterator[Measurement]:
         probes = context.new_probes(clients + max(count, 2 * clients))
         asked = [questions.lookup(probe) for probe in probes]
         ask_together(server, asked[:clients], clients)
-        meter = Meter(context.rig.proxy)
+        meter = Meter(context.services.proxy)
         meter.watch(server, partial(ask_together, server, asked[clients:], clients))
         seconds = max(t.end for t in meter.timings) - min(t.start for t in meter.timings)
         row = meter.row(f"lookup_concurrent/{clients}", alone=clients == 1)
         figures = {"lookups_per_second": len(meter.timings) / seconds}
-        yield context.site.described(replace(row, figures=figures))
+        yield context.scratch.described(replace(row, figures=figures))
 
 
 def lookup_repeated(context: Context) -> Iterator[Measurement]:
@@ -61,31 +61,31 @@ def lookup_repeated(context: Context) -> Iterator[Measurement]:
         questions.lookup(probe) for probe in context.new_probes(context.effort.lookups // 10 + 1)
     ]
     meter = context.sample(context.reader(range_cache=True), asked * 11, untimed=len(asked))
-    yield context.site.described(meter.row("lookup_repeated"))
+    yield context.scratch.described(meter.row("lookup_repeated"))
 
 
 def lookup_fallback(context: Context) -> Iterator[Measurement]:
     """The server has a schema of its own, as after the loss of Postgres's data."""
     asked = map(questions.lookup, context.new_probes(context.effort.lookups // 3 + 2))
-    schema = f"{context.site.name}_unbounded"
-    with context.site.server(**ALL_FOOTERS, **NO_DATA_CACHES, postgres_schema=schema) as server:
+    schema = f"{context.scratch.name}_unbounded"
+    with context.scratch.server(**ALL_FOOTERS, **NO_DATA_CACHES, postgres_schema=schema) as server:
         row = context.sample(server, asked).row("lookup_fallback")
     if row.outcomes != {"fallback": row.samples}:
         raise WrongAnswerError(f"Lookups with no bounds were counted as {row.outcomes}.")
-    yield context.site.described(row)
+    yield context.scratch.described(row)
 
 
 def _first_lookups(
     context: Context, name: str, probes: Sequence[Probe], **settings: str
 ) -> Iterator[Measurement]:
     """Each from a new server; and, as a second row, that server's start."""
-    proxy, site = context.rig.proxy, context.site
+    proxy, scratch = context.services.proxy, context.scratch
     meter, starts, requests = Meter(proxy), [], []
     for probe in probes:
         proxy.reset()
-        with site.server(**settings) as server:
+        with scratch.server(**settings) as server:
             starts.append(Timing(server.launched, server.ready))
             requests += proxy.requests()
             meter.ask(server, [questions.lookup(probe)])
-    yield site.described(meter.row(name))
-    yield site.described(summarize(f"{name}/start", starts, requests))
+    yield scratch.described(meter.row(name))
+    yield scratch.described(summarize(f"{name}/start", starts, requests))

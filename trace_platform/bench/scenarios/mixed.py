@@ -12,16 +12,17 @@ from dataclasses import replace
 import psutil
 
 from trace_platform import times
-from trace_platform.bench.data.recording import generated, restamped, span_count
-from trace_platform.bench.data.truth import Dashboard, Truth
-from trace_platform.bench.keeper import Keeper
+from trace_platform.bench.lake_builder import LakeBuilder
 from trace_platform.bench.prepare import DERIVE_EVERY
 from trace_platform.bench.results import Measurement
-from trace_platform.bench.sampling import Meter, Question, Timing, ask
-from trace_platform.bench.scenarios import questions
+from trace_platform.bench.sampling import Meter, Timing, ask
 from trace_platform.bench.scenarios.context import Context
 from trace_platform.bench.scenarios.live import SPANS_PER_SECOND
-from trace_platform.bench.site import ALL_FOOTERS
+from trace_platform.bench.scratch_lake import ALL_FOOTERS
+from trace_platform.workloads import questions
+from trace_platform.workloads.questions import Question
+from trace_platform.workloads.recording import generated, restamped, span_count
+from trace_platform.workloads.truth import Dashboard, Truth
 
 _LOOKUPS_A_SECOND, _QUERIES_A_SECOND = 10, 1
 _MEMORY_SAMPLES = 300
@@ -29,15 +30,19 @@ _MEMORY_SAMPLES = 300
 
 def mixed_load(context: Context) -> Iterator[Measurement]:
     """The times are those of the lookups."""
-    site, truth, seconds = context.site, context.truth, context.effort.mixed_seconds
+    scratch, truth, seconds = context.scratch, context.truth, context.effort.mixed_seconds
     # A day on, so that maintenance has no reason to rewrite a prepared file.
     [batch] = generated(context.options.seed + 2, 50, start_ns=(truth.end + times.DAY) * 1000)
     gap = span_count(batch) / SPANS_PER_SECOND
     lookups = itertools.cycle(map(questions.lookup, truth.probes))
     queries, copies, done = _queries(truth), itertools.count(), threading.Event()
-    timings, sizes, keeper = list[Timing](), list[int](), context.maintainer
+    timings, sizes, builder = list[Timing](), list[int](), context.maintainer
     context.stop_readers()
-    with context.borrowed(), site.maintained_by(keeper), site.server(**ALL_FOOTERS) as server:
+    with (
+        context.borrowed(),
+        scratch.maintained_by(builder),
+        scratch.server(**ALL_FOOTERS) as server,
+    ):
 
         def send() -> None:
             copy = next(copies)
@@ -60,7 +65,7 @@ def mixed_load(context: Context) -> Iterator[Measurement]:
             *[(4 * gap, send)] * 4,
             (
                 DERIVE_EVERY.total_seconds(),
-                lambda: keeper.call(Keeper.maintain, "derive", "compact", "checkpoint"),
+                lambda: builder.call(LakeBuilder.maintain, "derive", "compact", "checkpoint"),
             ),
             (seconds / _MEMORY_SAMPLES, lambda: sizes.append(process.memory_info().rss)),
         ]
@@ -76,7 +81,7 @@ def mixed_load(context: Context) -> Iterator[Measurement]:
                 each.result()
             return timings
 
-        row = Meter(context.rig.proxy).watch(server, run).row("mixed_load", alone=False)
+        row = Meter(context.services.proxy).watch(server, run).row("mixed_load", alone=False)
         third = max(len(sizes) // 3, 1)
         figures = {
             "seconds": seconds,
@@ -85,7 +90,7 @@ def mixed_load(context: Context) -> Iterator[Measurement]:
             "middle_third_memory_bytes": statistics.median(sizes[-2 * third :][:third]),
             "last_third_memory_bytes": statistics.median(sizes[-third:]),
         }
-        yield site.described(replace(row, figures=figures))
+        yield scratch.described(replace(row, figures=figures))
 
 
 def _queries(truth: Truth) -> Iterator[Question]:

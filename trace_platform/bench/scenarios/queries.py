@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from trace_platform.bench.results import Measurement
-from trace_platform.bench.scenarios import questions
 from trace_platform.bench.scenarios.context import Context
+from trace_platform.workloads import questions
 
 
 def dashboard_service(context: Context) -> Iterator[Measurement]:

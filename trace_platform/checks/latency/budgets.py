@@ -3,10 +3,10 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from trace_platform.bench.data.truth import WrongAnswerError
 from trace_platform.checks.latency.meter import Meter, Readings, Scenario
-from trace_platform.checks.model import Offence, Verdict
+from trace_platform.checks.model import Verdict, Violation
 from trace_platform.settings.gate import ReadBudget
+from trace_platform.workloads.truth import WrongAnswerError
 
 _ROUNDS, _MOST_ROUNDS = 3, 25
 _SECONDS, _MOST_SECONDS = 2, 10
@@ -17,13 +17,13 @@ def judge(
     meter: Meter, scenarios: Sequence[Scenario], baseline: Mapping[str, float], advice: str
 ) -> Verdict:
     settings = meter.platform.settings
-    offences, summaries, figures = [], [], dict[str, float]()
+    violations, summaries, figures = [], [], dict[str, float]()
     for scenario in scenarios:
         name, budget = scenario.name, settings.gate_budgets[scenario.name]
         try:
             readings = _measure(meter, scenario, budget)
         except WrongAnswerError as error:
-            offences.append(Offence(name, f"got a wrong answer ({str(error)[:500]})"))
+            violations.append(Violation(name, f"got a wrong answer ({str(error)[:500]})"))
             continue
         faults = [*_count_faults(readings, budget), *_time_faults(readings, budget)]
         if name in baseline and _has_grown(
@@ -32,12 +32,12 @@ def judge(
             faults.append(
                 f"makes {readings.requests:.3g} requests; the baseline is {baseline[name]:.3g}"
             )
-        offences += [Offence(name, fault) for fault in faults]
+        violations += [Violation(name, fault) for fault in faults]
         figures |= {f"{name}/{what}": round(n, 3) for what, n in _figures(readings).items()}
         summaries.append(f"{name} {readings.requests:.3g} in {readings.ms:.0f} ms")
-    if offences:
-        detail = f"{'; '.join(map(str, offences[:4]))}. {advice}"
-        return Verdict(passed=False, detail=detail, figures=figures, offences=offences)
+    if violations:
+        detail = f"{'; '.join(map(str, violations[:4]))}. {advice}"
+        return Verdict(passed=False, detail=detail, figures=figures, violations=violations)
     held_to = "budget and baseline" if baseline.keys() & {s.name for s in scenarios} else "budget"
     detail = f"Within {held_to}. Requests: {', '.join(summaries)}."
     return Verdict(passed=True, detail=detail, figures=figures)

@@ -1,18 +1,21 @@
 """Questions for the live lake, about a sample of its traces and its newest hour."""
 
 from trace_platform import times
-from trace_platform.bench.sampling import Question
-from trace_platform.bench.scenarios.questions import stats_target
 from trace_platform.checks.latency.meter import Scenario
-from trace_platform.checks.sampling import sample_traces, users_files
-from trace_platform.lake.lake import Lake
+from trace_platform.checks.sampling import sample_traces
+from trace_platform.lake import Lake
+from trace_platform.spans.canaries import users_files
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.times import HOUR, MINUTE
+from trace_platform.workloads.questions import Question, stats_target
 
 
 def live_scenario(lake: Lake, kind: str) -> Scenario:
     """The lake must have spans."""
-    ends = [file.time_span(TRACE_SPANS)[1] for file in users_files(lake.snapshot(TRACE_SPANS))]
+    ends = [
+        file.time_span(TRACE_SPANS)[1]
+        for file in users_files(lake.catalog.snapshot(TRACE_SPANS).files())
+    ]
     now = times.micros(lake.clock())
     newest = max((end for end in ends if end <= now + HOUR), default=min(ends))
     end = (newest // MINUTE + 1) * MINUTE

@@ -7,14 +7,13 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from trace_platform.bench.proxy.records import Request, serial_round_trips
-from trace_platform.bench.sampling import FLOOR_BYTES, Question
-from trace_platform.bench.server import Reply
-from trace_platform.checks.site import open_site
-from trace_platform.lake.store import StoreRequest
+from trace_platform.checks.context import open_check_context
 from trace_platform.runtime import Platform
 from trace_platform.settings import Settings
+from trace_platform.storage.store import StoreRequest
 from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.workloads.questions import Question, Reply
+from trace_platform.workloads.store_requests import FLOOR_BYTES, TimedRequest, serial_round_trips
 
 Get = Callable[[str], Reply]
 Serve = Callable[[Platform], AbstractContextManager[Get]]
@@ -45,7 +44,7 @@ class Sample:
     """What asking one question once took."""
 
     ms: float
-    requests: Sequence[Request]
+    requests: Sequence[TimedRequest]
 
 
 @dataclass
@@ -90,7 +89,7 @@ class Meter:
 
     def __init__(self, platform: Platform, get: Get) -> None:
         self.platform, self._get = platform, get
-        self._requests: list[Request] = []
+        self._requests: list[TimedRequest] = []
         self._least_seconds = 0.0
         platform.lake.store.observers.append(self._observe)
 
@@ -105,7 +104,10 @@ class Meter:
     def take_round(self, scenario: Scenario, readings: Readings) -> None:
         """One more sample of each question, and of the floor and the machine beside them."""
         self._least_seconds = LEAST_REQUEST_SECONDS
-        file, began = next(self.platform.lake.snapshot(TRACE_SPANS).files()), time.monotonic()
+        file, began = (
+            next(self.platform.lake.catalog.snapshot(TRACE_SPANS).files()),
+            time.monotonic(),
+        )
         self.platform.lake.store.get_range(file.key, 0, min(file.size, FLOOR_BYTES))
         readings.floors_ms.append((time.monotonic() - began) * 1000)
         for question, samples in zip(scenario.questions, readings.samples, strict=True):
@@ -116,11 +118,13 @@ class Meter:
         # A fast store is slowed to a bucket's pace, so that requests sent together overlap.
         time.sleep(max(0, request.began + self._least_seconds - time.monotonic()))
         times = request.began, time.monotonic()
-        self._requests.append(Request(request.operation, request.key, *times, bytes=request.bytes))
+        self._requests.append(
+            TimedRequest(request.operation, request.key, *times, bytes=request.bytes)
+        )
 
     def _ask(self, scenario: Scenario, question: Question, readings: Readings) -> Sample:
         if scenario.cold:
-            self.platform.lake.reader.footer_cache.clear()
+            self.platform.lake.scanner.footer_cache.clear()
         self._requests = []
         began = time.monotonic()
         reply = self._get(question.target)
@@ -134,8 +138,8 @@ class Meter:
 def open_meter(settings: Settings, serve: Serve) -> Iterator[Meter]:
     """Its server has no cache of answers or data, and does nothing in the background."""
     settings = settings.model_copy(update=_UNDISTURBED)
-    with open_site(settings, datasets=False) as site, serve(site.platform) as get:
-        yield Meter(site.platform, get)
+    with open_check_context(settings, datasets=False) as context, serve(context.platform) as get:
+        yield Meter(context.platform, get)
 
 
 def _slowdown() -> float:

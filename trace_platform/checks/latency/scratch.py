@@ -10,20 +10,19 @@ from datetime import UTC, datetime, timedelta
 from pydantic import SecretStr
 
 from trace_platform import times
-from trace_platform.bench.data.recording import generated
-from trace_platform.bench.data.truth import Truth
-from trace_platform.bench.data.witness import Witness
-from trace_platform.bench.data.workload import Workload
-from trace_platform.bench.scales import Shape
-from trace_platform.bench.scenarios import questions
 from trace_platform.checks.latency.meter import Meter, Scenario, Serve, open_meter
-from trace_platform.control import gate
-from trace_platform.control.database import Database
 from trace_platform.errors import InvalidInputError
-from trace_platform.ingest.append import append_spans
-from trace_platform.maintenance.tasks import TaskOptions, run_tasks
+from trace_platform.maintenance.runner import TaskOptions, run_tasks
+from trace_platform.postgres import gate
+from trace_platform.postgres.database import Database
 from trace_platform.runtime import open_platform, postgres_url
 from trace_platform.settings import Settings
+from trace_platform.workloads import questions
+from trace_platform.workloads.oracle import Oracle
+from trace_platform.workloads.recording import generated
+from trace_platform.workloads.shape import Shape
+from trace_platform.workloads.truth import Truth
+from trace_platform.workloads.workload import Workload
 
 _SHAPE = Shape(spans=30_000, duration=timedelta(hours=26))
 _END = datetime(2025, 6, 16, tzinfo=UTC)
@@ -87,10 +86,10 @@ def _create(database: Database) -> None:
 def _fill(settings: Settings) -> Truth:
     """By this release's own ingest and maintenance, so that their layout is judged too."""
     workload = Workload(generated(0, _POOL_TRACES), _SHAPE, 0, times.micros(_END))
-    witness = Witness(workload)
+    oracle = Oracle(workload)
     with open_platform(settings, clock=lambda: _END + timedelta(days=1)) as platform:
-        for spans in workload.arrivals(witness.see):
-            append_spans(platform.lake, spans)
+        for spans in workload.arrivals(oracle.see):
+            platform.lake.appender.append(spans)
         for task in ("derive", "cluster"):
             list(run_tasks(platform.lake, task, options=TaskOptions(thorough=True)))
-    return witness.truth()
+    return oracle.truth()

@@ -12,7 +12,7 @@ from trace_platform.cli.progress import working
 from trace_platform.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from trace_platform.checks.outcomes import Outcome
+    from trace_platform.checks.results import CheckResult
     from trace_platform.settings import Settings
 
 app = typer.Typer()
@@ -48,7 +48,7 @@ def check(
 ) -> None:
     """Run the deployment gate. It exits 1 if this release should not be rolled out."""
     from trace_platform.checks.gate import GateOptions, run_gate
-    from trace_platform.checks.outcomes import passed
+    from trace_platform.checks.results import passed
     from trace_platform.orchestration.gate_server import serve_in_process
 
     settings = session.settings()
@@ -74,7 +74,7 @@ def check(
     raise typer.Exit(0 if passed(outcomes) else 1)
 
 
-def _print(outcomes: Sequence["Outcome"]) -> None:
+def _print(outcomes: Sequence["CheckResult"]) -> None:
     """What blocks comes last, where the end of a log shows it."""
     for each in sorted(outcomes, key=lambda each: (each.blocks, not each.verdict.passed)):
         status = each.status.upper() if each.blocks else each.status
@@ -88,7 +88,7 @@ def _print(outcomes: Sequence["Outcome"]) -> None:
         say(f"To ship a release that repairs this: trace-platform check {waivers} --reason '…'")
 
 
-def _record(settings: "Settings", outcomes: Sequence["Outcome"]) -> None:
+def _record(settings: "Settings", outcomes: Sequence["CheckResult"]) -> None:
     from trace_platform.orchestration import gate
 
     try:
@@ -97,7 +97,7 @@ def _record(settings: "Settings", outcomes: Sequence["Outcome"]) -> None:
         complain(f"Warning: the results were not recorded in Dagster: {error}")
 
 
-def _write_junit(path: Path, outcomes: Sequence["Outcome"]) -> None:
+def _write_junit(path: Path, outcomes: Sequence["CheckResult"]) -> None:
     from trace_platform.checks.junit import junit_xml
 
     try:

@@ -28,16 +28,16 @@ def register(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a dataset, or add nullable columns to one."""
-    from trace_platform.ingest.dataset_schemas import read_schema
-    from trace_platform.lake import catalog
-    from trace_platform.query.datasets import describe_dataset
+    from trace_platform.datasets import registry
+    from trace_platform.datasets.queries import describe_dataset
+    from trace_platform.datasets.schemas import read_schema
     from trace_platform.tables.datasets import define
 
     source = read_schema(read_input(schema, session.settings().max_request_size))
     dataset = define(name, source, partition_by or (), description)
     with session.platform(writes=True) as platform:
-        outcome = catalog.register(platform.lake, dataset).outcome
-        described = describe_dataset(platform.lake, name)
+        outcome = registry.register(platform.lake.datasets, dataset).outcome
+        described = describe_dataset(platform.lake.catalog, name)
     if as_json:
         print_json({"outcome": outcome, **described})
     else:
@@ -76,8 +76,8 @@ def insert(
     as_json: JsonFlag = False,
 ) -> None:
     """Insert every row of a file, or none."""
-    from trace_platform.ingest import datasets as rows
-    from trace_platform.ingest.tabular import ReadOptions
+    from trace_platform.datasets import inserts as rows
+    from trace_platform.datasets.tabular import ReadOptions
 
     options = ReadOptions(
         delimiter=delimiter,
@@ -92,7 +92,7 @@ def insert(
     )
     with session.platform(writes=True) as platform:
         data = read_input(file, platform.settings.max_request_size)
-        done = rows.insert(platform.lake, name, data, key=key, options=options)
+        done = rows.insert(platform.lake.datasets, name, data, key=key, options=options)
     if as_json:
         print_json(asdict(done))
     else:
@@ -103,10 +103,10 @@ def insert(
 @datasets.command("list")
 def list_(as_json: JsonFlag = False) -> None:
     """Show every dataset."""
-    from trace_platform.query.datasets import list_datasets
+    from trace_platform.datasets.queries import list_datasets
 
     with session.platform() as platform:
-        found = list_datasets(platform.lake)
+        found = list_datasets(platform.lake.catalog)
     if as_json:
         print_json({"datasets": found})
     else:
@@ -116,10 +116,10 @@ def list_(as_json: JsonFlag = False) -> None:
 @datasets.command()
 def describe(name: Name, as_json: JsonFlag = False) -> None:
     """Show a dataset's columns, layout and size."""
-    from trace_platform.query.datasets import describe_dataset
+    from trace_platform.datasets.queries import describe_dataset
 
     with session.platform() as platform:
-        found: dict[str, Any] = describe_dataset(platform.lake, name)
+        found: dict[str, Any] = describe_dataset(platform.lake.catalog, name)
     if as_json:
         print_json(found)
         return
@@ -135,7 +135,7 @@ def preview(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the newest rows."""
-    from trace_platform.query.datasets import DatasetPreview
+    from trace_platform.datasets.queries import DatasetPreview
 
     session.show(DatasetPreview(name=name, limit=limit), as_json=as_json)
 
@@ -143,6 +143,6 @@ def preview(
 @datasets.command()
 def stats(name: Name, as_json: JsonFlag = False) -> None:
     """Show the nulls, and the least, greatest and mean value, of each column."""
-    from trace_platform.query.datasets import DatasetStatistics
+    from trace_platform.datasets.queries import DatasetStatistics
 
     session.show(DatasetStatistics(name=name), "columns", as_json=as_json)

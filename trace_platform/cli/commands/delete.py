@@ -30,15 +30,15 @@ def delete(
     as_json: JsonFlag = False,
 ) -> None:
     """Erase whole traces from every table, and say when their bytes will be gone."""
-    from trace_platform.maintenance.delete import Selection, delete_traces
     from trace_platform.maintenance.job import TaskOptions
+    from trace_platform.maintenance.tasks.delete import TracesToDelete, delete_traces
 
     if bool(trace_ids) == bool(attributes):
         raise typer.BadParameter("Give either trace ids or --attribute.")
     pairs = [text.partition("=") for text in attributes or ()]
     if not all(key and equals for key, equals, _ in pairs):
         raise typer.BadParameter("Write it like user.id=42.", param_hint="--attribute")
-    selection = Selection(
+    selection = TracesToDelete(
         trace_ids=trace_ids or (),
         attributes=[(key, value) for key, _, value in pairs],
         start=None if start is None else times.parse_time(start, times.now()),

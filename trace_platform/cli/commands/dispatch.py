@@ -23,7 +23,7 @@ def pending(
     as_json: JsonFlag = False,
 ) -> None:
     """List the quiet traces that have not been acknowledged, oldest first."""
-    from trace_platform.query.dispatch.pending import Pending
+    from trace_platform.evaluation.dispatch.pending import Pending
 
     query = Pending(
         entities=tuple(entity or ()),
@@ -35,7 +35,7 @@ def pending(
     columns = ("entity_id", "trace_id", "span_count", "start_time", "end_time")
     answer = session.show(query, "pairs", as_json=as_json, columns=columns)
     if not as_json:
-        remark(answer.facts, len(answer.rows))
+        remark(answer.metadata, len(answer.rows))
 
 
 @dispatch.command()
@@ -48,7 +48,7 @@ def ack(
     as_json: JsonFlag = False,
 ) -> None:
     """Acknowledge traces. Exits 1 if one is unknown, or does not belong to the entity."""
-    from trace_platform.query.dispatch.acknowledge import Pair, acknowledge, read_pairs
+    from trace_platform.evaluation.dispatch.acknowledge import Pair, acknowledge, read_pairs
 
     if file and not (entity or trace_ids):
         pairs = read_pairs(read_input(file, session.settings().max_request_size))
@@ -78,8 +78,8 @@ def entities(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the entities that a trace belongs to, and where it stands with each."""
-    from trace_platform.query.dispatch.states import TraceEntities
+    from trace_platform.evaluation.dispatch.states import TraceEntities
 
     query = TraceEntities(trace_id=trace_id, entity=entity)
     answer = session.show(query, "entities", as_json=as_json)
-    raise typer.Exit(0 if answer.facts.get("belongs", True) else 1)
+    raise typer.Exit(0 if answer.metadata.get("belongs", True) else 1)

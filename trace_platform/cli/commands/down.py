@@ -9,8 +9,8 @@ app = typer.Typer()
 @app.command()
 def down(as_json: JsonFlag = False) -> None:
     """Stop the embedded Postgres of this home, and of its demo. No data is lost."""
-    from trace_platform.control import embedded
-    from trace_platform.demo.home import demo_home
+    from trace_platform.local.demo.home import demo_home
+    from trace_platform.postgres import embedded
 
     home = session.settings().home
     stopped = [str(each) for each in sorted({home, demo_home(home)}) if embedded.stop(each)]

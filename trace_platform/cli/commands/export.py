@@ -43,9 +43,9 @@ def export(
 ) -> None:
     """Write whole traces as OTLP, which `ingest` reads back. Exits 1 if an id is unknown."""
     from trace_platform.cli.destination import destination
-    from trace_platform.query import export as exporting
-    from trace_platform.query.search import Search
+    from trace_platform.query.search.traces import Search
     from trace_platform.query.selection import Selection
+    from trace_platform.query.traces import export as exporting
 
     if ids and (start or end or limit or selection != Selection()):
         raise typer.BadParameter("Give trace ids or a search, not both.")

@@ -7,7 +7,7 @@ from trace_platform.cli.output import JsonFlag, print_json
 from trace_platform.cli.selection import AllowStale, End, Start, remark
 
 if TYPE_CHECKING:
-    from trace_platform.query.gen_ai.calls import Calls
+    from trace_platform.genai.calls import CallFilter
 
 app = typer.Typer()
 genai = typer.Typer(help="Model, agent and tool calls.", no_args_is_help=True)
@@ -26,12 +26,12 @@ _LISTED = (
 )
 
 
-def _calls(context: typer.Context) -> "Calls":
+def _calls(context: typer.Context) -> "CallFilter":
     """From the command's options that are named like the filters."""
-    from trace_platform.query.gen_ai.calls import DIMENSIONS, Calls
+    from trace_platform.genai.calls import DIMENSIONS, CallFilter
 
     given = {name: tuple(context.params.get(name) or ()) for name in (*DIMENSIONS, "trace_id")}
-    return Calls(**given, errors=context.params["errors"])
+    return CallFilter(**given, errors=context.params["errors"])
 
 
 @genai.command()
@@ -56,7 +56,7 @@ def stats(
     as_json: JsonFlag = False,
 ) -> None:
     """Calls, errors, latency, tokens and cost."""
-    from trace_platform.query.gen_ai.stats import GenAiStats
+    from trace_platform.genai.stats import GenAiStats
 
     groups = [name.strip() for text in group_by or () for name in text.split(",") if name.strip()]
     query = GenAiStats(
@@ -70,7 +70,7 @@ def stats(
     columns = ["time", *groups, *_FIGURES, "unpriced_calls"]
     answer = session.show(query, as_json=as_json, columns=columns)
     if not as_json:
-        remark(answer.facts, len(answer.rows))
+        remark(answer.metadata, len(answer.rows))
 
 
 @genai.command()
@@ -96,7 +96,7 @@ def spans(
     as_json: JsonFlag = False,
 ) -> None:
     """List calls, newest first."""
-    from trace_platform.query.gen_ai.spans import GenAiSpans
+    from trace_platform.genai.spans import GenAiSpans
 
     query = GenAiSpans(
         calls=_calls(context),
@@ -109,7 +109,7 @@ def spans(
     )
     answer = session.show(query, "spans", as_json=as_json, columns=_LISTED)
     if not as_json:
-        remark(answer.facts, len(answer.rows))
+        remark(answer.metadata, len(answer.rows))
 
 
 @genai.command("conversation")
@@ -122,7 +122,7 @@ def show_conversation(
 ) -> None:
     """Show one conversation, in order."""
     from trace_platform.cli.transcript import print_transcript
-    from trace_platform.query.gen_ai.spans import Conversation
+    from trace_platform.genai.spans import Conversation
     from trace_platform.query.render import document
 
     with session.platform() as platform:
@@ -134,4 +134,4 @@ def show_conversation(
         print_json(document(answer, "spans"))
         return
     print_transcript(answer.rows)
-    remark(answer.facts, len(answer.rows))
+    remark(answer.metadata, len(answer.rows))

@@ -31,7 +31,7 @@ def ingest(
         sources, lambda done, total: bar.update(task, completed=done, total=total)
     )
     with session.platform(writes=True) as platform, bar:
-        report = import_records(platform.lake, records, complain)
+        report = import_records(platform.lake.appender, records, complain)
     if as_json:
         print_json(asdict(report))
     else:

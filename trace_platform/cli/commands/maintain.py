@@ -50,7 +50,7 @@ def maintain(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a maintenance task now, on all that needs it. A lease that another holds is a skip."""
-    from trace_platform.maintenance.tasks import TaskOptions, run_tasks
+    from trace_platform.maintenance.runner import TaskOptions, run_tasks
     from trace_platform.runtime import open_platform
 
     if (start or end) and task is not Task.DERIVE:
@@ -87,13 +87,13 @@ def _show(reports: "list[TaskReport]", *, as_json: bool, dry_run: bool) -> None:
 
 
 def _row(report: "TaskReport") -> dict[str, object]:
-    facts = [
+    metadata = [
         f"{name.replace('_', ' ')} {', '.join(value) if isinstance(value, list) else value}"
         for name, value in report.details.items()
         if value and (report.status == "done" or name in ("files_held_back", "held_back_by"))
     ]
     if report.holder:
-        facts.append(f"leased for {report.holder}")
+        metadata.append(f"leased for {report.holder}")
     return {
         "task": report.task,
         "table": report.table,
@@ -102,5 +102,5 @@ def _row(report: "TaskReport") -> dict[str, object]:
         else report.status.replace("_", " "),
         "files": f"{report.files_before:,} → {report.files_after:,}",
         "bytes": f"{report.bytes_before:,} → {report.bytes_after:,}",
-        "details": "; ".join(facts),
+        "details": "; ".join(metadata),
     }

@@ -9,7 +9,7 @@ app = typer.Typer()
 @app.command()
 def migrate(as_json: JsonFlag = False) -> None:
     """Bring the Postgres schema up to date. Needed only where servers' own role may not."""
-    from trace_platform.control.database import Database
+    from trace_platform.postgres.database import Database
     from trace_platform.runtime import postgres_url
 
     settings = session.settings()

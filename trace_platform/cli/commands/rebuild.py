@@ -12,8 +12,8 @@ app = typer.Typer()
 @app.command()
 def rebuild(as_json: JsonFlag = False) -> None:
     """Rebuild Postgres state and the derived tables from the lake. Servers may keep running."""
-    from trace_platform.maintenance import rebuild
     from trace_platform.maintenance.job import TaskOptions
+    from trace_platform.maintenance.tasks import rebuild
 
     with working() as progress, session.platform(writes=True) as platform:
         options = TaskOptions(patience=LEASE_PATIENCE, progress=progress)

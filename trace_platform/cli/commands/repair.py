@@ -9,7 +9,7 @@ from trace_platform.cli.output import JsonFlag, print_json, say
 from trace_platform.cli.progress import LEASE_PATIENCE, working
 
 if TYPE_CHECKING:
-    from trace_platform.maintenance.repair import DamagedFile
+    from trace_platform.maintenance.tasks.repair import DamagedFile
 
 app = typer.Typer()
 
@@ -24,8 +24,8 @@ def repair(
     as_json: JsonFlag = False,
 ) -> None:
     """Drop lost or damaged data files from their tables, and say what is lost with them."""
-    from trace_platform.maintenance import repair
     from trace_platform.maintenance.job import TaskOptions
+    from trace_platform.maintenance.tasks import repair
 
     inspection = repair.Inspection.ROWS if read_rows else repair.Inspection.FOOTERS
     with working() as progress, session.platform(writes=not dry_run) as platform:

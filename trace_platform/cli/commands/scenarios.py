@@ -36,9 +36,9 @@ def save(
     as_json: JsonFlag = False,
 ) -> None:
     """Save every scenario of a file, or none. Each replaces any that has its id."""
-    from trace_platform.ingest import scenarios as stored
-    from trace_platform.ingest.scenario_records import read_scenarios
-    from trace_platform.ingest.tabular import ReadOptions
+    from trace_platform.datasets.tabular import ReadOptions
+    from trace_platform.evaluation.scenarios import saving as stored
+    from trace_platform.evaluation.scenarios.records import read_scenarios
 
     limit = session.settings().max_request_size
     options = ReadOptions(
@@ -52,7 +52,7 @@ def save(
     )
     read = read_scenarios(read_input(file, limit), options, id_field)
     with session.platform(writes=True) as platform:
-        done = stored.save(platform.lake, collection, read)
+        done = stored.save(platform.lake.catalog, platform.lake.scanner, collection, read)
     if as_json:
         print_json(asdict(done))
         return
@@ -66,8 +66,8 @@ def load(
     collection: Collection, start: Start = None, end: End = None, as_json: JsonFlag = False
 ) -> None:
     """Print a whole collection as JSON Lines, which `save` reads."""
+    from trace_platform.evaluation.scenarios.queries import Scenarios
     from trace_platform.query.render import json_rows
-    from trace_platform.query.scenarios import Scenarios
 
     rows, cursor = [], None
     with session.platform() as platform:
@@ -75,7 +75,7 @@ def load(
             query = Scenarios(collection=collection, start=start, end=end, cursor=cursor)
             answer = platform.engine.run(query)
             rows += json_rows(answer.rows)
-            if not (cursor := answer.facts["next_cursor"]):
+            if not (cursor := answer.metadata["next_cursor"]):
                 break
     for document in [{"scenarios": rows}] if as_json else rows:
         print_json(document)
@@ -84,7 +84,7 @@ def load(
 @scenarios.command("list")
 def list_(start: Start = None, end: End = None, as_json: JsonFlag = False) -> None:
     """Show every collection."""
-    from trace_platform.query.scenarios import Collections
+    from trace_platform.evaluation.scenarios.queries import Collections
 
     session.show(Collections(start=start, end=end), "collections", as_json=as_json)
 
@@ -96,10 +96,10 @@ def delete(
     as_json: JsonFlag = False,
 ) -> None:
     """Delete a collection, or some of its scenarios."""
-    from trace_platform.ingest import scenarios as stored
+    from trace_platform.evaluation.scenarios import saving as stored
 
     with session.platform(writes=True) as platform:
-        deleted = stored.delete(platform.lake, collection, ids or ())
+        deleted = stored.delete(platform.lake.catalog, platform.lake.scanner, collection, ids or ())
     if as_json:
         print_json({"deleted": deleted})
     else:

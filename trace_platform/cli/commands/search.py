@@ -34,7 +34,7 @@ def search(
     as_json: JsonFlag = False,
 ) -> None:
     """Find traces, newest first."""
-    from trace_platform.query.search import COLUMNS, Search
+    from trace_platform.query.search.traces import COLUMNS, Search
 
     query = Search(
         start=start,
@@ -48,4 +48,4 @@ def search(
     )
     answer = session.show(query, "traces", as_json=as_json, columns=COLUMNS[:7])
     if not as_json:
-        remark(answer.facts, len(answer.rows))
+        remark(answer.metadata, len(answer.rows))

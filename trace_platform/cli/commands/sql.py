@@ -63,7 +63,7 @@ def sql(
         WORKERS.warm()
     with session.platform() as platform, profiled("sql") as profile:
         if engine:
-            answer = run_on_spark(platform.lake, engine, statement)
+            answer = run_on_spark(platform.engine, engine, statement)
         else:
             answer = SqlRunner(platform.engine).run(statement)
     _print(answer, output, {"explain": profile.explain()} if explain else {})
@@ -85,7 +85,7 @@ def _print(answer: "Answer", output: Format, explained: dict[str, Any]) -> None:
 
     rows = answer.rows
     if output is Format.JSON:
-        document = {"rows": plain_rows(rows), **answer.facts, "columns": rows.column_names}
+        document = {"rows": plain_rows(rows), **answer.metadata, "columns": rows.column_names}
         print_json(document | explained)
         return
     if output is Format.ARROW:
@@ -98,7 +98,7 @@ def _print(answer: "Answer", output: Format, explained: dict[str, Any]) -> None:
         say("\n\n".join(f"{row['plan_type']}:\n{row['plan']}" for row in plain_rows(rows)))
     else:
         print_table(plain_rows(rows))
-    if answer.facts["truncated"]:
+    if answer.metadata["truncated"]:
         complain(f"The answer was cut short at {len(rows):,} rows.")
     if explained:
         complain(json.dumps(explained["explain"], indent=2))

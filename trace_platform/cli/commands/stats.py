@@ -42,8 +42,8 @@ def stats(
     as_json: JsonFlag = False,
 ) -> None:
     """Count, errors and latency of spans or of whole traces."""
-    from trace_platform.query.span_stats import SpanStats
-    from trace_platform.query.trace_stats import TraceStats
+    from trace_platform.query.stats.spans import SpanStats
+    from trace_platform.query.stats.traces import TraceStats
 
     fields: dict[str, Any] = {"start": start, "end": end, "step": step, "selection": selection}
     fields |= {"group_by": tuple(group_by or ()), "allow_stale": allow_stale}
@@ -54,7 +54,7 @@ def stats(
     query = SpanStats(**fields) if of_spans else TraceStats(match=match.value, **fields)
     answer = session.show(query, as_json=as_json)
     if not as_json:
-        remark(answer.facts, len(answer.rows))
+        remark(answer.metadata, len(answer.rows))
 
 
 @app.command()
@@ -62,9 +62,9 @@ def graph(
     start: Start = None, end: End = None, allow_stale: AllowStale = False, as_json: JsonFlag = False
 ) -> None:
     """Calls, errors and latency between services."""
-    from trace_platform.query.graph import ServiceGraph
+    from trace_platform.query.stats.graph import ServiceGraph
 
     query = ServiceGraph(start=start, end=end, allow_stale=allow_stale)
     answer = session.show(query, "edges", as_json=as_json)
     if not as_json:
-        remark(answer.facts, len(answer.rows))
+        remark(answer.metadata, len(answer.rows))

@@ -18,10 +18,10 @@ def trace(
 ) -> None:
     """Show one trace as a waterfall, or as OTLP/JSON."""
     from trace_platform.cli.waterfall import print_waterfall
-    from trace_platform.query.lookup import find_trace
+    from trace_platform.query.traces.lookup import find_trace
 
     with session.platform() as platform:
-        found = find_trace(platform.lake, trace_id, deep=deep)
+        found = find_trace(platform.lake.catalog, platform.lake.spans, trace_id, deep=deep)
     if as_json:
         print_json(found.to_otlp())
     else:

@@ -20,8 +20,8 @@ def up(
     dagster_port: Annotated[int, typer.Option(min=0, max=65535, help="For Dagster's UI.")] = 3000,
 ) -> None:
     """Run Postgres, the server and Dagster on 127.0.0.1 until Ctrl-C. Port 0 picks a free one."""
-    from trace_platform.orchestration.local.session import run_until_stopped
-    from trace_platform.orchestration.local.stack import Ports
+    from trace_platform.local.session import run_until_stopped
+    from trace_platform.local.stack import Ports
 
     session.settings()
     run_until_stopped(Ports(port, grpc_port, dagster_port), demo=demo, say=say)

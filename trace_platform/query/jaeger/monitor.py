@@ -9,8 +9,8 @@ from trace_platform.errors import InvalidInputError, NotFoundError
 from trace_platform.query.engine import Engine
 from trace_platform.query.jaeger.parameters import MILLISECOND, Parameters, moment
 from trace_platform.query.selection import Selection
-from trace_platform.query.series import require_few_rows
-from trace_platform.query.span_stats import SpanStats
+from trace_platform.query.stats.series import require_few_rows
+from trace_platform.query.stats.spans import SpanStats
 from trace_platform.tables.attribute_values import Json
 
 MIN_STEP = times.MINUTE
@@ -34,7 +34,7 @@ def metric_family(engine: Engine, family: str, given: Parameters) -> Json:
     labels = _LABELS[: 1 + by_operation]
     asked = min(max((given.whole("step") or 0) * MILLISECOND, MIN_STEP), 365 * times.DAY)
     step = -(-asked // MIN_STEP) * MIN_STEP
-    start, end = (times.micros(moment(t)) for t in given.window(engine.lake.clock(), times.HOUR))
+    start, end = (times.micros(moment(t)) for t in given.window(engine.clock(), times.HOUR))
     query = SpanStats(
         start=moment(start // step * step),
         end=moment(end),
@@ -50,7 +50,7 @@ def metric_family(engine: Engine, family: str, given: Parameters) -> Json:
         names = tuple("(other)" if row[label] is None else row[label] for label in labels)
         series[names][times.micros(row["time"])] = row
     buckets = [(at, min(at + step, end)) for at in range(start // step * step, end, step)]
-    require_few_rows(len(series) * len(buckets), engine.lake.settings)
+    require_few_rows(len(series) * len(buckets), engine.settings)
 
     def point(row: Json | None, first: int, last: int) -> Json:
         value: float | str = 0.0 if family == "calls" else "NaN"

@@ -7,15 +7,15 @@ import orjson
 
 from trace_platform import times
 from trace_platform.errors import InvalidInputError
-from trace_platform.lake.budget import refuse
-from trace_platform.query.conditions import KINDS, STATUSES, Attribute, Condition, Field, Not, Or
 from trace_platform.query.engine import Engine
 from trace_platform.query.jaeger.parameters import Parameters, moment
-from trace_platform.query.lookup import Trace
-from trace_platform.query.search import MAX_LIMIT, Search
+from trace_platform.query.search.traces import MAX_LIMIT, Search
 from trace_platform.query.selection import Selection
-from trace_platform.query.traces import find_traces
-from trace_platform.tables.trace_spans import STATUS_ERROR
+from trace_platform.query.traces.lookup import Trace
+from trace_platform.query.traces.many import find_traces
+from trace_platform.storage.scan.budget import refuse
+from trace_platform.storage.scan.expressions import Attribute, Compare, Expression, Not, Or
+from trace_platform.tables.trace_spans import KINDS, STATUS_ERROR, STATUSES
 
 _DEFAULT_LIMIT = 100
 _DEFAULT_LOOKBACK = 2 * times.DAY
@@ -69,7 +69,7 @@ def matching_traces(engine: Engine, search: Search, columns: Sequence[str] = ())
 
 
 def require_few_spans(engine: Engine, count: int) -> None:
-    if count > (most := engine.lake.settings.max_trace_spans):
+    if count > (most := engine.settings.max_trace_spans):
         cause = f"These traces have {count:,} spans in all; the limit for an answer is {most:,}."
         refuse("max_trace_spans", cause, "Ask for fewer traces")
 
@@ -95,14 +95,14 @@ def _duration(text: str | None) -> str | None:
     return text if text and times.parse_duration_ns(text) else None
 
 
-def _plain_tag(text: str) -> Condition:
+def _plain_tag(text: str) -> Expression:
     key, colon, value = text.partition(":")
     if not colon:
         raise InvalidInputError(f"tag must be like key:value, not {text[:80]!r}.")
     return _tag(key, value)
 
 
-def _json_tags(given: Parameters, name: str) -> Iterator[Condition]:
+def _json_tags(given: Parameters, name: str) -> Iterator[Expression]:
     for text in given.every(name):
         try:
             for key, value in orjson.loads(text).items():
@@ -111,14 +111,14 @@ def _json_tags(given: Parameters, name: str) -> Iterator[Condition]:
             raise InvalidInputError(f'{name} must be a JSON object like {{"a": "b"}}.') from None
 
 
-def _tag(key: str, value: str) -> Condition:
+def _tag(key: str, value: str) -> Expression:
     attribute = Attribute(key, "text", value)
     if key == "error" and value in ("true", "false"):
-        failed = Or((Attribute(key, "text", "true"), Field("status_code", "=", STATUS_ERROR)))
+        failed = Or((Attribute(key, "text", "true"), Compare("status_code", "=", STATUS_ERROR)))
         return failed if value == "true" else Not(failed)
     if key in _TEXT_FIELDS:
-        return Or((attribute, Field(_TEXT_FIELDS[key], "=", value)))
+        return Or((attribute, Compare(_TEXT_FIELDS[key], "=", value)))
     column, names = _CODED_FIELDS.get(key, ("", ()))
     if value.lower() in names:
-        return Or((attribute, Field(column, "=", names.index(value.lower()))))
+        return Or((attribute, Compare(column, "=", names.index(value.lower()))))
     return attribute

@@ -7,9 +7,9 @@ import pyarrow as pa
 from trace_platform import times
 from trace_platform.errors import InvalidInputError, QueryLimitError
 from trace_platform.query.engine import Engine
-from trace_platform.query.graph import ServiceGraph
 from trace_platform.query.jaeger.parameters import Parameters, moment
-from trace_platform.query.names import Operations, Services
+from trace_platform.query.search.names import Operations, Services
+from trace_platform.query.stats.graph import ServiceGraph
 from trace_platform.tables.attribute_values import Json
 
 
@@ -31,7 +31,7 @@ def operations(engine: Engine, service: str | None, kind: str | None = None) -> 
 
 
 def dependencies(engine: Engine, given: Parameters) -> list[Json]:
-    start, end = map(moment, given.window(engine.lake.clock(), times.DAY))
+    start, end = map(moment, given.window(engine.clock(), times.DAY))
     service = given.text("service")
     return [
         {"parent": edge["source"], "child": edge["target"], "callCount": edge["calls"]}

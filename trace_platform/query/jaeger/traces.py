@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from trace_platform import times
 from trace_platform.ingest.formats import tagged
-from trace_platform.ingest.formats.tree import TreeSpan, arrange
-from trace_platform.lake.budget import check_time
-from trace_platform.query.lookup import Trace
 from trace_platform.query.render import WrittenArray
+from trace_platform.query.traces.lookup import Trace
+from trace_platform.spans.tree import TreeSpan, arrange
+from trace_platform.storage.scan.budget import check_time
 from trace_platform.tables.attribute_values import Json
 from trace_platform.tables.trace_spans import STATUS_ERROR, UNKNOWN_SERVICE
 from trace_platform.telemetry.profile import stage

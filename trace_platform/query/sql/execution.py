@@ -6,7 +6,7 @@ import pyarrow as pa
 from datafusion import DataFrame, RuntimeEnvBuilder, SessionConfig, SessionContext, SQLOptions
 from datafusion.catalog import Catalog, Schema
 
-from trace_platform.query.sql.messages import Finished, Job, Source, to_stream
+from trace_platform.query.sql.messages import Finished, Source, SqlJob, to_stream
 from trace_platform.query.sql.pushdown import narrowed_scans
 from trace_platform.query.sql.sources import FedTable, Feed
 from trace_platform.tables.datasets import OWN_CATALOG
@@ -14,7 +14,7 @@ from trace_platform.tables.datasets import OWN_CATALOG
 _REPORTS = ("Explain", "Analyze", "DescribeTable")
 
 
-def execute(job: Job, feed: Feed) -> Finished:
+def execute(job: SqlJob, feed: Feed) -> Finished:
     context = _context(job.memory_bytes)
     scanned = {source.name.replace(".", "/"): source for source in job.sources}
     for label, source in scanned.items():
@@ -63,7 +63,7 @@ def _register(context: SessionContext, label: str, source: Source, feed: Feed) -
     catalog.schema(schema_name).register_table(name, view)
 
 
-def _collect(frame: DataFrame, job: Job) -> tuple[pa.Table, bool]:
+def _collect(frame: DataFrame, job: SqlJob) -> tuple[pa.Table, bool]:
     batches, rows, size, truncated = [], 0, 0, False
     for produced in frame.execute_stream():
         batch = produced.to_pyarrow()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from trace_platform.lake.filters import Filter
+from trace_platform.storage.scan.expressions import Expression
 
 _BATCH_ROWS = 8192
 
@@ -21,7 +21,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Job:
+class SqlJob:
     text: str
     parameters: Mapping[str, pa.Scalar]
     sources: Sequence[Source]
@@ -37,7 +37,7 @@ class Scan:
 
     source: str
     columns: tuple[str, ...]
-    filters: Sequence[Filter] = ()
+    filters: Sequence[Expression] = ()
     limit: int | None = None
     """Where any rows will do: how many."""
 

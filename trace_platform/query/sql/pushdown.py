@@ -8,13 +8,29 @@ import pyarrow as pa
 from datafusion import Expr, SessionConfig, SessionContext
 from pyarrow import types
 
-from trace_platform.lake.conditions import AnyOf, Within
-from trace_platform.lake.files import Value
-from trace_platform.lake.filters import Filter, MayContain, OneOf
 from trace_platform.query.sql.messages import Scan, Source
+from trace_platform.storage.delta.files import Value
+from trace_platform.storage.scan.expressions import (
+    Attribute,
+    Compare,
+    Expression,
+    OneOf,
+    Operator,
+    Or,
+    all_of,
+    any_of,
+    conjuncts,
+)
+from trace_platform.tables.attribute_scopes import AttributeScope
 from trace_platform.tables.declaration import VERSION_COLUMN
+from trace_platform.tables.trace_spans import TRACE_SPANS
 
-_MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_ATTRIBUTE_MAPS: dict[str, AttributeScope] = {
+    "attributes": "span",
+    "resource_attributes": "resource",
+    "scope_attributes": "scope",
+}
+_MIRRORED: dict[str, Operator] = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _MOST_ALTERNATIVES = 64
 
 
@@ -23,7 +39,8 @@ class _Stored:
     """A table's column, or the value under some key of a map column."""
 
     field: pa.Field
-    in_map: bool = False
+    of_spans: bool
+    key: str | None = None
 
 
 @dataclass(frozen=True)
@@ -94,7 +111,8 @@ def _start(scan: Any, sources: Mapping[str, Source]) -> _Chain | None:
     columns = tuple(name for _, name in scan.projection())
     limit = scan.fetch() if (scan.fetch() or source.most_rows) < source.most_rows else None
     # Nulls in a file's commit_version stand for a value, so its statistics are no guide.
-    names = {n: _Stored(source.schema.field(n)) for n in columns if n != VERSION_COLUMN}
+    of_spans = source.name == TRACE_SPANS.name
+    names = {n: _Stored(source.schema.field(n), of_spans) for n in columns if n != VERSION_COLUMN}
     return _Chain(Scan(source.name, columns, (), limit), names, source.most_rows)
 
 
@@ -136,11 +154,12 @@ def _stored(expression: Any, names: Mapping[str, _Stored]) -> _Stored | None:
             owner, *keys = _operands(expression)
             stored = _stored(owner, names)
             if stored and len(keys) == 1 and stored.field.type == pa.map_(pa.string(), pa.string()):
-                return _Stored(stored.field, in_map=True)
+                key = _value(keys[0], pa.string())
+                return replace(stored, key=key) if isinstance(key, str) else None
     return None
 
 
-def _implied(condition: Any, names: Mapping[str, _Stored]) -> list[Filter]:
+def _implied(condition: Any, names: Mapping[str, _Stored]) -> list[Expression]:
     """Filters that every row passes for which the condition is true."""
     match condition.variant_name():
         case "Alias":
@@ -161,26 +180,25 @@ def _implied(condition: Any, names: Mapping[str, _Stored]) -> list[Filter]:
     return []
 
 
-def _compared(stored: _Stored | None, operator: str, literals: Sequence[Any]) -> list[Filter]:
+def _compared(
+    stored: _Stored | None, operator: Operator, literals: Sequence[Any]
+) -> list[Expression]:
     if stored is None:
         return []
-    name, kind = stored.field.name, pa.string() if stored.in_map else stored.field.type
+    name, kind = stored.field.name, pa.string() if stored.key is not None else stored.field.type
     values = [value for each in literals if (value := _value(each, kind)) is not None]
     if not values or len(values) < len(literals):
         return []
-    if operator == "=" and types.is_string(kind):
-        texts = tuple(map(str, values))
-        paths = (f"{name}.key_value.value",)
-        return [MayContain(paths, texts) if stored.in_map else OneOf(name, texts)]
-    if stored.in_map:
-        return []
-    # Where there is no next value to step to, a strict comparison keeps a little too much.
-    end = values[0]
-    if operator in ("<", ">") and isinstance(end, int) and abs(end) < 2 ** (kind.bit_width - 1) - 1:
-        values = [end + 1 if operator == ">" else end - 1]
-    low = None if operator.startswith("<") else min(values)
-    high = None if operator.startswith(">") else max(values)
-    return [Within(name, kind, low, high)]
+    if stored.key is not None:
+        if operator != "=" or not stored.of_spans or name not in _ATTRIBUTE_MAPS:
+            return []
+        scopes = (_ATTRIBUTE_MAPS[name],)
+        return [any_of(Attribute(stored.key, "whole_text", value, scopes) for value in values)]
+    if operator != "=":
+        return [Compare(name, operator, values[0])]
+    if types.is_string(kind):
+        return [OneOf(name, map(str, values))]
+    return [Compare(name, ">=", min(values)), Compare(name, "<=", max(values))]
 
 
 def _value(literal: Any, kind: pa.DataType) -> Value | None:
@@ -196,23 +214,25 @@ def _value(literal: Any, kind: pa.DataType) -> Value | None:
     return int(scalar.value) if types.is_timestamp(kind) or types.is_date32(kind) else None
 
 
-def _either(alternatives: Sequence[Sequence[Filter]]) -> list[Filter]:
+def _either(alternatives: Sequence[Sequence[Expression]]) -> list[Expression]:
     flat = [
         inner
         for some in alternatives
         for inner in (
-            some[0].alternatives if len(some) == 1 and isinstance(some[0], AnyOf) else [some]
+            [[*conjuncts(each)] for each in some[0].operands]
+            if len(some) == 1 and isinstance(some[0], Or)
+            else [some]
         )
     ]
     if not all(flat):
         return []
     # Where every alternative names values of one column, that filter can use bounds, and mask rows.
     listed = [{f.column: f.values for f in some if isinstance(f, OneOf)} for some in flat]
-    shared: list[Filter] = [
+    shared: list[Expression] = [
         OneOf(column, (value for each in listed for value in each[column]))
         for column in listed[0]
         if all(column in each for each in listed)
     ]
     if len(flat) > _MOST_ALTERNATIVES or (shared and all(len(some) == 1 for some in flat)):
         return shared
-    return [*shared, AnyOf(flat)]
+    return [*shared, any_of(map(all_of, flat))]

@@ -9,14 +9,14 @@ from typing import ClassVar, NoReturn
 import pyarrow as pa
 
 from trace_platform.errors import InvalidInputError
-from trace_platform.lake.budget import Budget, refuse
-from trace_platform.lake.snapshot import Snapshot
-from trace_platform.lake.view import View
+from trace_platform.query.context import QueryContext
 from trace_platform.query.model import Answer, Query
-from trace_platform.query.sql.messages import Failed, Finished, Job, Pull, Source, to_stream
+from trace_platform.query.sql.messages import Failed, Finished, Pull, Source, SqlJob, to_stream
 from trace_platform.query.sql.scans import pieces
 from trace_platform.query.sql.statement import Statement
 from trace_platform.query.sql.workers import Worker, Workers
+from trace_platform.storage.delta.snapshot import Snapshot
+from trace_platform.storage.scan.budget import Budget, refuse
 from trace_platform.tables.datasets import sql_name
 from trace_platform.telemetry.profile import Workload, note, stage
 
@@ -54,7 +54,7 @@ class SqlQuery(Query):
     statement: Statement = field(repr=False, compare=False)
     workers: Workers = field(repr=False, compare=False)
 
-    def marker(self, view: View) -> Hashable:
+    def data_version(self, view: QueryContext) -> Hashable:
         if not self.cacheable:
             return object()
         return tuple(
@@ -62,10 +62,10 @@ class SqlQuery(Query):
             for snapshot in named_tables(view, self.statement).values()
         )
 
-    def run(self, view: View) -> Answer:
+    def run(self, view: QueryContext) -> Answer:
         statement, settings = self.statement, view.settings
         snapshots = named_tables(view, statement)
-        job = Job(
+        job = SqlJob(
             text=statement.text,
             parameters=statement.scalars(),
             sources=[_source(name, snapshot) for name, snapshot in snapshots.items()],
@@ -94,10 +94,10 @@ class SqlQuery(Query):
         return Answer(with_distinct_names(rows), {"truncated": outcome.truncated})
 
 
-def named_tables(view: View, statement: Statement) -> dict[str, Snapshot]:
+def named_tables(view: QueryContext, statement: Statement) -> dict[str, Snapshot]:
     """The tables that the statement may mean, by their names in SQL. It can reach no others."""
     every = bool(statement.words & {"information_schema", "show"})
-    names = {sql_name(handle.table): name for name, handle in view.lake.handles.items()}
+    names = {sql_name(handle.table): name for name, handle in view.catalog.handles.items()}
     return {
         spelled: view[name]
         for spelled, name in names.items()
@@ -125,14 +125,18 @@ def _source(name: str, snapshot: Snapshot) -> Source:
 
 
 def _converse(
-    worker: Worker, job: Job, view: View, snapshots: Mapping[str, Snapshot], budget: Budget
+    worker: Worker,
+    job: SqlJob,
+    view: QueryContext,
+    snapshots: Mapping[str, Snapshot],
+    budget: Budget,
 ) -> Finished | Failed:
     scans: dict[int, Iterator[pa.Table]] = {}
     worker.send(job)
     with ExitStack() as stack:
         while isinstance(message := worker.receive(budget.check_time), Pull):
             if scan := message.scan:
-                started = pieces(view.lake, snapshots[scan.source], scan)
+                started = pieces(view.source, snapshots[scan.source], scan)
                 scans[message.number] = stack.enter_context(closing(started))
             rows = next(scans[message.number], None)
             worker.send_bytes(b"" if rows is None else to_stream(rows))

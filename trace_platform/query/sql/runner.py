@@ -25,7 +25,7 @@ class Admitted:
 
 class SqlRunner:
     def __init__(self, engine: Engine, workers: Workers = WORKERS) -> None:
-        self._engine, self._workers, self._settings = engine, workers, engine.lake.settings
+        self._engine, self._workers, self._settings = engine, workers, engine.settings
         self._admitted: dict[str, Admitted] = {}
         self._running: list[SqlQuery] = []
         self._changed = threading.Condition()
@@ -61,7 +61,7 @@ class SqlRunner:
             room = settings.max_concurrent_statements + settings.max_waiting_statements
             if len(self._admitted) >= room:
                 raise OverloadedError("Too many statements are running and waiting on this server.")
-            self._admitted[key] = Admitted(query, self._engine.lake.clock())
+            self._admitted[key] = Admitted(query, self._engine.clock())
         try:
             yield
         finally:

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from trace_platform.lake.files import DataFile
-from trace_platform.lake.filters import OneOf
-from trace_platform.lake.lake import Lake
-from trace_platform.lake.plan import Part, Plan, prune_files
-from trace_platform.lake.snapshot import Snapshot
 from trace_platform.query.sql.messages import Scan
+from trace_platform.spans.source import SpanSource
+from trace_platform.storage.delta.files import DataFile
+from trace_platform.storage.delta.snapshot import Snapshot
+from trace_platform.storage.scan.expressions import OneOf
+from trace_platform.storage.scan.plan import Part, ScanPlan, prune_files
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.telemetry.profile import stage
 
@@ -20,14 +20,14 @@ _PIECE_BYTES = 2**20
 _MOST_LOCATED = 1000
 
 
-def pieces(lake: Lake, snapshot: Snapshot, scan: Scan) -> Generator[pa.Table, None, None]:
+def pieces(source: SpanSource, snapshot: Snapshot, scan: Scan) -> Generator[pa.Table, None, None]:
     """Read as they are asked for, so that a statement which stops early reads little."""
     # The partition date costs no bytes, and gives rows their number where no column is wanted.
     columns = scan.columns or (snapshot.table.partition_column,)
     held: list[pa.Table] = []
     size = 0
-    for plan in _plans(lake, snapshot, scan):
-        for rows in lake.reader.batches(plan, columns):
+    for plan in _plans(source, snapshot, scan):
+        for rows in source.scanner.batches(plan, columns):
             held.append(rows)
             if (size := size + rows.get_total_buffer_size()) >= _PIECE_BYTES:
                 yield _joined(held)
@@ -41,21 +41,21 @@ def _joined(tables: Sequence[pa.Table]) -> pa.Table:
     return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
 
 
-def _plans(lake: Lake, snapshot: Snapshot, scan: Scan) -> Iterator[Plan]:
+def _plans(source: SpanSource, snapshot: Snapshot, scan: Scan) -> Iterator[ScanPlan]:
     with stage("prune"):
-        files = prune_files(snapshot, scan.filters, _located(lake, snapshot, scan))
+        files = prune_files(snapshot, scan.filters, _located(source, snapshot, scan))
     if scan.limit is not None:
-        yield _first_rows(lake, snapshot, files, scan.limit)
+        yield _first_rows(source, snapshot, files, scan.limit)
         return
     for wave in _waves(files):
-        yield lake.reader.plan(snapshot, *scan.filters, among=wave)
+        yield source.scanner.plan(snapshot, *scan.filters, among=wave)
 
 
-def _located(lake: Lake, snapshot: Snapshot, scan: Scan) -> Iterable[DataFile] | None:
+def _located(source: SpanSource, snapshot: Snapshot, scan: Scan) -> Iterable[DataFile] | None:
     for each in scan.filters if snapshot.table is TRACE_SPANS else ():
         match each:
             case OneOf(column="trace_id", values=ids) if len(ids) <= _MOST_LOCATED:
-                return lake.locator.locate(snapshot, ids, deep=True).candidates
+                return source.time_index.locate(snapshot, ids, deep=True).candidates
     return None
 
 
@@ -67,9 +67,11 @@ def _waves(files: Sequence[DataFile]) -> Iterator[Sequence[DataFile]]:
             start, size, enough = end, 0, min(enough * 4, _LARGEST_WAVE_BYTES)
 
 
-def _first_rows(lake: Lake, snapshot: Snapshot, files: Sequence[DataFile], limit: int) -> Plan:
+def _first_rows(
+    source: SpanSource, snapshot: Snapshot, files: Sequence[DataFile], limit: int
+) -> ScanPlan:
     needed = _until(limit, [file.rows or 0 for file in files])
-    plan, parts = lake.reader.plan(snapshot, among=files[:needed]), []
+    plan, parts = source.scanner.plan(snapshot, among=files[:needed]), []
     for part in plan.parts:
         if limit > 0:
             groups = part.groups[: _until(limit, [part.footer.rows[g] for g in part.groups])]

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from trace_platform.errors import InvalidInputError, UnavailableError
-from trace_platform.lake.budget import refuse
-from trace_platform.lake.lake import Lake
-from trace_platform.lake.snapshot import Snapshot
-from trace_platform.lake.view import View
+from trace_platform.query.context import QueryContext
+from trace_platform.query.engine import Engine
 from trace_platform.query.model import Answer
 from trace_platform.query.sql.query import named_tables, with_distinct_names
 from trace_platform.query.sql.statement import Statement
+from trace_platform.storage.delta.snapshot import Snapshot
+from trace_platform.storage.scan.budget import refuse
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,13 +22,13 @@ if TYPE_CHECKING:
 _LONGEST_CAUSE = 2000
 
 
-def run_on_spark(lake: Lake, url: str, statement: Statement) -> Answer:
+def run_on_spark(engine: Engine, url: str, statement: Statement) -> Answer:
     """The cluster reads the very versions that this process holds, and so keeps pinned."""
-    with lake.reading():
-        return _run(lake, url, statement)
+    with engine.catalog.reading():
+        return _run(engine, url, statement)
 
 
-def _run(lake: Lake, url: str, statement: Statement) -> Answer:
+def _run(engine: Engine, url: str, statement: Statement) -> Answer:
     if not url.startswith("sc://"):
         raise InvalidInputError("An engine is a Spark Connect address, like sc://host:15002.")
     try:
@@ -39,16 +39,16 @@ def _run(lake: Lake, url: str, statement: Statement) -> Answer:
         raise InvalidInputError(
             "This needs the spark extra: pip install 'trace-platform[spark]'."
         ) from None
-    limit = statement.row_limit(lake.settings)
+    limit = statement.row_limit(engine.settings)
     # A cluster is for what takes long, so only a limit that the statement states applies.
     seconds = statement.timeout.total_seconds() if statement.timeout else None
-    snapshots = named_tables(View(lake), statement)
+    snapshots = named_tables(QueryContext(engine.catalog, engine.source), statement)
     text, views = with_views(statement.text, snapshots)
-    lake.heartbeat()  # Without Postgres there would be no pin.
+    engine.catalog.heartbeat()  # Without Postgres there would be no pin.
     late = threading.Event()
     try:
         with _session(url) as spark, _interrupting(spark, seconds, late):
-            rows = _rows(spark, lake, text, statement, views, limit)
+            rows = _rows(spark, engine, text, statement, views, limit)
     except PySparkException as error:
         if not late.is_set():
             raise _explained(str(error), url) from None
@@ -59,14 +59,18 @@ def _run(lake: Lake, url: str, statement: Statement) -> Answer:
 
 def _rows(
     spark: Any,
-    lake: Lake,
+    engine: Engine,
     text: str,
     statement: Statement,
     views: Mapping[str, Snapshot],
     limit: int,
 ) -> "pa.Table":
     spark.conf.set("spark.sql.session.timeZone", "UTC")
-    root = lake.store.url if "://" in lake.store.url else f"file://{lake.store.url}"
+    root = (
+        engine.catalog.store.url
+        if "://" in engine.catalog.store.url
+        else f"file://{engine.catalog.store.url}"
+    )
     for name, snapshot in views.items():
         reader = spark.read.format("delta").option("versionAsOf", snapshot.version)
         reader.load(f"{root}/{snapshot.table.name}").createOrReplaceTempView(name)

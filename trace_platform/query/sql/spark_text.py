@@ -7,7 +7,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from trace_platform.errors import InvalidInputError
-from trace_platform.lake.snapshot import Snapshot
+from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.tables.datasets import OWN_CATALOG
 
 _WRITES = (exp.DML, exp.DDL, exp.Command, exp.Into, exp.QueryTransform)

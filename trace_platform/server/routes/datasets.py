@@ -5,16 +5,16 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 
-from trace_platform.ingest.dataset_schemas import read_schema
-from trace_platform.ingest.datasets import insert
-from trace_platform.ingest.tabular.options import DateOrder, DecimalMark, EpochUnit, ReadOptions
-from trace_platform.lake.catalog import register
-from trace_platform.query.datasets import (
+from trace_platform.datasets.inserts import insert
+from trace_platform.datasets.queries import (
     DatasetPreview,
     DatasetStatistics,
     describe_dataset,
     list_datasets,
 )
+from trace_platform.datasets.registry import register
+from trace_platform.datasets.schemas import read_schema
+from trace_platform.datasets.tabular.options import DateOrder, DecimalMark, EpochUnit, ReadOptions
 from trace_platform.server.bodies import read_body
 from trace_platform.server.service import json_response, service_of
 from trace_platform.tables.datasets import define
@@ -48,7 +48,8 @@ async def _read_options(
 async def get_datasets(request: Request) -> Response:
     service = service_of(request)
     return await service.respond(
-        "records", lambda _: json_response({"datasets": list_datasets(service.platform.lake)})
+        "records",
+        lambda _: json_response({"datasets": list_datasets(service.platform.lake.catalog)}),
     )
 
 
@@ -68,8 +69,10 @@ async def put_dataset(
     body = await read_body(request, lake.settings.max_request_size)
 
     def work(_: Profile) -> Response:
-        done = register(lake, define(name, read_schema(body), partition_by or (), description))
-        response = json_response({"outcome": done.outcome, **describe_dataset(lake, name)})
+        done = register(
+            lake.datasets, define(name, read_schema(body), partition_by or (), description)
+        )
+        response = json_response({"outcome": done.outcome, **describe_dataset(lake.catalog, name)})
         response.status_code = 201 if done.outcome == "created" else 200
         return response
 
@@ -80,7 +83,7 @@ async def put_dataset(
 async def get_dataset(request: Request, name: str) -> Response:
     service = service_of(request)
     return await service.respond(
-        "records", lambda _: json_response(describe_dataset(service.platform.lake, name))
+        "records", lambda _: json_response(describe_dataset(service.platform.lake.catalog, name))
     )
 
 
@@ -101,7 +104,7 @@ async def post_rows(
         body = await read_body(request, lake.settings.max_request_size, room.grow)
 
         def work(_: Profile) -> Response:
-            done = insert(lake, name, body, key=idempotency_key, options=options)
+            done = insert(lake.datasets, name, body, key=idempotency_key, options=options)
             return json_response(asdict(done))
 
         return await service.respond("records", work)

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from trace_platform.query.dispatch.acknowledge import Pair, acknowledge, read_pairs
-from trace_platform.query.dispatch.pending import Pending
-from trace_platform.query.dispatch.states import TraceEntities
+from trace_platform.evaluation.dispatch.acknowledge import Pair, acknowledge, read_pairs
+from trace_platform.evaluation.dispatch.pending import Pending
+from trace_platform.evaluation.dispatch.states import TraceEntities
 from trace_platform.server.bodies import read_body
 from trace_platform.server.parameters import TRACE_ID
 from trace_platform.server.selection import Start, given

@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from trace_platform.derive.rollups import PERCENTILES
-from trace_platform.query.gen_ai.calls import Calls
-from trace_platform.query.gen_ai.spans import Conversation, GenAiSpans
-from trace_platform.query.gen_ai.stats import GenAiStats
+from trace_platform.genai.calls import CallFilter
+from trace_platform.genai.spans import Conversation, GenAiSpans
+from trace_platform.genai.stats import GenAiStats
 from trace_platform.server.selection import End, Start, given
 from trace_platform.server.service import service_of
 
@@ -28,12 +28,12 @@ async def _calls(
     conversation: Values = None,
     trace_id: Values = None,
     errors: bool | None = None,
-) -> Calls:
+) -> CallFilter:
     lists = {name: given(values) for name, values in locals().items() if name != "errors"}
-    return Calls(**lists, errors=errors)
+    return CallFilter(**lists, errors=errors)
 
 
-Matching = Annotated[Calls, Depends(_calls)]
+Matching = Annotated[CallFilter, Depends(_calls)]
 
 
 @router.get("/v1/stats/genai", summary="Calls, errors, latency, tokens and cost")

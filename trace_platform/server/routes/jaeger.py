@@ -8,15 +8,15 @@ from fastapi import APIRouter, Request, Response
 from trace_platform.errors import NotFoundError, PlatformError
 from trace_platform.query.engine import Engine
 from trace_platform.query.jaeger import monitor, search, services
+from trace_platform.query.jaeger.columns import to_written_v1
 from trace_platform.query.jaeger.parameters import MILLISECOND, Parameters
 from trace_platform.query.jaeger.traces import SUMMARY_COLUMNS, to_summary
-from trace_platform.query.jaeger_columns import to_written_v1
-from trace_platform.query.lookup import find_trace
-from trace_platform.query.trace_ids import parse_trace_id
-from trace_platform.query.traces import find_traces
+from trace_platform.query.traces.lookup import find_trace
+from trace_platform.query.traces.many import find_traces
 from trace_platform.server.parameters import TRACE_ID
 from trace_platform.server.problems import status_headers, status_of
 from trace_platform.server.service import json_response, service_of
+from trace_platform.spans.trace_ids import parse_trace_id
 from trace_platform.tables.attribute_values import Json
 from trace_platform.telemetry.profile import Profile, Workload
 
@@ -48,7 +48,7 @@ async def v1_traces(request: Request) -> Response:
             traces = find_traces(engine, ids)
             search.require_few_spans(engine, sum(len(trace.spans) for trace in traces))
         else:
-            traces = search.matching_traces(engine, search.v1_search(given, engine.lake.clock()))
+            traces = search.matching_traces(engine, search.v1_search(given, engine.clock()))
         missing = sorted({*ids} - {trace.trace_id for trace in traces})
         errors = [{"msg": "trace not found", "traceID": trace_id} for trace_id in missing]
         return _v1([*map(to_written_v1, traces)]) | {"errors": errors or None}
@@ -60,7 +60,9 @@ async def v1_traces(request: Request) -> Response:
 async def v1_trace(request: Request, trace_id: str) -> Response:
     # `start` and `end` are only hints, and Grafana sends them in the wrong unit.
     return await _answer(
-        request, "lookup", lambda engine, _: _v1([to_written_v1(find_trace(engine.lake, trace_id))])
+        request,
+        "lookup",
+        lambda engine, _: _v1([to_written_v1(find_trace(engine.catalog, engine.source, trace_id))]),
     )
 
 
@@ -100,7 +102,7 @@ async def v3_operations(request: Request) -> Response:
 @router.get("/v3/traces", summary="The spans of the traces that match, as OTLP/JSON")
 async def v3_traces(request: Request) -> Response:
     def ask(engine: Engine, given: Parameters) -> Json:
-        traces = search.matching_traces(engine, search.v3_search(given, engine.lake.clock()))
+        traces = search.matching_traces(engine, search.v3_search(given, engine.clock()))
         if not traces:
             raise NotFoundError("No traces found")
         resources = [each for trace in traces for each in trace.to_written_otlp()["resourceSpans"]]
@@ -112,7 +114,7 @@ async def v3_traces(request: Request) -> Response:
 @router.get(f"/v3/traces/{TRACE_ID}", summary="One trace, as OTLP/JSON")
 async def v3_trace(request: Request, trace_id: str) -> Response:
     def ask(engine: Engine, _: Parameters) -> Json:
-        document = find_trace(engine.lake, trace_id).to_written_otlp()
+        document = find_trace(engine.catalog, engine.source, trace_id).to_written_otlp()
         return {"result": {"resourceSpans": document.pop("resourceSpans")}, **document}
 
     return await _answer(request, "lookup", ask)
@@ -121,7 +123,7 @@ async def v3_trace(request: Request, trace_id: str) -> Response:
 @router.get("/v3/trace-summaries", summary="A summary of each trace that matches")
 async def v3_summaries(request: Request) -> Response:
     def ask(engine: Engine, given: Parameters) -> Json:
-        query = search.v3_search(given, engine.lake.clock())
+        query = search.v3_search(given, engine.clock())
         traces = search.matching_traces(engine, query, SUMMARY_COLUMNS)
         return {"summaries": [*map(to_summary, traces)]}
 

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from trace_platform.query.names import AttributeKeys, Operations, Services, extent
+from trace_platform.query.search.names import AttributeKeys, Operations, Services, extent
 from trace_platform.server.selection import End, Start
 from trace_platform.server.service import json_response, service_of
 from trace_platform.tables.trace_spans import TRACE_SPANS
@@ -49,4 +49,4 @@ async def attribute_keys(
 
 @router.get("/v1/extent", summary="The times that the stored spans cover")
 def get_extent(request: Request) -> Response:
-    return json_response(extent(service_of(request).platform.lake.snapshot(TRACE_SPANS)))
+    return json_response(extent(service_of(request).platform.lake.catalog.snapshot(TRACE_SPANS)))

@@ -8,9 +8,9 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from trace_platform.errors import InvalidInputError, PlatformError
 from trace_platform.ingest.decode import IngestResult
 from trace_platform.ingest.formats import json_size, otlp_json, zipkin
-from trace_platform.server import otlp_replies
 from trace_platform.server.bodies import read_body
-from trace_platform.server.otlp_replies import JSON, PROTOBUF
+from trace_platform.server.otlp import replies
+from trace_platform.server.otlp.replies import JSON, PROTOBUF
 from trace_platform.server.parameters import FREE_FORM
 from trace_platform.server.problems import status_of
 from trace_platform.server.service import json_response, service_of
@@ -25,16 +25,16 @@ router = APIRouter(tags=["Ingest"])
     openapi_extra=FREE_FORM,
 )
 async def export(request: Request) -> Response:
-    media = otlp_replies.media_type(request.headers)
+    media = replies.media_type(request.headers)
     try:
         if media not in (PROTOBUF, "application/protobuf", JSON):
             raise HTTPException(415, f"Content-Type must be {PROTOBUF} or {JSON}.")
         result = await _receive(request, otlp_json.to_protobuf if media == JSON else None)
     except PlatformError as error:
-        return otlp_replies.failure(status_of(error), str(error), media)
+        return replies.failure(status_of(error), str(error), media)
     except HTTPException as error:
-        return otlp_replies.failure(error.status_code, error.detail, media)
-    return otlp_replies.reply(200, otlp_replies.export_response(result), media)
+        return replies.failure(error.status_code, error.detail, media)
+    return replies.reply(200, replies.export_response(result), media)
 
 
 @router.post(
@@ -44,7 +44,7 @@ async def export(request: Request) -> Response:
 )
 async def export_zipkin(request: Request) -> Response:
     # Zipkin's own server takes any other type for JSON, and its senders rely on that.
-    if otlp_replies.media_type(request.headers).endswith(("protobuf", "thrift")):
+    if replies.media_type(request.headers).endswith(("protobuf", "thrift")):
         raise HTTPException(415, "Only Zipkin's v2 JSON is read; set the sender's encoding to it.")
     result = await _receive(request, zipkin.to_protobuf)
     if not result.rejected:

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from trace_platform.ingest import scenarios
-from trace_platform.ingest.scenario_records import read_scenarios
-from trace_platform.ingest.tabular.options import DateOrder, EpochUnit, ReadOptions
-from trace_platform.query.scenarios import Collections, Scenarios
+from trace_platform.datasets.tabular.options import DateOrder, EpochUnit, ReadOptions
+from trace_platform.evaluation.scenarios import saving
+from trace_platform.evaluation.scenarios.queries import Collections, Scenarios
+from trace_platform.evaluation.scenarios.records import read_scenarios
 from trace_platform.server.bodies import read_body
 from trace_platform.server.selection import Start
 from trace_platform.server.service import json_response, service_of
@@ -58,7 +58,9 @@ async def save_scenarios(
         body = await read_body(request, lake.settings.max_request_size, room.grow)
 
         def work(_: Profile) -> Response:
-            saved = scenarios.save(lake, collection, read_scenarios(body, options, id_field))
+            saved = saving.save(
+                lake.catalog, lake.scanner, collection, read_scenarios(body, options, id_field)
+            )
             return json_response(asdict(saved))
 
         return await service.respond("records", work)
@@ -85,7 +87,12 @@ async def delete_scenarios(
     service = service_of(request)
 
     def work(_: Profile) -> Response:
-        deleted = scenarios.delete(service.platform.lake, collection, scenario_id or ())
+        deleted = saving.delete(
+            service.platform.lake.catalog,
+            service.platform.lake.scanner,
+            collection,
+            scenario_id or (),
+        )
         return json_response({"deleted": deleted})
 
     return await service.respond("records", work)

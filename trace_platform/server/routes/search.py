@@ -2,11 +2,11 @@
 
 from fastapi import APIRouter, Request, Response
 
-from trace_platform.query.search import Search
+from trace_platform.query.search.traces import Search
 from trace_platform.query.selection import Match
-from trace_platform.query.trace_ids import split_trace_ids
 from trace_platform.server.selection import End, Selected, Start, Values, given
 from trace_platform.server.service import service_of
+from trace_platform.spans.trace_ids import split_trace_ids
 
 router = APIRouter(tags=["Traces"])
 

@@ -54,13 +54,13 @@ async def post_sql(request: Request, explain: bool = False) -> Response:
         answer = runner.run(statement)
         with stage("materialize"):
             if media == _JSON:
-                document = {"rows": plain_rows(answer.rows), **answer.facts}
+                document = {"rows": plain_rows(answer.rows), **answer.metadata}
                 document["columns"] = answer.rows.column_names
                 response = json_response(document, profile if statement.explain else None)
             else:
                 body = to_csv(answer.rows) if media == _CSV else to_stream(answer.rows).to_pybytes()
                 response = Response(body, media_type=media)
-        response.headers["Sql-Truncated"] = str(answer.facts["truncated"]).lower()
+        response.headers["Sql-Truncated"] = str(answer.metadata["truncated"]).lower()
         return response
 
     # With the body read, the only message still to come is that the client has gone.

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from trace_platform.derive.rollups import PERCENTILES
-from trace_platform.query.graph import ServiceGraph
 from trace_platform.query.selection import Match
-from trace_platform.query.span_stats import SpanStats
-from trace_platform.query.trace_stats import TraceStats
+from trace_platform.query.stats.graph import ServiceGraph
+from trace_platform.query.stats.spans import SpanStats
+from trace_platform.query.stats.traces import TraceStats
 from trace_platform.server.selection import End, Selected, Start, given
 from trace_platform.server.service import service_of
 

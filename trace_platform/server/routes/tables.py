@@ -15,7 +15,7 @@ async def get_tables(request: Request) -> Response:
     lake = service.platform.lake
 
     def work(_: Profile) -> Response:
-        tables = describe_tables(lake)
+        tables = describe_tables(lake.catalog)
         return json_response({"tables": tables, "dagster_url": lake.settings.dagster_url})
 
     return await service.respond("records", work)

@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Request, Response
 
 from trace_platform import times
-from trace_platform.query.lookup import find_trace
-from trace_platform.query.otlp_protobuf import traces_data
+from trace_platform.query.traces.lookup import find_trace
+from trace_platform.query.traces.otlp_protobuf import traces_data
 from trace_platform.server.parameters import TRACE_ID
 from trace_platform.server.responses import PiecewiseResponse
 from trace_platform.server.service import json_response, service_of
@@ -23,7 +23,9 @@ async def get_trace(
 
     def work(profile: Profile) -> Response:
         with service.platform.engine.looking_up():
-            trace = find_trace(service.platform.lake, trace_id, deep=deep)
+            trace = find_trace(
+                service.platform.lake.catalog, service.platform.lake.spans, trace_id, deep=deep
+            )
             if _PROTOBUF in request.headers.get("accept", "") and not explain:
                 response: Response = PiecewiseResponse(traces_data(trace), _PROTOBUF)
             else:

@@ -212,7 +212,7 @@ def test_other_content_is_refused_with_its_cause(read, data, cause):
 def test_an_import_warns_of_an_empty_or_repaired_file(lake, tmp_path, data, warning):
     (path := tmp_path / "traces.json").write_bytes(data)
     complaints = []
-    report = import_records(lake, read_traces([str(path)]), complaints.append)
+    report = import_records(lake.appender, read_traces([str(path)]), complaints.append)
     assert report == ImportReport(spans=2 if "U+FFFD" in warning else 0)
     [complaint] = complaints
     assert complaint.startswith(str(path))

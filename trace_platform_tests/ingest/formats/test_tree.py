@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trace_platform.ingest.formats.tree import TreeSpan, arrange
+from trace_platform.spans.tree import TreeSpan, arrange
 
 INTERNAL, SERVER, CLIENT = 1, 2, 3
 

@@ -8,7 +8,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import SpanKind, StatusCode
 
 from trace_platform.ingest.decode import decode
-from trace_platform.ingest.formats import tree, zipkin
+from trace_platform.ingest.formats import zipkin
+from trace_platform.spans import tree
 from trace_platform_tests.ingest.formats.reading import attributes, placed_spans
 
 

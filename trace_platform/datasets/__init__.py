@@ -1,0 +1,1 @@
+"""Users' own tables: registering them, inserting rows, and describing them."""

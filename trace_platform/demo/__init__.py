@@ -1,1 +1,0 @@
-"""Generated traffic, for the demo and the benchmark."""

@@ -1,0 +1,1 @@
+"""The machinery that keeps any derived table up to date with the spans."""

@@ -1,5 +1,0 @@
-"""`gen_ai_spans`: the spans of several GenAI conventions, in one vocabulary."""
-
-from trace_platform.derive.gen_ai.rows import GEN_AI
-
-__all__ = ["GEN_AI"]

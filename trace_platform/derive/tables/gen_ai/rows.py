@@ -1,0 +1,171 @@
+"""One row for each GenAI span of some whole traces."""
+
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trace_platform.derive.engine.abridging import events_with_keys, only_keys
+from trace_platform.derive.engine.derivation import (
+    SECTION,
+    SPAN_ROW,
+    Content,
+    Derivation,
+    Sparse,
+    link_groups,
+)
+from trace_platform.derive.rollups import with_columns
+from trace_platform.derive.tables.entities import ENTITY_COLUMNS
+from trace_platform.derive.tables.gen_ai import messages
+from trace_platform.derive.tables.gen_ai.attributes import Attributes, has_any
+from trace_platform.derive.tables.gen_ai.fields import typed
+from trace_platform.derive.tables.gen_ai.forest import Forest, Mask
+from trace_platform.derive.tables.gen_ai.usage import Calls, count_once
+from trace_platform.derive.tables.gen_ai.vocabulary import CONTENT_KEYS, KEYS, MARKS
+from trace_platform.settings import Settings
+from trace_platform.tables.gen_ai_spans import CONTENT, GEN_AI_SPANS, MODEL_OPERATIONS, TOKENS
+from trace_platform.tables.trace_spans import STATUS_ERROR
+
+_ORDER = ("trace_id", "start_time", "span_id", "duration_ns", "parent_span_id", "span_name")
+_COPIED = (*_ORDER, "service_name")
+_EXCEPTION_TYPE = "exception.type"
+_Columns = dict[str, pa.ChunkedArray]
+
+
+def _compute(spans: pa.Table, settings: Settings) -> pa.Table:
+    marked = has_any(spans["attributes"], MARKS)
+    if not marked.any():
+        return with_columns(GEN_AI_SPANS.file_schema.empty_table(), **{SPAN_ROW: pa.arange(0, 0)})
+    # The other spans of their traces link them up, and may name their agent or conversation.
+    related = pc.is_in(spans["trace_id"], spans["trace_id"].filter(marked).unique())
+    spans = with_columns(spans, marked=marked, **{SPAN_ROW: pa.arange(0, len(spans))})
+    return _rows(spans.filter(related), settings)
+
+
+def _abridge(spans: pa.Table, settings: Settings) -> pa.Table:
+    entity_keys = settings.entity_attributes
+    keys = [*entity_keys, *(key for keys in KEYS.values() for key in keys)]
+    return with_columns(
+        spans,
+        attributes=only_keys(spans["attributes"], keys, valueless=MARKS),
+        resource_attributes=only_keys(spans["resource_attributes"], entity_keys),
+        events=events_with_keys(spans["events"], [_EXCEPTION_TYPE]),
+    )
+
+
+def _marked_traces(spans: pa.Table, _: Settings) -> pa.ChunkedArray:
+    return spans["trace_id"].filter(has_any(spans["attributes"], MARKS))
+
+
+def _rows(spans: pa.Table, settings: Settings) -> pa.Table:
+    # Sorted, so that which of two spans with one id is the parent does not depend on the files.
+    spans = spans.sort_by([(name, "ascending") for name in _ORDER])
+    marked = spans["marked"].to_numpy()
+    forest, attributes = Forest.of(spans), Attributes.of(spans["attributes"])
+    texts = {name: attributes.first(keys) for name, keys in KEYS.items()}
+    own = spans.select([*_COPIED, "status_code", "events", SPAN_ROW]).filter(marked)
+    rows = typed(pa.table(texts).filter(marked).append_column("span_name", own["span_name"]))
+    columns = {name: table[name] for table in (rows, own) for name in table.column_names}
+
+    keys = settings.entity_attributes
+    of_resource = Attributes.of(spans["resource_attributes"]).first(keys)
+    context = {
+        "agent": _scattered(rows["agent"], marked, texts["agent"]),
+        "entity_id": pc.coalesce(attributes.first(keys), of_resource),
+        # Elsewhere `session.id` is a browser's or an app's session.
+        "conversation_id": pc.coalesce(
+            texts["conversation_id"], pc.if_else(marked, texts["session_id"], None)
+        ),
+    }
+    context = {name: forest.inherited(values) for name, values in context.items()}
+    context["conversation_id"] = _or_only(context["conversation_id"], link_groups(spans))
+    columns |= {name: values.filter(marked) for name, values in context.items()}
+    columns["error_type"] = _error_types(columns)
+    columns |= _usage(forest.among(marked), columns)
+    if SECTION in spans.column_names:  # What lies above them in other sections is unknown.
+        columns["depth"] = pa.nulls(len(own), pa.int32())
+    return pa.table(columns)
+
+
+def _scattered(values: pa.ChunkedArray, at: Mask, others: pa.ChunkedArray) -> pa.ChunkedArray:
+    spread = values.cast(others.type).take(pa.array(np.cumsum(at) - 1, mask=~at))
+    return pc.coalesce(spread, others)
+
+
+def _or_only(values: pa.ChunkedArray, traces: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Nulls become their trace's value, where it has just one."""
+    named = pa.table({"trace": traces, "value": values}).filter(values.is_valid())
+    ends = named.group_by("trace", use_threads=False).aggregate(
+        [("value", "min"), ("value", "max")]
+    )
+    only = ends.filter(pc.equal(ends["value_min"], ends["value_max"]))
+    return pc.coalesce(
+        values, only["value_min"].take(pc.index_in(traces, only["trace"].combine_chunks()))
+    )
+
+
+def _error_types(columns: _Columns) -> pa.ChunkedArray:
+    events = pc.list_flatten(columns["events"])
+    owners = pc.list_parent_indices(columns["events"]).to_numpy()
+    maps = pc.struct_field(events, "attributes")
+    pairs = maps.cast(pa.list_(maps.type.field(0)))
+    rows = owners[pc.list_parent_indices(pairs).to_numpy()]
+    thrown = Attributes(rows, pc.list_flatten(pairs), len(columns["events"]))
+    kinds = pc.coalesce(thrown.first([_EXCEPTION_TYPE]), "_OTHER")
+    failed = pc.equal(columns["status_code"], STATUS_ERROR)
+    return pc.coalesce(columns["error_type"].cast(pa.string()), pc.if_else(failed, kinds, None))
+
+
+def _usage(forest: Forest, columns: _Columns) -> _Columns:
+    def does(*operations: str) -> Mask:
+        return np.asarray(pc.is_in(columns["operation"], pa.array(operations)).to_numpy())
+
+    counted, wrappers = count_once(
+        Calls(
+            forest,
+            reported=np.column_stack([columns[name].to_numpy() for name in TOKENS]),
+            is_model=does(*MODEL_OPERATIONS),
+            is_errand=does("execute_tool", "invoke_agent"),
+            failed=columns["error_type"].is_valid().to_numpy(),
+        )
+    )
+    return {
+        **{name: pa.array(counted[:, at], from_pandas=True) for at, name in enumerate(TOKENS)},
+        "reported_input_tokens": columns["input_tokens"],
+        "reported_output_tokens": columns["output_tokens"],
+        "wrapper": pa.array(wrappers),
+        "depth": pa.array(forest.depths()),
+    }
+
+
+def _content(spans: pa.Table) -> _Columns:
+    """Only spans that keep their messages in some other shape cost any Python."""
+    attributes, events = Attributes.of(spans["attributes"]), spans["events"]
+    content = {name: attributes.first(keys) for name, keys in CONTENT_KEYS.items()}
+    pairs = attributes.by_span(messages.is_message_key)
+    flat, told = pc.list_flatten(events), defaultdict(list)
+    wanted = pc.starts_with(pc.struct_field(flat, "name"), "gen_ai.")
+    owners = pc.list_parent_indices(events).filter(wanted).to_pylist()
+    for row, event in zip(owners, flat.filter(wanted).to_pylist(), strict=True):
+        told[row].append(event)
+    translated = {row: messages.translate(pairs.get(row, {}), told[row]) for row in {*pairs, *told}}
+    for side in ("input", "output"):
+        name = f"{side}_messages"
+        if translated:
+            texts = [translated.get(row, {}).get(name) for row in range(len(events))]
+            content[name] = pc.coalesce(content[name], pa.array(texts, pa.string()))
+        if content[side].null_count < len(events):
+            # OpenInference says it all again in `input.value`.
+            content[side] = pc.if_else(content[name].is_valid(), None, content[side])
+    return content
+
+
+GEN_AI = Derivation(
+    table=GEN_AI_SPANS,
+    columns=(*_COPIED, "status_code", *ENTITY_COLUMNS, "events"),
+    compute=_compute,
+    abridge=_abridge,
+    content=Content(columns=CONTENT, compute=_content),
+    sparse=Sparse(columns=(*ENTITY_COLUMNS, "events"), marked=_marked_traces),
+)

@@ -1,0 +1,1 @@
+"""Evaluating traces: dispatching them to evaluators, and keeping scenarios."""

@@ -1,0 +1,1 @@
+"""Collections of test cases for evaluations: saving and loading them."""

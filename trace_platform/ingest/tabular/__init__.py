@@ -1,7 +1,0 @@
-"""Users' rows and records, from the files that they really have."""
-
-from trace_platform.ingest.tabular.dates import parse_timestamp
-from trace_platform.ingest.tabular.options import ReadOptions
-from trace_platform.ingest.tabular.reading import read_records, read_rows
-
-__all__ = ["ReadOptions", "parse_timestamp", "read_records", "read_rows"]

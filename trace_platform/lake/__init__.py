@@ -1,1 +1,0 @@
-"""The object store, the Delta log, the Parquet writer and scans."""

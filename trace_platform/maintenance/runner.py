@@ -1,0 +1,145 @@
+"""The maintenance tasks by name, as the terminal and Dagster run them."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from trace_platform.datasets.registry import refresh_registered
+from trace_platform.errors import ConflictError, IncompatibleError, InvalidInputError, PlatformError
+from trace_platform.lake import Lake
+from trace_platform.maintenance.job import Job, Status, TaskOptions, TaskReport, TaskResult
+from trace_platform.maintenance.lease import LeaseError
+from trace_platform.maintenance.tasks import checkpoint, compact, derive, retention, vacuum, warmup
+from trace_platform.storage.store import MissingObjectError
+from trace_platform.tables import TABLES
+from trace_platform.tables.declaration import Table
+from trace_platform.telemetry.profile import workload
+
+__all__ = [
+    "TASKS",
+    "Status",
+    "TaskOptions",
+    "TaskReport",
+    "needs",
+    "run_task",
+    "run_tasks",
+    "tables_for",
+]
+
+
+@dataclass(frozen=True)
+class _Task:
+    run: Callable[[Job], TaskResult]
+    needed: Callable[[Job], bool]
+    applies: Callable[[Table], bool] = lambda table: True
+    pins: bool = True
+    """False for a task that cleans up to the oldest pin, which its own would hold back."""
+    writes: bool = True
+
+
+_TASKS = {
+    "retention": _Task(retention.expire, retention.needed),
+    "derive": _Task(derive.derive_table, derive.needed, derive.applies),
+    "compact": _Task(compact.compact, compact.needs_compacting),
+    "cluster": _Task(compact.cluster, compact.needs_clustering),
+    "checkpoint": _Task(checkpoint.checkpoint, checkpoint.needed, pins=False, writes=False),
+    "vacuum": _Task(vacuum.vacuum, vacuum.needed, pins=False),
+    "warmup": _Task(warmup.warm_servers, warmup.needed, writes=False),
+}
+TASKS = tuple(_TASKS)
+"""In the order that `all` runs them, in which none makes work for an earlier one."""
+
+
+def tables_for(lake: Lake, task: str) -> list[str]:
+    """The tables that a task, or `all`, applies to, upstream ones first."""
+    refresh_registered(lake.datasets, "maintenance")
+    if task == "all":
+        return list(lake.catalog.handles)
+    return [
+        name for name, handle in lake.catalog.handles.items() if _named(task).applies(handle.table)
+    ]
+
+
+@workload("maintenance")
+def needs(lake: Lake, task: str, table_name: str) -> bool:
+    """Whether the task is worth starting now. Only for vacuum does this list the table."""
+    job = _job(lake, task, table_name, TaskOptions())
+    return _named(task).applies(job.table) and _named(task).needed(job)
+
+
+@workload("maintenance")
+def run_task(
+    lake: Lake, task: str, table_name: str, options: TaskOptions | None = None
+) -> TaskReport:
+    """A lease that another holds is reported, not raised."""
+    began = time.monotonic()
+    job = _job(lake, task, table_name, options or TaskOptions())
+    files, size = job.handle.snapshot.file_count, job.handle.snapshot.size
+    try:
+        outcome = _run(_named(task), job)
+    except LeaseError as error:
+        outcome = TaskResult(False, holder=error.holder)
+    idle = Status.SKIPPED if outcome.holder else Status.NOTHING_TO_DO
+    return TaskReport(
+        task=task,
+        table=table_name,
+        status=Status.DONE if outcome.worked else idle,
+        holder=outcome.holder,
+        files_before=files,
+        files_after=job.handle.snapshot.file_count,
+        bytes_before=size,
+        bytes_after=job.handle.snapshot.size,
+        seconds=round(time.monotonic() - began, 3),
+        dry_run=job.options.dry_run,
+        details=outcome.details,
+    )
+
+
+def run_tasks(
+    lake: Lake, task: str, table_name: str | None = None, options: TaskOptions | None = None
+) -> Iterator[TaskReport]:
+    """One task or `all`, on one table or on each that it applies to.
+
+    A fault is raised at the end, so that it does not stop the other tasks and tables.
+    """
+    faults: dict[str, PlatformError] = {}
+    # Table by table, since work on an upstream table makes work for those below it.
+    for name in [table_name] if table_name else tables_for(lake, task):
+        for each in _tasks_on(lake, name) if task == "all" else [task]:
+            try:
+                yield run_task(lake, each, name, options)
+            except (ConflictError, IncompatibleError, MissingObjectError) as error:
+                faults.setdefault(name, error)
+    if faults:
+        kind = type(next(iter(faults.values())))
+        raise kind("\n".join(f"{name}: {error}" for name, error in faults.items()))
+
+
+def _run(task: _Task, job: Job) -> TaskResult:
+    if not task.applies(job.table):
+        return TaskResult(False)
+    if task.writes and not job.options.dry_run:
+        job.handle.snapshot.require_writable()
+    with job.lake.catalog.reading() if task.pins else nullcontext():
+        return task.run(job)
+
+
+def _tasks_on(lake: Lake, table_name: str) -> list[str]:
+    handle = lake.catalog.handles.get(table_name)
+    return [name for name, task in _TASKS.items() if not handle or task.applies(handle.table)]
+
+
+def _named(task: str) -> _Task:
+    if task not in _TASKS:
+        raise InvalidInputError(f"There is no task {task!r}; there are {', '.join(TASKS)} and all.")
+    return _TASKS[task]
+
+
+def _job(lake: Lake, task: str, table_name: str, options: TaskOptions) -> Job:
+    _named(task)
+    if table_name not in {table.name for table in TABLES}:
+        refresh_registered(lake.datasets, "maintenance")
+    lake.catalog.handle(table_name).refresh("maintenance")
+    lake.catalog.catch_up_with_derived("maintenance")
+    return Job(lake, task, table_name, options)

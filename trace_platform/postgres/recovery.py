@@ -1,0 +1,15 @@
+"""Putting control state right where it is ahead of the lake, as after the lake is restored."""
+
+from trace_platform.postgres.database import Database
+
+
+def rewind(database: Database, table_id: str, version: int) -> None:
+    """Forget any later version of a table. Servers announce again those that do exist."""
+    with database.connection() as connection:
+        connection.execute(
+            "UPDATE table_state SET delta_version = %(version)s, "
+            "refresh_epoch = refresh_epoch + 1, "
+            "oldest_kept_version = least(oldest_kept_version, %(version)s), updated_at = now() "
+            "WHERE table_id = %(table)s AND delta_version > %(version)s",
+            {"table": table_id, "version": version},
+        )

@@ -1,0 +1,1 @@
+"""Finding traces, and listing what there is to search for."""

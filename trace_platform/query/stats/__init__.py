@@ -1,0 +1,1 @@
+"""Dashboards and the service graph: counts, errors and latency over time."""

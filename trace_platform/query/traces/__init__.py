@@ -1,0 +1,1 @@
+"""Whole traces by their ids, and their rows as OTLP."""

@@ -1,0 +1,1 @@
+"""Receiving OTLP: the gRPC service, and the replies that both transports give."""

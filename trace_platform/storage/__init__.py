@@ -1,0 +1,1 @@
+"""All that touches the bucket: the Delta log, Parquet files, and scans over them."""

@@ -1,0 +1,55 @@
+"""Every name of our own that is stored in the lake. Stored data depends on each: never change one.
+
+The columns of each table are declared in `tables/`.
+"""
+
+PROTOCOL = {"minReaderVersion": 1, "minWriterVersion": 2}
+"""The Delta protocol that we write, and the newest that we work with."""
+
+# Properties of a table.
+
+FORMAT_PROPERTY = "trace_platform.format_version"
+OLDEST_READER_PROPERTY = "trace_platform.oldest_format_reader"
+"""The oldest format version whose release can still use the table."""
+DATASET_REVISION_PROPERTY = "trace_platform.dataset_revision"
+"""The revision of a dataset that its Delta schema shows."""
+
+# Tags on an `add` action. `DataFile` says what each holds.
+
+VERSION_TAG = "trace_platform.version"
+PROFILE_TAG = "trace_platform.profile"
+TAIL_TAG = "trace_platform.tail_bytes"
+REWRITES_TAG = "trace_platform.rewrites"
+DECODED_TAG = "trace_platform.decoded_bytes"
+
+# Delta's application transactions: numbers by name, which are committed together with rows.
+
+COVERS = "trace_platform.covers"
+"""Of a derived table: the version of its upstream table that its rows reflect."""
+PLANNED_FROM = "trace_platform.planned_from"
+"""A derived table's transaction: its own version when its last derive run began. That run has
+replaced whatever other tools had changed in the table by then."""
+ERASED = "trace_platform.erased/"
+"""With a date, the transaction that holds the version in which that date last lost rows."""
+UNKNOWN_TRACES_ERASED = "trace_platform.unknown_traces_erased"
+"""The last version that took away spans of unknown traces, which may have spans on any date."""
+CHECKSUM = "trace_platform.files/"
+"""With a day's number, the transaction that holds the checksum of that date's files."""
+DATASET_REVISION = "trace_platform.dataset:"
+"""With a dataset's name, in the registry: the revision that is in force."""
+LEASE_TOKEN = "trace_platform.lease/"
+"""With what is leased: the token of the newest holder that has committed."""
+
+# Keys in a Parquet file's metadata, besides `PROFILE_TAG`.
+
+SIZES_KEY = "trace_platform.decoded_bytes"
+"""JSON: for each row group, the decoded bytes of each column."""
+
+# Names of files and folders.
+
+RUN_SEPARATOR = "-"
+"""In a rewritten file's name, it follows the name of the merge that wrote the file."""
+PROBES_FOLDER = "_probes"
+"""Holds short-lived objects that test the store's conditional PUT."""
+DELETIONS_FOLDER = "_deletions"
+"""Holds a record of each erasure."""

@@ -1,0 +1,1 @@
+"""Parquet files: writing them, and reading their footers and bloom filters."""

@@ -1,0 +1,1 @@
+"""Reading a table: the expression tree, pruning, range reads and each query's budget."""

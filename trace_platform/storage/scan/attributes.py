@@ -1,0 +1,132 @@
+"""Tests an attribute's stored values against a leaf of the expression tree."""
+
+import math
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trace_platform.storage.scan.comparison import compare
+from trace_platform.storage.scan.expressions import Attribute, AttributeOperator, Scalar
+from trace_platform.tables import attribute_arrays as arrays
+from trace_platform.tables import attribute_values as stored
+from trace_platform.tables.attribute_arrays import attribute_lists
+
+
+def spans_with_attribute(spans: pa.Table, leaf: Attribute) -> np.ndarray:
+    """For each span, whether the leaf is true of it."""
+    mask = np.zeros(len(spans), dtype=bool)
+    for scope in leaf.scopes:
+        for owners, maps, letters in attribute_lists(spans, scope):
+            mask[owners[_lists_with(maps, letters, leaf)]] = True
+    return mask
+
+
+def passing_values(texts: pa.Array, kinds: np.ndarray, leaf: Attribute) -> np.ndarray:
+    """Which stored values pass, given each one's text and the code of its type letter."""
+    if leaf.operator == "exists":
+        return np.ones(len(texts), dtype=bool)
+    if leaf.operator == "whole_text":
+        return _typed_compare(texts, kinds, "text", leaf.value)
+    operator: AttributeOperator = "=" if leaf.operator == "!=" else leaf.operator
+    passed = _typed_compare(texts, kinds, operator, leaf.value)
+    if len(nested := np.flatnonzero(np.isin(kinds, arrays.NESTED_LETTERS) & ~passed)):
+        for letter in np.unique(kinds[nested]):
+            some = nested[kinds[nested] == letter]
+            passed[some] = _any_element(texts.take(some), chr(letter), operator, leaf.value)
+    return ~passed if leaf.operator == "!=" else passed
+
+
+def equal_texts(leaf: Attribute) -> list[str] | None:
+    """The stored texts to look for in a bloom filter, or None unless the leaf is an equality."""
+    if leaf.operator == "whole_text":
+        return [str(leaf.value)]
+    return sorted(_spellings(leaf.value)) if leaf.operator in ("=", "text") else None
+
+
+def _lists_with(maps: pa.MapArray, letters: pa.StringArray, leaf: Attribute) -> np.ndarray:
+    offsets = maps.offsets.to_numpy()
+    pairs = maps.values.slice(offsets[0], offsets[-1] - offsets[0])
+    at = np.flatnonzero(pc.equal(pairs.field(0), leaf.key).to_numpy(zero_copy_only=False))
+    owners: np.ndarray = np.searchsorted(offsets, at + offsets[0], "right") - 1
+    if not len(at) or leaf.operator == "exists":
+        return owners
+    texts = pairs.field(1).take(at).fill_null("")
+    kinds = _letters_at(letters, owners, at + offsets[0] - offsets[owners])
+    return owners.compress(passing_values(texts, kinds, leaf))
+
+
+def _any_element(
+    texts: pa.Array, letter: str, operator: AttributeOperator, value: Scalar
+) -> np.ndarray:
+    """For each stored array, whether one of its elements compares so with the value."""
+    candidates = texts.unique()
+    if isinstance(value, str) and operator in ("=", "text", "contains"):
+        # Parsing is slow, and an array that has the value also has its text.
+        escaped = arrays.array_of(value).removeprefix('["').removesuffix('"]')
+        candidates = candidates.filter(pc.match_substring(candidates, escaped))
+    found = [arrays.elements(text, letter) for text in candidates.to_pylist()]
+    owners = np.repeat(np.arange(len(found)), np.array([len(each) for each in found], np.intp))
+    elements = pa.array([text for each in found for text, _ in each], pa.string())
+    kinds = np.array([ord(kind) for each in found for _, kind in each], np.uint8)
+    passed = candidates.take(owners[_typed_compare(elements, kinds, operator, value)])
+    return _numpy(pc.is_in(texts, passed.unique()))
+
+
+def _letters_at(letters: pa.StringArray, lists: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """A value without a letter, which another tool wrote, is a string."""
+    chosen = letters.take(lists).fill_null("")
+    _, offsets, data = chosen.buffers()
+    starts = np.frombuffer(offsets, np.int32, len(chosen) + 1)
+    present = places < np.diff(starts)
+    kinds = np.full(len(lists), ord(stored.STRING), np.uint8)
+    kinds[present] = np.frombuffer(data or b"", np.uint8)[(starts[:-1] + places)[present]]
+    return kinds
+
+
+def _typed_compare(
+    texts: pa.Array, kinds: np.ndarray, operator: AttributeOperator, value: Scalar
+) -> np.ndarray:
+    """Numbers compare with numbers, of either type; strings and booleans only with their own."""
+    if operator == "text" or operator == "whole_text":
+        return _numpy(compare(texts, "=", str(value))).copy()
+    if operator in ("contains", "matches"):
+        return _numpy(compare(texts, operator, str(value))).copy()
+    result = np.zeros(len(texts), dtype=bool)
+
+    def test(letter: str, kind: pa.DataType, other: Scalar) -> None:
+        if (mine := kinds == ord(letter)).any():
+            result[mine] = _numpy(compare(texts.filter(mine).cast(kind), operator, other))
+
+    if isinstance(value, bool):
+        test(stored.BOOLEAN, pa.bool_(), value)
+    elif isinstance(value, str):
+        test(stored.STRING, pa.string(), value)
+    else:
+        test(stored.DOUBLE, pa.float64(), float(value))
+        if (mine := kinds == ord(stored.INTEGER)).any():
+            integers = texts.filter(mine).cast(pa.int64())
+            exact = _as_integer(value)
+            compared = integers if exact is not None else integers.cast(pa.float64(), safe=False)
+            result[mine] = _numpy(compare(compared, operator, value if exact is None else exact))
+    return result
+
+
+def _as_integer(number: float) -> int | None:
+    whole = math.isfinite(number) and number == int(number) and -(2**63) <= number < 2**63
+    return int(number) if whole else None
+
+
+def _numpy(mask: pa.Array) -> np.ndarray:
+    return np.asarray(mask.to_numpy(zero_copy_only=False))
+
+
+def _spellings(value: Scalar) -> set[str]:
+    """Every stored text that can equal a value."""
+    if isinstance(value, str):
+        return {value, arrays.array_of(value)}
+    if isinstance(value, bool):
+        return {str(value).lower()}
+    doubles = pa.array([float(value), *([0.0, -0.0] if value == 0 else [])]).cast(pa.string())
+    exact = _as_integer(value)
+    return {*doubles.to_pylist(), *([] if exact is None else [str(exact)])}

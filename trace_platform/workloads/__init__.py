@@ -1,0 +1,1 @@
+"""Generated traces and their true answers, for the gate, the demo and the benchmark."""

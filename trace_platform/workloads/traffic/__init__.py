@@ -1,0 +1,1 @@
+"""Seeded traffic from an imaginary shop and its AI assistant."""
