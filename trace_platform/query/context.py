@@ -1,9 +1,13 @@
 """The snapshots that one query reads."""
 
+from functools import cached_property
+
+from trace_platform.spans.reader import SpanReader
 from trace_platform.spans.source import SpanSource
 from trace_platform.storage.delta.catalog import Catalog
 from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.tables.declaration import Table
+from trace_platform.tables.trace_spans import TRACE_SPANS
 
 
 class QueryContext:
@@ -22,3 +26,7 @@ class QueryContext:
         if name not in self._snapshots:  # A dataset that was opened since.
             self._snapshots[name] = self.catalog.snapshot(name)
         return self._snapshots[name]
+
+    @cached_property
+    def spans(self) -> SpanReader:
+        return SpanReader(self.source, self[TRACE_SPANS])

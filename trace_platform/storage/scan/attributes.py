@@ -7,10 +7,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform.storage.scan.comparison import compare
-from trace_platform.storage.scan.expressions import Attribute, AttributeOperator, Scalar
+from trace_platform.storage.scan.expressions import (
+    ATTRIBUTE_VALUE,
+    Attribute,
+    AttributeColumn,
+    AttributeOperator,
+    Scalar,
+)
 from trace_platform.tables import attribute_arrays as arrays
 from trace_platform.tables import attribute_values as stored
 from trace_platform.tables.attribute_arrays import attribute_lists
+
+_LETTERS = pa.array([chr(code) for code in range(256)])
 
 
 def spans_with_attribute(spans: pa.Table, leaf: Attribute) -> np.ndarray:
@@ -20,6 +28,37 @@ def spans_with_attribute(spans: pa.Table, leaf: Attribute) -> np.ndarray:
         for owners, maps, letters in attribute_lists(spans, scope):
             mask[owners[_lists_with(maps, letters, leaf)]] = True
     return mask
+
+
+def attribute_column(spans: pa.Table, wanted: AttributeColumn) -> pa.StructArray:
+    """Each span's value of one attribute."""
+    rows, texts, kinds = (
+        [np.empty(0, np.intp)],
+        [pa.array([], pa.string())],
+        [np.empty(0, np.uint8)],
+    )
+    for scope in wanted.scopes:
+        for owners, maps, letters in attribute_lists(spans, scope):
+            offsets = maps.offsets.to_numpy()
+            pairs = maps.values.slice(offsets[0], offsets[-1] - offsets[0])
+            at = np.flatnonzero(_numpy(pc.equal(pairs.field(0), wanted.key)))
+            lists = np.searchsorted(offsets, at + offsets[0], "right") - 1
+            rows.append(owners[lists])
+            texts.append(pairs.field(1).take(at).fill_null(""))
+            kinds.append(_letters_at(letters, lists, at + offsets[0] - offsets[lists]))
+    owning, first = np.unique(np.concatenate(rows), return_index=True)
+    chosen = np.full(len(spans), -1, np.int32)
+    chosen[owning] = first
+    return value_column(pa.concat_arrays(texts), np.concatenate(kinds), chosen)
+
+
+def value_column(texts: pa.Array, kinds: np.ndarray, chosen: np.ndarray) -> pa.StructArray:
+    """An `ATTRIBUTE_VALUE` column from some values, and the number of each row's, or -1."""
+    absent = chosen < 0
+    places = pa.array(chosen, mask=absent)
+    letters = pa.DictionaryArray.from_arrays(kinds.astype(np.int32), _LETTERS)
+    fields = [texts.dictionary_encode().take(places), letters.take(places)]
+    return pa.StructArray.from_arrays(fields, fields=list(ATTRIBUTE_VALUE), mask=pa.array(absent))
 
 
 def passing_values(texts: pa.Array, kinds: np.ndarray, leaf: Attribute) -> np.ndarray:

@@ -99,6 +99,32 @@ class Attribute:
 
 
 @dataclass(frozen=True)
+class AttributeColumn:
+    """Asks for one attribute of each span as a column of type `ATTRIBUTE_VALUE`.
+
+    The first scope that has the key wins, and there the first attribute with it. The column is null
+    where a span lacks the key.
+    """
+
+    key: str
+    scopes: tuple[AttributeScope, ...] = ("span", "resource")
+
+    @property
+    def name(self) -> str:
+        """Of the column, which no column of a table has."""
+        return f"{'|'.join(self.scopes)}:{self.key}"
+
+
+ATTRIBUTE_VALUE = pa.struct(
+    [
+        ("text", pa.dictionary(pa.int32(), pa.string())),
+        ("type", pa.dictionary(pa.int32(), pa.string())),
+    ]
+)
+"""An attribute's stored text and type letter. Both fields are null where the struct is."""
+
+
+@dataclass(frozen=True)
 class Not:
     """The operand is false."""
 
