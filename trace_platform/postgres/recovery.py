@@ -13,3 +13,11 @@ def rewind(database: Database, table_id: str, version: int) -> None:
             "WHERE table_id = %(table)s AND delta_version > %(version)s",
             {"table": table_id, "version": version},
         )
+
+
+def forget_namesakes(database: Database, table_id: str, name: str) -> None:
+    """Forget the other tables of this name: those of an earlier lake, or of another one."""
+    with database.connection() as connection:
+        connection.execute(
+            "DELETE FROM table_state WHERE name = %s AND table_id <> %s", [name, table_id]
+        )
