@@ -21,6 +21,7 @@ PROFILE_TAG = "trace_platform.profile"
 TAIL_TAG = "trace_platform.tail_bytes"
 REWRITES_TAG = "trace_platform.rewrites"
 DECODED_TAG = "trace_platform.decoded_bytes"
+INDEX_RUN_TAG = "trace_platform.index_run"
 
 # Delta's application transactions: numbers by name, which are committed together with rows.
 

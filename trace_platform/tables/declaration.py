@@ -10,7 +10,7 @@ import pyarrow as pa
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
 
-Encoding = Literal["PLAIN", "DELTA_BINARY_PACKED", "DELTA_LENGTH_BYTE_ARRAY"]
+Encoding = Literal["PLAIN", "DELTA_BINARY_PACKED", "DELTA_LENGTH_BYTE_ARRAY", "DELTA_BYTE_ARRAY"]
 
 
 def column(name: str, type_: pa.DataType, doc: str, *, nullable: bool = True) -> pa.Field:
@@ -40,12 +40,17 @@ class WriterProfile:
     """Decoded."""
     statistics: tuple[str, ...]
     """Columns whose least and greatest values go in the footer and in the Delta log."""
+    abridged_in_log: tuple[str, ...] = ()
+    """Of those, text that users may erase. The log outlives files, so it gets a few characters."""
     bloom_filters: tuple[str, ...] = ()
     bloom_fpp: float = 0.002
     encodings: tuple[tuple[str, Encoding], ...] = ()
     """Columns that are not dictionary-encoded."""
     row_group_break: str | None = None
     """A leading sort column whose values never share a row group."""
+    large_runs_apart: tuple[str, ...] = ()
+    """Leading sort columns. Many rows that agree in them share no row group with other rows, so
+    that the statistics of the next sort column are narrow there."""
     codec: Literal["zstd", "snappy"] = "zstd"
     codec_level: int | None = 3
 
@@ -57,6 +62,7 @@ class Merge(StrEnum):
     DISTINCT = "drop rows that repeat another in every column"
     LATEST = "keep the row that was committed last"
     SUM = "add the rows together"
+    INDEX = "leave the files to the index task"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +96,7 @@ class Table:
     file_metadata: Callable[[pa.Table], Mapping[str, str]] | None = None
     """Describes a file's rows for its Parquet metadata, which queries find in the footer."""
     upstream: tuple[str, ...] = ()
-    written_by: Literal["ingest", "derive", "api"]
+    written_by: Literal["ingest", "derive", "index", "api"]
     format_version: int = 1
     oldest_format_reader: int = 1
     """The oldest format version whose release can still use the table."""

@@ -50,6 +50,8 @@ def merges(
     table: Table, files: Iterable[DataFile], effort: CompactionEffort, now: int
 ) -> list[Files]:
     """Sets of one date's files to merge next. Their results may call for further merges."""
+    if table.maintenance.merge is Merge.INDEX:
+        return []
     partitions = defaultdict(list)
     for file in files:
         # A newer release wrote it, and would only have to write it again.

@@ -14,6 +14,7 @@ from trace_platform import times
 from trace_platform.storage.delta.paths import resolve
 from trace_platform.storage.format import (
     DECODED_TAG,
+    INDEX_RUN_TAG,
     PROFILE_TAG,
     REWRITES_TAG,
     TAIL_TAG,
@@ -33,6 +34,8 @@ NO_DAY = -(10**6)
 
 @dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class DataFile:
+    """One Parquet file of a table, with all that can be known of it without a request."""
+
     path: str
     """Below the table's folder."""
     key: str
@@ -59,6 +62,8 @@ class DataFile:
     """Whether all its rows count as `UNVERSIONED`, whatever another tool put in their column."""
     decoded_bytes: int | None = None
     """The memory that all its rows take, if the log says."""
+    index_run: str | None = field(default=None, repr=False)
+    """Of a file of the attribute index: JSON that names its run, and the span files in that."""
 
     @classmethod
     def from_action(cls, table: Table, add: Action, table_url: str = "") -> "DataFile":
@@ -88,6 +93,7 @@ class DataFile:
             checksum=_checksum(path) if VERSION_TAG in tags or table.upstream else 0,
             ignores_stored_versions=ignores_versions,
             decoded_bytes=int(tags[DECODED_TAG]) if DECODED_TAG in tags else None,
+            index_run=tags.get(INDEX_RUN_TAG),
         )
 
     def time_span(self, table: Table) -> tuple[int, int]:

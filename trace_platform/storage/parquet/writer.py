@@ -24,7 +24,7 @@ from trace_platform.storage.format import (
     SIZES_KEY,
     TAIL_TAG,
 )
-from trace_platform.storage.parquet.sizes import cut
+from trace_platform.storage.parquet.sizes import cut, row_sizes
 from trace_platform.storage.store import Store
 from trace_platform.tables.declaration import VERSION_COLUMN, Table, WriterProfile
 
@@ -32,6 +32,8 @@ STAGED_SECONDS = 1800
 """How long an uploaded file may await its commit. Vacuum must spare orphans for much longer."""
 _LARGE_ROW_BYTES = 4096
 _LONGEST_STATISTIC = 128
+_ABRIDGED_CHARACTERS = 3
+_LAST_CHARACTER = "\U0010ffff"
 _LONGEST_FOLDER_VALUE = 100
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
@@ -159,14 +161,25 @@ def _edges(columns: Sequence[pa.ChunkedArray], length: int) -> list[int]:
     return [0, *(np.flatnonzero(changes) + 1).tolist(), length]
 
 
+def _row_group_breaks(profile: WriterProfile, rows: pa.Table) -> list[int]:
+    """The rows at which a row group must begin, and the end of the last."""
+    always = [rows[profile.row_group_break]] if profile.row_group_break else []
+    breaks = set(_edges(always, len(rows)))
+    if profile.large_runs_apart:
+        edges = np.array(_edges([rows[name] for name in profile.large_runs_apart], len(rows)))
+        sizes = np.add.reduceat(row_sizes(rows), edges[:-1])
+        large = np.flatnonzero(sizes >= profile.row_group_bytes // 8)
+        breaks.update(edges[large].tolist(), edges[large + 1].tolist())
+    return sorted(breaks)
+
+
 def _encode_file(
     table: Table, values: dict[str, str | None], rows: pa.Table, rewrites: int
 ) -> EncodedFile:
     profile = table.profile
-    breaks = [rows[profile.row_group_break]] if profile.row_group_break else []
     groups = [
         fitted
-        for start, end in pairwise(_edges(breaks, len(rows)))
+        for start, end in pairwise(_row_group_breaks(profile, rows))
         for group in cut(rows[start:end], profile.row_group_bytes, profile.row_group_rows)
         for fitted in _fitted(profile, group, _guess_stored_bytes(profile, group))
     ]
@@ -274,7 +287,11 @@ def _statistics(table: Table, rows: pa.Table) -> Action:
         low, high = (limit.as_py() for limit in pc.min_max(values).values())
         if low is None:
             continue
-        if pa.types.is_timestamp(values.type):
+        if name in table.profile.abridged_in_log:
+            above = high[:_ABRIDGED_CHARACTERS] + _LAST_CHARACTER
+            if above >= high:
+                least[name], greatest[name] = low[:_ABRIDGED_CHARACTERS], above
+        elif pa.types.is_timestamp(values.type):
             least[name], greatest[name] = (
                 moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
                 for moment in (low, high)

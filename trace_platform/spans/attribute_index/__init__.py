@@ -1,0 +1,1 @@
+"""Building, merging and reading the table that `tables/attribute_index.py` declares."""

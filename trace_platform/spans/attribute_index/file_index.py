@@ -1,0 +1,149 @@
+"""What the index says of one span file, in the file's own row numbers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from trace_platform import times
+from trace_platform.storage.delta.files import DataFile
+from trace_platform.storage.scan.expressions import Attribute, AttributeColumn
+from trace_platform.tables.attribute_index import GROUPED_SCOPES, Section
+from trace_platform.tables.trace_spans import TRACE_SPANS
+
+Rows = NDArray[np.integer]
+"""Row numbers of a span file: sorted, and each only once."""
+
+UNDECIDED = "undecided"
+"""A column that a lookup adds to a test's entries: true where only the span can tell."""
+
+_NO_ROWS: Rows = np.empty(0, np.int32)
+_ABSENT, _AMBIGUOUS = -1, -2
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The rows of a span file that pass a test."""
+
+    passing: Rows
+    undecided: Rows
+    """Other rows, whose value was too long to index. They must be scanned."""
+
+
+@dataclass(frozen=True)
+class IndexedColumn:
+    """An attribute's value in each row of a span file."""
+
+    values: pa.DictionaryArray
+    """Of struct<text, type>. Null where the span lacks the key, and in the undecided rows."""
+    undecided: Rows
+    """Rows that must be scanned: the value is long, or the span has several in one scope."""
+
+
+class FileIndex:
+    """Answers, for one span file, the tests and columns that a lookup asked for."""
+
+    def __init__(
+        self, file: DataFile, tested: Mapping[Attribute, pa.Table], entries: pa.Table | None
+    ) -> None:
+        """`tested` has the entries that may pass each test, and `entries` those of the columns."""
+        self._file, self._rows = file, file.rows or 0
+        self._tested, self._entries = tested, entries
+
+    def matches(self, test: Attribute) -> Matches:
+        if (entries := self._tested.get(test)) is None:
+            return Matches(_NO_ROWS, _NO_ROWS)
+        passing = self._mask(entries.filter(pc.invert(entries[UNDECIDED])))
+        undecided = self._mask(entries.filter(entries[UNDECIDED])) & ~passing
+        return Matches(np.flatnonzero(passing), np.flatnonzero(undecided))
+
+    def attribute(self, column: AttributeColumn) -> IndexedColumn:
+        entries = self._section(column.key, *range(Section.COLUMNS))
+        entries = entries.filter(entries["numbers"].is_valid())
+        places = np.full(self._rows, _ABSENT, np.int32)
+        for scope in reversed(column.scopes):
+            chosen = np.flatnonzero(pc.equal(entries["scope"], scope).to_numpy())
+            if len(chosen):
+                found = self._places(entries, chosen, grouped=scope in GROUPED_SCOPES)
+                places = np.where(found == _ABSENT, places, found)
+        # A frequent value has several entries, and a value may be in several scopes.
+        letters_and_texts = pc.binary_join_element_wise(entries["type"], entries["value"], "")
+        distinct = letters_and_texts.combine_chunks().dictionary_encode()
+        codes = distinct.indices.to_numpy().copy()
+        codes[entries["section"].to_numpy() == Section.LONG_VALUES] = _AMBIGUOUS
+        # The two negative places stand for themselves.
+        codes = np.append(codes, np.array([_AMBIGUOUS, _ABSENT], np.int32))[places]
+        texts = pc.utf8_slice_codeunits(distinct.dictionary, 1)
+        letters = pc.utf8_slice_codeunits(distinct.dictionary, 0, 1)
+        values = pa.StructArray.from_arrays([texts, letters], ["text", "type"])
+        return IndexedColumn(_dictionary(codes, values), np.flatnonzero(codes == _AMBIGUOUS))
+
+    def column(self, name: str) -> pa.DictionaryArray:
+        """One of `INDEXED_COLUMNS`."""
+        entries = self._section(name, Section.COLUMNS)
+        distinct = entries["value"].combine_chunks().dictionary_encode()
+        numbers = entries["numbers"].combine_chunks()
+        by_group = np.full(self._group_count, _ABSENT, np.int32)
+        by_group[numbers.flatten().to_numpy()] = np.repeat(
+            distinct.indices.to_numpy(), numbers.value_lengths().to_numpy()
+        )
+        values = distinct.dictionary.cast(TRACE_SPANS.schema.field(name).type)
+        return _dictionary(by_group[self._groups], values)
+
+    def start_seconds(self) -> NDArray[np.int64]:
+        """Each span's start, cut to whole seconds since 1970."""
+        midnight = self._file.day * times.DAY // times.SECOND
+        return self._by_row(Section.START_SECONDS).astype(np.int64) + midnight
+
+    @cached_property
+    def _groups(self) -> NDArray[np.int32]:
+        return self._by_row(Section.GROUPS)
+
+    @cached_property
+    def _group_count(self) -> int:
+        return int(self._groups.max()) + 1
+
+    def _section(self, key: str, *sections: int) -> pa.Table:
+        if (entries := self._entries) is None:
+            raise ValueError("The lookup did not ask for any column.")
+        wanted = np.isin(entries["section"].to_numpy(), sections)
+        return entries.filter(wanted & pc.equal(entries["key"], key).to_numpy())
+
+    def _by_row(self, section: Section) -> NDArray[np.int32]:
+        entries = self._section("", section)
+        order = np.argsort(entries["value"].cast(pa.int64()).to_numpy())
+        numbers = pc.list_flatten(entries["by_row"].take(order)).to_numpy()
+        if len(numbers) != self._rows:
+            raise ValueError(f"The lookup did not ask for {section.name}.")
+        return np.asarray(numbers)
+
+    def _mask(self, entries: pa.Table) -> NDArray[np.bool_]:
+        """For each row, whether one of the entries lists it."""
+        mask = np.zeros(self._rows, dtype=bool)
+        grouped = pc.is_in(entries["scope"], pa.array(GROUPED_SCOPES))
+        mask[pc.list_flatten(entries["numbers"].filter(pc.invert(grouped))).to_numpy()] = True
+        if len(groups := pc.list_flatten(entries["numbers"].filter(grouped)).to_numpy()):
+            listed = np.zeros(self._group_count, dtype=bool)
+            listed[groups] = True
+            mask |= listed[self._groups]
+        return mask
+
+    def _places(
+        self, entries: pa.Table, chosen: NDArray[np.intp], *, grouped: bool
+    ) -> NDArray[np.int32]:
+        """For each row, which of the chosen entries lists it."""
+        lists = entries["numbers"].take(chosen).combine_chunks()
+        numbers = lists.flatten().to_numpy()
+        owners = np.repeat(chosen.astype(np.int32), lists.value_lengths().to_numpy())
+        places = np.full(self._group_count if grouped else self._rows, _ABSENT, np.int32)
+        places[numbers] = owners
+        places[numbers[places[numbers] != owners]] = _AMBIGUOUS
+        return places[self._groups] if grouped else places
+
+
+def _dictionary(codes: NDArray[np.int32], values: pa.Array) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), values, safe=False)
