@@ -54,6 +54,10 @@ class Derivation:
     appends the difference that they make. Otherwise each row has a `trace_id`, and a run replaces
     those traces' rows. A row's time must lie on the date of one of its trace's spans.
 
+    When the function's results or the table's columns change, raise the table's `format_version`.
+    Stored rows are then not trusted until they have been derived again, and the first run adds the
+    new columns to the Delta schema.
+
     A very large trace is derived in sections: see `derive.traces`.
     """
 

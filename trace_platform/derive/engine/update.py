@@ -12,15 +12,20 @@ from trace_platform import times
 from trace_platform.derive.engine.derivation import Derivation
 from trace_platform.derive.engine.new_spans import NewSpans, newer_files
 from trace_platform.derive.engine.revisions import Deriver
-from trace_platform.derive.engine.watermarks import covered_version, stale_days
+from trace_platform.derive.engine.watermarks import (
+    covered_version,
+    outdated_days,
+    progress,
+    stale_days,
+)
 from trace_platform.derive.registry import DERIVATIONS
 from trace_platform.derive.rollups import add_up, negated
 from trace_platform.spans.source import SpanSource
 from trace_platform.storage.delta.catalog import Catalog
 from trace_platform.storage.delta.files import UNVERSIONED, DataFile
 from trace_platform.storage.delta.handle import CommitConflictError, CommitRequest
+from trace_platform.storage.delta.metadata import upgraded_metadata
 from trace_platform.storage.delta.snapshot import Snapshot
-from trace_platform.storage.format import COVERS, PLANNED_FROM
 from trace_platform.storage.parquet import writer
 from trace_platform.storage.scan.evaluation import matches
 from trace_platform.storage.scan.expressions import Between, Committed, OneOf
@@ -54,7 +59,9 @@ def is_behind(catalog: Catalog, table_name: str) -> bool:
     derived, spans = catalog.snapshot(table_name), catalog.snapshot(TRACE_SPANS)
     by_span = DERIVATIONS[table_name].by_span
     return bool(
-        _underived(spans, covered_version(derived)) or stale_days(spans, derived, by_span=by_span)
+        _underived(spans, covered_version(derived))
+        or stale_days(spans, derived, by_span=by_span)
+        or upgraded_metadata(derived)
     )
 
 
@@ -81,8 +88,10 @@ def derive(
         files = [file for file in _underived(spans, covered) if covered < newest]
         stale = stale_days(spans, derived, by_span=DERIVATIONS[table_name].by_span)
         rebuilt = stale | set(days) & {*spans.partitions, *derived.partitions}
-        if not (files or rebuilt):
+        if not (files or rebuilt or (upgraded_metadata(derived) and not dry_run)):
             return report
+        postponed = set() if dry_run else _postponed(outdated_days(spans, derived), spans)
+        rebuilt -= postponed
         until = spans.version if dry_run else _step(files, spans.version)
         if not dry_run:
             run = _Run(
@@ -98,13 +107,23 @@ def derive(
         report.new_files += sum(file.version <= until for file in files)
         dates = (str(times.from_day_number(day)) for day in rebuilt)
         report.rebuilt_days = sorted({*report.rebuilt_days, *dates})
-        if until >= newest:
+        if until >= newest and not postponed:
             return report
 
 
 def _underived(spans: Snapshot, covered: int) -> list[DataFile]:
     """Another tool's files wait until compaction has given their rows a version."""
     return [file for file in newer_files(spans, covered) if file.version != UNVERSIONED]
+
+
+def _postponed(outdated: set[int], spans: Snapshot) -> set[int]:
+    """After an upgrade, history is derived again in several commits, the newest dates first."""
+    rows = 0
+    for day in sorted(outdated, reverse=True):
+        rows += sum(file.rows or 0 for file in spans.partitions[day].files.values())
+        if rows >= _SPANS_A_COMMIT:
+            return {earlier for earlier in outdated if earlier < day}
+    return set()
 
 
 def _step(files: list[DataFile], newest: int) -> int:
@@ -145,11 +164,13 @@ class _Run:
                 raise CommitConflictError(f"Another run has derived {table.name} meanwhile.")
 
         self._carry_on()
+        still_outdated = outdated_days(self.spans, self.derived) - self.rebuilt
         change = CommitRequest(
             operation="DERIVE",
             add=self._staged,
             remove=self._removed,
-            transactions={COVERS: self.until, PLANNED_FROM: self.derived.version},
+            transactions=progress(self.derived, self.until, still_outdated),
+            metadata=upgraded_metadata(self.derived),
             require=require,
         )
         self.catalog.handle(table).commit(change)

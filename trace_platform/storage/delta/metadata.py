@@ -28,6 +28,19 @@ def table_metadata(table: Table, at_ms: int, properties: Mapping[str, str]) -> A
     }
 
 
+def upgraded_metadata(snapshot: Snapshot) -> Action | None:
+    """The metadata with this release's columns and format, if an older release made the table."""
+    table = snapshot.table
+    if int(snapshot.properties.get(FORMAT_PROPERTY, 1)) >= table.format_version:
+        return None
+    ours = table_metadata(table, 0, {})
+    return snapshot.metadata | {
+        "format": ours["format"],
+        "schemaString": ours["schemaString"],
+        "configuration": snapshot.properties | ours["configuration"],
+    }
+
+
 def schema_string(schema: pa.Schema) -> str:
     from deltalake import Schema  # Slow to import, and only a new table or column needs it.
 
