@@ -1,0 +1,1 @@
+"""Applying a TraceQL syntax tree to batches of spans in memory, a column at a time."""

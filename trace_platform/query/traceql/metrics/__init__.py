@@ -1,0 +1,1 @@
+"""TraceQL queries that turn spans into time series."""
