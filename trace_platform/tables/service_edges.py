@@ -15,6 +15,7 @@ from trace_platform.tables.histogram import MEASURES
 
 UNLINKED = "/unlinked"
 """Ends the grains that count spans whose caller is unknown because their trace is too large."""
+NAMED_SERVICE = "named_service"
 
 _KEYS = [
     column(
@@ -25,23 +26,35 @@ _KEYS = [
         "unknown.",
         nullable=False,
     ),
-    column("time", TIMESTAMP, "The minute or hour in which the called span began.", nullable=False),
-    column("source", pa.string(), "The service of the parent span."),
-    column(
-        "target", pa.string(), "The service of the called span, whose duration and status count."
-    ),
+    column("time", TIMESTAMP, "The minute or hour in which the call began.", nullable=False),
+    column("source", pa.string(), "The calling service, or the queue that a consumer read."),
+    column("target", pa.string(), "The called service, or the peer that the calling span names."),
 ]
+_MORE_KEYS = [
+    column("source_kind", pa.string(), "`service` or `queue`."),
+    column(
+        "target_kind",
+        pa.string(),
+        f"`service`, `database`, `queue` or `external`. `{NAMED_SERVICE}` is a service that sent "
+        "no span for the call, under the name that its caller gave it.",
+    ),
+    column("source_environment", pa.string(), "The calling span's `deployment_environment`."),
+    column("target_environment", pa.string(), "The called span's `deployment_environment`."),
+]
+ENDS = ("source", "target", *(field.name for field in _MORE_KEYS))
+"""The columns that describe the two ends of a call."""
 
 SERVICE_EDGES = Table(
     name="service_edges",
-    description="Calls between services, by minute and by hour. Rows with one key add up, and a "
-    "correction has negative counts.",
-    schema=pa.schema([*_KEYS, *MEASURES, partition_date("partition_date", "time")]),
+    description="Calls between services and their peers, by minute and by hour. Rows with one key "
+    "add up, and a correction has negative counts.",
+    schema=pa.schema([*_KEYS, *MEASURES, partition_date("partition_date", "time"), *_MORE_KEYS]),
     time_column="time",
     upstream=("trace_spans",),
     written_by="derive",
+    format_version=2,
     profile=WriterProfile(
-        version=1,
+        version=2,
         reason="The graph of a day is one small range read of the hourly grain.",
         sort_by=("grain", "time", "source", "target"),
         row_group_rows=16_384,
@@ -54,6 +67,6 @@ SERVICE_EDGES = Table(
         reason="Each derive run appends the change in the traces that it touches. Compaction adds "
         "those rows together.",
         merge=Merge.SUM,
-        key=tuple(field.name for field in _KEYS),
+        key=tuple(field.name for field in (*_KEYS, *_MORE_KEYS)),
     ),
 )

@@ -1,91 +1,189 @@
-"""`service_edges`: a call is a span whose parent is in another service."""
+"""`service_edges`: the calls between services, and from them to databases, queues and the outside.
 
+A call is a span whose parent is in another service. Where the other end sent no span, because it
+is down or is not traced, the client, producer or consumer span stands for the call by itself.
+"""
+
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform.derive.datafusion_sql import execute
+from trace_platform.derive.engine.abridging import only_keys
 from trace_platform.derive.engine.derivation import SECTION, Derivation, link_groups
 from trace_platform.derive.rollups import add_by, floor_time, roll_up, with_columns
+from trace_platform.derive.tables.peers import PEER_KEYS, peers
 from trace_platform.settings import Settings
-from trace_platform.tables.service_edges import SERVICE_EDGES, UNLINKED
+from trace_platform.tables.service_edges import ENDS, SERVICE_EDGES, UNLINKED
 from trace_platform.tables.trace_spans import STATUS_ERROR
 from trace_platform.times import HOUR, MINUTE
 
+SELECTED = "selected"
+"""A column that a query may add to the spans. A call is then kept only if a span of it is true."""
+
+_CLIENT, _PRODUCER, _CONSUMER = 3, 4, 5
+_SENDS = pl.col("span_kind").is_in([_CLIENT, _PRODUCER]).fill_null(False)
+_SPAN = ["trace", "span_id", "service"]
+_CALL = ["start_time", "duration_ns", "failed", SELECTED, *ENDS]
+
 # Zipkin gives both ends of a call one id. The server's half (kind 2) is then called by the
 # client's (kind 3), and a child belongs to the half in its own service, or else to the server's.
-_CALLS = """
+_CALLERS = """
     WITH owners AS (
         SELECT trace, span_id, min(service) AS first, max(service) AS last,
                min(CASE WHEN span_kind = 3 THEN service END) AS client,
                min(CASE WHEN span_kind = 2 THEN service END) AS server
         FROM spans GROUP BY trace, span_id
-    ), calls AS (
-        SELECT row, service AS target, CASE
-            WHEN span_kind = 2 AND own.client IS NOT NULL THEN own.client
-            WHEN service IN (parent.first, parent.last, parent.client) THEN service
-            WHEN parent_span_id <> spans.span_id THEN coalesce(parent.server, parent.first)
-        END AS source
-        FROM spans
-        JOIN owners own ON own.trace = spans.trace AND own.span_id = spans.span_id
-        LEFT JOIN owners parent ON parent.trace = spans.trace AND parent.span_id = parent_span_id
     )
-    SELECT row, source FROM calls WHERE source <> target
+    SELECT row, CASE
+        WHEN span_kind = 2 AND own.client IS NOT NULL THEN own.client
+        WHEN service IN (parent.first, parent.last, parent.client) THEN service
+        WHEN parent_span_id <> spans.span_id THEN coalesce(parent.server, parent.first)
+    END AS caller_service, CASE
+        WHEN span_kind = 2 AND own.client IS NOT NULL THEN spans.span_id ELSE parent_span_id
+    END AS caller_id
+    FROM spans
+    JOIN owners own ON own.trace = spans.trace AND own.span_id = spans.span_id
+    LEFT JOIN owners parent ON parent.trace = spans.trace AND parent.span_id = parent_span_id
 """
 
 
 def calls(spans: pa.Table) -> pa.Table:
-    """The called spans, each with its `source` and `target` service."""
+    """One row for each call: its ends, its start and duration, and whether it `failed`.
+
+    A row with no `source` is a very large trace's span whose parent was not sought.
+    """
+    linked = _with_callers(spans)
+    found = [_between_services(linked), *_with_peers(linked, spans["attributes"])]
+    if SECTION in spans.column_names:
+        lost = linked.filter("has_parent", pl.col("parent_span_id").is_null())
+        found.append(lost.with_columns(**_own_end("target")))
+    rows = pl.concat([each.select(_CALL) for each in map(_with_every_end, found)])
+    table = rows.filter(SELECTED).drop(SELECTED).to_arrow()
+    return with_columns(
+        table.drop_columns(list(ENDS)), **{name: table[name].cast(pa.string()) for name in ENDS}
+    )
+
+
+def _with_callers(spans: pa.Table) -> pl.DataFrame:
+    """The spans, each with the service and the id of the span that it is a child of."""
     # Numbers join and compare several times faster than text. Services are numbered in order.
     services = spans["service_name"].unique().sort()
-    ids, groups = spans["span_id"].unique(), link_groups(spans)
+    ids, groups = spans["span_id"], link_groups(spans)
+    parents = spans["parent_span_id"]
+    if SECTION in spans.column_names:
+        ids, parents = (pc.binary_join_element_wise(groups, each, "") for each in (ids, parents))
+    known = ids.unique()
     numbered = pa.table(
         {
             "row": pa.arange(0, len(spans)),
             "trace": pc.index_in(groups, groups.unique()),
-            "span_id": pc.index_in(spans["span_id"], ids),
-            "parent_span_id": pc.index_in(spans["parent_span_id"], ids),
+            "span_id": pc.index_in(ids, known),
+            "parent_span_id": pc.index_in(parents, known),
             "service": pc.index_in(spans["service_name"], services),
             "span_kind": spans["span_kind"],
         }
     )
-    found = execute(_CALLS, spans=numbered)
-    called = spans.select(["start_time", "duration_ns", "status_code", "service_name"])
-    called = called.take(found["row"]).rename_columns({"service_name": "target"})
-    return with_columns(called, source=services.take(found["source"]))
-
-
-def unlinked(spans: pa.Table) -> pa.Table:
-    """As `calls`, with no `source`: a very large trace's spans whose parent was not sought."""
-    lost = spans[:0]
-    if SECTION in spans.column_names:
-        own, parents = (
-            pc.binary_join_element_wise(spans[SECTION], spans[name], "")
-            for name in ("span_id", "parent_span_id")
-        )
-        lost = spans.filter(pc.and_not(parents.is_valid(), pc.is_in(parents, own.unique())))
-    lost = lost.select(["start_time", "duration_ns", "status_code", "service_name"])
-    lost = lost.rename_columns({"service_name": "target"})
-    return with_columns(lost, source=pa.nulls(len(lost), pa.string()))
-
-
-def roll_up_calls(called: pa.Table, step: int) -> pa.Table:
-    keys = with_columns(
-        called.select(["source", "target"]), time=floor_time(called["start_time"], step)
+    callers = pl.DataFrame(execute(_CALLERS, spans=numbered)).sort("row").drop("row")
+    selected = spans[SELECTED] if SELECTED in spans.column_names else pa.repeat(True, len(spans))
+    others = with_columns(
+        spans.select(["service_name", "deployment_environment", "start_time", "duration_ns"]),
+        failed=pc.equal(spans["status_code"], STATUS_ERROR).fill_null(False),
+        has_parent=parents.is_valid(),
+        **{SELECTED: selected},
     )
-    return roll_up(keys, called["duration_ns"], pc.equal(called["status_code"], STATUS_ERROR))
+    return pl.DataFrame(numbered).hstack(callers).hstack(pl.DataFrame(others))
+
+
+def _between_services(linked: pl.DataFrame) -> pl.DataFrame:
+    """The calls whose two ends both sent a span. The called span gives the time."""
+    called = linked.filter(pl.col("caller_service") != pl.col("service"))
+    caller = ["trace", "caller_id", "caller_service"]
+    callers = (
+        linked.join(called, left_on=_SPAN, right_on=caller, how="semi")
+        .group_by(_SPAN)
+        .agg(
+            source=pl.col("service_name").first(),
+            source_environment=pl.col("deployment_environment").min(),
+            caller_failed=(pl.col("failed") & _SENDS).any(),
+            caller_selected=pl.col(SELECTED).any(),
+        )
+    )
+    return called.join(callers, left_on=caller, right_on=_SPAN).with_columns(
+        pl.col("failed") | pl.col("caller_failed"),
+        pl.col(SELECTED) | pl.col("caller_selected"),
+        source_kind=pl.lit("service"),
+        **_own_end("target"),
+    )
+
+
+def _with_peers(linked: pl.DataFrame, attributes: pa.ChunkedArray) -> list[pl.DataFrame]:
+    """The calls of which only one end sent a span: those that it made, and those that it took."""
+    is_consumer = (pl.col("span_kind") == _CONSUMER).fill_null(False)
+    is_called = (pl.col("caller_service") != pl.col("service")).fill_null(False)
+    answers = linked.filter(is_called | (pl.col("span_kind") == 2))
+    lone = linked.filter(_SENDS | (is_consumer & ~is_called))
+    lone = pl.concat([_without_children(lone.filter(_SENDS), answers), lone.filter(~_SENDS)])
+    if lone.is_empty():
+        return []
+    lone = lone.hstack(peers(attributes.take(lone["row"].to_numpy())))
+    lone = lone.filter(pl.col("peer") != pl.col("service_name"))
+
+    # A library's span often wraps the HTTP client's, and `receive` wraps `process`. Each pair is
+    # one call. The inner client span may be the one that was answered.
+    sent = lone.filter(_SENDS)
+    answered = linked.filter(_SENDS).join(
+        answers, left_on=_SPAN, right_on=["trace", "caller_id", "caller_service"], how="semi"
+    )
+    sent = _without_children(_without_children(sent, sent), answered)
+    taken = lone.filter(is_consumer, pl.col("peer_kind") == "queue")
+    taken = _without_children(taken, taken)
+    return [
+        sent.with_columns(target="peer", target_kind="peer_kind", **_own_end("source")),
+        taken.with_columns(source="peer", source_kind="peer_kind", **_own_end("target")),
+    ]
+
+
+def _without_children(spans: pl.DataFrame, children: pl.DataFrame) -> pl.DataFrame:
+    caller = ["trace", "caller_id", "caller_service"]
+    return spans.join(children, left_on=_SPAN, right_on=caller, how="anti")
+
+
+def _own_end(end: str) -> dict[str, pl.Expr]:
+    """The span's own service as the `source` or the `target` of its call."""
+    return {
+        end: pl.col("service_name"),
+        f"{end}_kind": pl.lit("service"),
+        f"{end}_environment": pl.col("deployment_environment"),
+    }
+
+
+def _with_every_end(rows: pl.DataFrame) -> pl.DataFrame:
+    missing = (name for name in ENDS if name not in rows.columns)
+    return rows.with_columns(pl.lit(None, pl.String).alias(name) for name in missing)
+
+
+def roll_up_calls(called: pa.Table, times: pa.Array) -> pa.Table:
+    """Counts, errors and durations of at least one call, by their ends and these `times`."""
+    keys = with_columns(called.select(ENDS), time=times)
+    return roll_up(keys, called["duration_ns"], called["failed"])
 
 
 def _compute(spans: pa.Table, _: Settings) -> pa.Table:
-    return pa.concat_tables([_grains(calls(spans), ""), _grains(unlinked(spans), UNLINKED)])
+    called = calls(spans)
+    linked = called["source"].is_valid()
+    return pa.concat_tables(
+        [_grains(called.filter(linked), ""), _grains(called.filter(pc.invert(linked)), UNLINKED)]
+    )
 
 
 def _grains(called: pa.Table, suffix: str) -> pa.Table:
     schema = SERVICE_EDGES.file_schema
     if not len(called):
         return schema.empty_table()
-    minutes = roll_up_calls(called, MINUTE)
+    minutes = roll_up_calls(called, floor_time(called["start_time"], MINUTE))
     hours = with_columns(minutes, time=floor_time(minutes["time"], HOUR))
-    grains = {"minute": minutes, "hour": add_by(hours, ["source", "target", "time"])}
+    grains = {"minute": minutes, "hour": add_by(hours, [*ENDS, "time"])}
     return (
         pa.concat_tables(
             with_columns(rows, grain=pa.repeat(grain + suffix, len(rows)))
@@ -96,11 +194,16 @@ def _grains(called: pa.Table, suffix: str) -> pa.Table:
     )
 
 
+def _only_peers(spans: pa.Table, _: Settings) -> pa.Table:
+    return with_columns(spans, attributes=only_keys(spans["attributes"], PEER_KEYS))
+
+
 EDGES = Derivation(
     table=SERVICE_EDGES,
     columns=(
-        *("trace_id", "span_id", "parent_span_id", "service_name"),
-        *("span_kind", "start_time", "duration_ns", "status_code"),
+        *("trace_id", "span_id", "parent_span_id", "service_name", "deployment_environment"),
+        *("span_kind", "start_time", "duration_ns", "status_code", "attributes"),
     ),
     compute=_compute,
+    abridge=_only_peers,
 )
