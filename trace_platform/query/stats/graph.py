@@ -102,7 +102,9 @@ class _CallReader:
                 for end in ("source", "target")
             )
             rows = rows.filter(pc.or_(*(matches(end, self._condition) for end in ends)))
-            yield with_columns(rows, time=self._query.buckets(rows["time"]))
+            # Rows of format 1 have no kinds, since every end was then a service.
+            kinds = {name: rows[name].fill_null("service") for name in _EDGE[2:]}
+            yield with_columns(rows, time=self._query.buckets(rows["time"]), **kinds)
 
     def _from_spans(self, ranges: Sequence[Range], reason: Reason) -> Iterator[pa.Table]:
         for start, end in ranges:
