@@ -1,5 +1,6 @@
 """What is kept in RAM of a file's end: enough to choose row groups, and then to decode them."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,8 @@ GUESSED_TAIL = 128 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Footer:
+    """Lets a scan choose and decode a file's row groups with no further request."""
+
     parts: thrift.SplitFooter
     rows: Sequence[int]
     """In each row group."""
@@ -28,6 +31,8 @@ class Footer:
     blooms: Mapping[str, Blooms]
     leaves: Mapping[str, range]
     """The leaf columns of each top-level column."""
+    paths: Mapping[str, int]
+    """The number of each leaf column."""
     decoded: GroupSizes
     key_values: Mapping[bytes, bytes]
     """The Parquet metadata that our writer added."""
@@ -65,7 +70,7 @@ def read_footer(store: Store, table: Table, file: DataFile) -> Footer:
 def _parse(table: Table, file: DataFile, tail: memoryview, start: int, length: int) -> Footer:
     metadata = pq.read_metadata(pa.BufferReader(tail[-length:]))
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    paths = {leaf.path: index for index, leaf in enumerate(metadata.schema)}
+    paths = _numbered(tuple(leaf.path for leaf in metadata.schema))
 
     min_max = {}
     for name in table.profile.statistics:
@@ -90,7 +95,13 @@ def _parse(table: Table, file: DataFile, tail: memoryview, start: int, length: i
     key_values = dict(metadata.metadata or {}) if file.profile_version else {}
     decoded = GroupSizes(parts.groups, leaves, key_values.pop(SIZES_KEY.encode(), None))
     rows = [group.num_rows for group in groups]
-    return Footer(parts, rows, min_max, blooms, leaves, decoded, key_values)
+    return Footer(parts, rows, min_max, blooms, leaves, paths, decoded, key_values)
+
+
+@functools.lru_cache(maxsize=256)
+def _numbered(paths: tuple[str, ...]) -> Mapping[str, int]:
+    """Files with the same columns share one copy."""
+    return {path: index for index, path in enumerate(paths)}
 
 
 def _min_max(

@@ -17,6 +17,8 @@ _SIGNATURE_BYTES = 8
 
 @dataclass(frozen=True, slots=True)
 class SplitFooter:
+    """Holds a footer so that any choice of its row groups can be parsed without the rest."""
+
     head: bytes
     groups: Sequence[bytes]
     tail: bytes
@@ -39,6 +41,24 @@ class Chunk:
     """The length of all its byte arrays, repeated ones included. pyarrow writes but hides it."""
 
 
+@dataclass(frozen=True, slots=True)
+class Page:
+    """What a page's header says. `start` and `end` bound its body."""
+
+    kind: int
+    encoding: int | None
+    """Of a data page's values."""
+    start: int
+    end: int
+    uncompressed_bytes: int
+
+
+def page_at(chunk: bytes | memoryview, at: int) -> Page:
+    start, header = _integers(chunk, at)
+    encoding = header[5][2] if 5 in header else header.get(8, {}).get(4)
+    return Page(header[1], encoding, start, start + header[3], header[2])
+
+
 def chunks(group: bytes) -> Iterator[Chunk]:
     """The column chunks of a serialized RowGroup. Field numbers are those of parquet.thrift."""
     at, count, _ = _list(group, 1)
@@ -48,7 +68,7 @@ def chunks(group: bytes) -> Iterator[Chunk]:
         yield Chunk(metadata[1], metadata[5], metadata[6], metadata.get(16, {}).get(1))
 
 
-def _integers(data: bytes, at: int) -> tuple[int, dict[int, Any]]:
+def _integers(data: bytes | memoryview, at: int) -> tuple[int, dict[int, Any]]:
     """The position after a struct, and its unsigned integers and inner structs by field number."""
     fields: dict[int, Any] = {}
     number = 0
@@ -108,7 +128,7 @@ def _encode_varint(value: int) -> bytes:
     )
 
 
-def _field(data: bytes, at: int, previous: int) -> tuple[int, int, int]:
+def _field(data: bytes | memoryview, at: int, previous: int) -> tuple[int, int, int]:
     step, kind = data[at] >> 4, data[at] & 0x0F
     if step:
         return at + 1, previous + step, kind
@@ -116,14 +136,14 @@ def _field(data: bytes, at: int, previous: int) -> tuple[int, int, int]:
     return at, zigzag >> 1, kind
 
 
-def _list(data: bytes, at: int) -> tuple[int, int, int]:
+def _list(data: bytes | memoryview, at: int) -> tuple[int, int, int]:
     count, kind = data[at] >> 4, data[at] & 0x0F
     if count < 0x0F:
         return at + 1, count, kind
     return *read_varint(data, at + 1), kind
 
 
-def _skip(data: bytes, at: int, kind: int) -> int:
+def _skip(data: bytes | memoryview, at: int, kind: int) -> int:
     if kind in (_I32, _I64, _I16):
         while data[at] & 0x80:
             at += 1

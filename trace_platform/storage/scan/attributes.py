@@ -1,6 +1,8 @@
 """Tests an attribute's stored values against a leaf of the expression tree."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -17,38 +19,41 @@ from trace_platform.storage.scan.expressions import (
 from trace_platform.tables import attribute_arrays as arrays
 from trace_platform.tables import attribute_values as stored
 from trace_platform.tables.attribute_arrays import attribute_lists
+from trace_platform.tables.attribute_scopes import AttributeScope
 
 _LETTERS = pa.array([chr(code) for code in range(256)])
+
+
+@dataclass(frozen=True)
+class _Occurrences:
+    """Where a key occurs among some spans, and with which values."""
+
+    rows: np.ndarray
+    values: np.ndarray
+    """For each occurrence, its place in `texts` and `kinds`. Equal values may share one."""
+    texts: pa.Array
+    kinds: np.ndarray
 
 
 def spans_with_attribute(spans: pa.Table, leaf: Attribute) -> np.ndarray:
     """For each span, whether the leaf is true of it."""
     mask = np.zeros(len(spans), dtype=bool)
     for scope in leaf.scopes:
-        for owners, maps, letters in attribute_lists(spans, scope):
-            mask[owners[_lists_with(maps, letters, leaf)]] = True
+        for found in _occurrences(spans, scope, leaf.key):
+            mask[found.rows[passing_values(found.texts, found.kinds, leaf)[found.values]]] = True
     return mask
 
 
 def attribute_column(spans: pa.Table, wanted: AttributeColumn) -> pa.StructArray:
     """Each span's value of one attribute."""
-    rows, texts, kinds = (
-        [np.empty(0, np.intp)],
-        [pa.array([], pa.string())],
-        [np.empty(0, np.uint8)],
-    )
-    for scope in wanted.scopes:
-        for owners, maps, letters in attribute_lists(spans, scope):
-            offsets = maps.offsets.to_numpy()
-            pairs = maps.values.slice(offsets[0], offsets[-1] - offsets[0])
-            at = np.flatnonzero(_numpy(pc.equal(pairs.field(0), wanted.key)))
-            lists = np.searchsorted(offsets, at + offsets[0], "right") - 1
-            rows.append(owners[lists])
-            texts.append(pairs.field(1).take(at).fill_null(""))
-            kinds.append(_letters_at(letters, lists, at + offsets[0] - offsets[lists]))
-    owning, first = np.unique(np.concatenate(rows), return_index=True)
     chosen = np.full(len(spans), -1, np.int32)
-    chosen[owning] = first
+    texts, kinds = [pa.array([], pa.string())], [np.empty(0, np.uint8)]
+    for scope in wanted.scopes:
+        for found in _occurrences(spans, scope, wanted.key):
+            wins = (np.diff(found.rows, prepend=-1) > 0) & (chosen[found.rows] < 0)
+            chosen[found.rows[wins]] = found.values[wins] + sum(map(len, texts))
+            texts.append(found.texts)
+            kinds.append(found.kinds)
     return value_column(pa.concat_arrays(texts), np.concatenate(kinds), chosen)
 
 
@@ -83,16 +88,34 @@ def equal_texts(leaf: Attribute) -> list[str] | None:
     return sorted(_spellings(leaf.value)) if leaf.operator in ("=", "text") else None
 
 
-def _lists_with(maps: pa.MapArray, letters: pa.StringArray, leaf: Attribute) -> np.ndarray:
-    offsets = maps.offsets.to_numpy()
-    pairs = maps.values.slice(offsets[0], offsets[-1] - offsets[0])
-    at = np.flatnonzero(pc.equal(pairs.field(0), leaf.key).to_numpy(zero_copy_only=False))
-    owners: np.ndarray = np.searchsorted(offsets, at + offsets[0], "right") - 1
-    if not len(at) or leaf.operator == "exists":
-        return owners
-    texts = pairs.field(1).take(at).fill_null("")
-    kinds = _letters_at(letters, owners, at + offsets[0] - offsets[owners])
-    return owners.compress(passing_values(texts, kinds, leaf))
+def as_element(text: str) -> str:
+    """A text as it stands inside a stored array."""
+    return arrays.array_of(text).removeprefix('["').removesuffix('"]')
+
+
+def _occurrences(spans: pa.Table, scope: AttributeScope, key: str) -> Iterator[_Occurrences]:
+    """The texts in the spans' maps may be dictionaries, and are then never spelled out by row."""
+    for owners, maps, letters in attribute_lists(spans, scope):
+        offsets = maps.offsets.to_numpy()
+        pairs = maps.values.slice(offsets[0], offsets[-1] - offsets[0])
+        if not len(at := _places_of(key, pairs.field(0))):
+            continue
+        lists = np.searchsorted(offsets, at + offsets[0], "right") - 1
+        kinds = _letters_at(letters, lists, at + offsets[0] - offsets[lists])
+        texts, values = pairs.field(1).take(at), np.arange(len(at))
+        if isinstance(texts, pa.DictionaryArray):
+            codes = texts.indices.fill_null(-1).to_numpy().astype(np.int64) << 8 | kinds
+            encoded = pa.array(codes).dictionary_encode()
+            values, distinct = encoded.indices.to_numpy(), encoded.dictionary.to_numpy()
+            texts = texts.dictionary.take(pa.array(distinct >> 8, mask=distinct < 0))
+            kinds = distinct.astype(np.uint8)
+        yield _Occurrences(owners[lists], values, texts.fill_null(""), kinds)
+
+
+def _places_of(key: str, keys: pa.Array) -> np.ndarray:
+    if isinstance(keys, pa.DictionaryArray):
+        return np.flatnonzero(keys.indices.to_numpy() == keys.dictionary.index(key).as_py())
+    return np.flatnonzero(_numpy(pc.equal(keys, key)))
 
 
 def _any_element(
@@ -102,8 +125,7 @@ def _any_element(
     candidates = texts.unique()
     if isinstance(value, str) and operator in ("=", "text", "contains"):
         # Parsing is slow, and an array that has the value also has its text.
-        escaped = arrays.array_of(value).removeprefix('["').removesuffix('"]')
-        candidates = candidates.filter(pc.match_substring(candidates, escaped))
+        candidates = candidates.filter(pc.match_substring(candidates, as_element(value)))
     found = [arrays.elements(text, letter) for text in candidates.to_pylist()]
     owners = np.repeat(np.arange(len(found)), np.array([len(each) for each in found], np.intp))
     elements = pa.array([text for each in found for text, _ in each], pa.string())
@@ -112,9 +134,9 @@ def _any_element(
     return _numpy(pc.is_in(texts, passed.unique()))
 
 
-def _letters_at(letters: pa.StringArray, lists: np.ndarray, places: np.ndarray) -> np.ndarray:
+def _letters_at(letters: pa.Array, lists: np.ndarray, places: np.ndarray) -> np.ndarray:
     """A value without a letter, which another tool wrote, is a string."""
-    chosen = letters.take(lists).fill_null("")
+    chosen = letters.take(lists).cast(pa.string()).fill_null("")
     _, offsets, data = chosen.buffers()
     starts = np.frombuffer(offsets, np.int32, len(chosen) + 1)
     present = places < np.diff(starts)

@@ -25,6 +25,11 @@ from trace_platform.tables.declaration import VERSION_COLUMN
 def matches(rows: pa.Table, expression: Expression) -> pa.Array | pa.ChunkedArray:
     """For each row, whether the expression is true of it. Never null."""
     match expression:
+        case OneOf(column) | Between(column) | Compare(column) if pa.types.is_dictionary(
+            rows[column].type
+        ):
+            masks = [_by_dictionary(chunk, expression) for chunk in rows[column].chunks]
+            return pa.chunked_array(masks, pa.bool_())
         case OneOf(column):
             values = comparable(rows[column])
             return pc.is_in(values, expression.array.cast(values.type))
@@ -46,6 +51,12 @@ def matches(rows: pa.Table, expression: Expression) -> pa.Array | pa.ChunkedArra
         case Or(operands):
             masks = [matches(rows, operand) for operand in operands]
             return functools.reduce(pc.or_, masks) if masks else pa.repeat(False, len(rows))
+
+
+def _by_dictionary(values: pa.DictionaryArray, leaf: OneOf | Between | Compare) -> pa.Array:
+    """Tests each distinct value once."""
+    passed = matches(pa.table({leaf.column: values.dictionary}), leaf).combine_chunks()
+    return passed.take(values.indices).fill_null(False)
 
 
 def filtered(

@@ -7,7 +7,7 @@ Each level of a scan has an evaluator for it. `pruning` rules out files and row 
 Logic is two-valued. A comparison with a null or a missing attribute is false; its `Not` is true.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -115,12 +115,8 @@ class AttributeColumn:
         return f"{'|'.join(self.scopes)}:{self.key}"
 
 
-ATTRIBUTE_VALUE = pa.struct(
-    [
-        ("text", pa.dictionary(pa.int32(), pa.string())),
-        ("type", pa.dictionary(pa.int32(), pa.string())),
-    ]
-)
+_TEXTS = pa.dictionary(pa.int32(), pa.string())
+ATTRIBUTE_VALUE = pa.struct([("text", _TEXTS), ("type", _TEXTS)])
 """An attribute's stored text and type letter. Both fields are null where the struct is."""
 
 
@@ -186,6 +182,25 @@ def leaves(expression: Expression) -> Iterator[Leaf]:
                 yield from leaves(operand)
         case _:
             yield expression
+
+
+def substituted(expression: Expression, replace: Callable[[Leaf], Expression]) -> Expression:
+    """With each leaf replaced, and without the parts that `ALWAYS` or `NEVER` then decide."""
+    match expression:
+        case Not(operand):
+            inner = substituted(operand, replace)
+            return NEVER if inner == ALWAYS else ALWAYS if inner == NEVER else Not(inner)
+        case And(operands):
+            kept = []
+            for operand in operands:
+                kept.append(substituted(operand, replace))
+                if kept[-1] == NEVER:
+                    return NEVER
+            return all_of(kept)
+        case Or(operands):
+            return any_of(substituted(operand, replace) for operand in operands)
+        case _:
+            return replace(expression)
 
 
 def columns_of(*expressions: Expression) -> list[str]:

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 
 from trace_platform.storage.cache import ByteCache
-from trace_platform.storage.scan.ranges import RangeRead
+from trace_platform.storage.scan.ranges import Pieces, RangeRead
 from trace_platform.storage.store import CONCURRENCY, Store
 from trace_platform.telemetry.profile import stage
 
 _BYTES_IN_FLIGHT = 64 * 2**20
 
-Pieces = Sequence[bytes | memoryview]
-
 
 class RangeFetcher:
+    """Fetches range reads ahead of their use. Iterate over it for each read and its bytes."""
+
     def __init__(
         self, store: Store, cache: ByteCache[bytes] | None, reads: Sequence[RangeRead]
     ) -> None:

@@ -36,6 +36,8 @@ class Part:
 
 @dataclass(frozen=True)
 class ScanPlan:
+    """Says which row groups a scan will read, and which filters their rows must pass."""
+
     snapshot: Snapshot
     filters: Sequence[Expression]
     files_considered: int

@@ -1,9 +1,11 @@
-"""Evaluates an expression on files and on row groups, from their statistics and bloom filters.
+"""Evaluates an expression on files and row groups, from statistics, blooms and dictionaries.
 
 Pruning may keep what holds no matching row, but never drops what holds one.
 """
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import date
 from typing import Any
 
@@ -11,23 +13,37 @@ import numpy as np
 
 from trace_platform import times
 from trace_platform.storage.delta.files import DataFile
-from trace_platform.storage.parquet.bloom import hash_texts
+from trace_platform.storage.parquet.dictionary_pages import as_entry
 from trace_platform.storage.parquet.footer import Footer
-from trace_platform.storage.scan.attributes import equal_texts
+from trace_platform.storage.scan.attributes import as_element
 from trace_platform.storage.scan.expressions import (
+    ALWAYS,
+    NEVER,
     And,
     Attribute,
     Between,
     Committed,
     Compare,
     Expression,
+    Leaf,
     Not,
     OneOf,
     Or,
+    substituted,
 )
-from trace_platform.tables.attribute_arrays import may_hide_elements
-from trace_platform.tables.declaration import VERSION_COLUMN
-from trace_platform.tables.trace_spans import ATTRIBUTE_VALUE_PATHS
+from trace_platform.tables.attribute_scopes import AttributeScope
+from trace_platform.tables.declaration import VERSION_COLUMN, Table
+
+Dictionaries = Callable[[str], bytes | None]
+"""Gives a leaf column's distinct texts in one row group, end to end, or None if unknown."""
+
+_MAP_PATHS: dict[AttributeScope, str] = {
+    "span": "attributes.key_value",
+    "resource": "resource_attributes.key_value",
+    "scope": "scope_attributes.key_value",
+    "event": "events.list.element.attributes.key_value",
+    "link": "links.list.element.attributes.key_value",
+}
 
 
 def file_may_match(expression: Expression, file: DataFile) -> bool:
@@ -68,8 +84,6 @@ def groups_that_may_match(
             return [g for g in groups if _range_may_match(expression, least[g], greatest[g])]
         case Committed():
             return _groups_committed_after(expression.after, file, footer, groups)
-        case Attribute():
-            return _groups_with_attribute(expression, footer, groups)
         case And(operands):
             for operand in operands:
                 groups = groups_that_may_match(operand, file, footer, groups)
@@ -78,8 +92,62 @@ def groups_that_may_match(
             possible = (operand for operand in operands if file_may_match(operand, file))
             kept = (groups_that_may_match(operand, file, footer, groups) for operand in possible)
             return sorted(set[int]().union(*kept))
-        case Not():
+        case Attribute() | Not():
             return groups
+
+
+def left_to_test_in_file(expression: Expression, table: Table, file: DataFile) -> Expression:
+    """Without the parts that the Delta log decides for every row of the file."""
+    first, last = file.time_span(table)
+
+    def decided(leaf: Leaf) -> Expression:
+        if not file_may_match(leaf, file):
+            return NEVER
+        match leaf:
+            case Between(table.time_column, low, high) if low <= first and last < high:
+                return ALWAYS
+            case Compare(table.time_column, "<" | "<=", int(high)) if last < high:
+                return ALWAYS
+            case Compare(table.time_column, ">" | ">=", int(low)) if low < first:
+                return ALWAYS
+        return leaf
+
+    return substituted(expression, decided)
+
+
+def left_to_test_in_group(expression: Expression, dictionaries: Dictionaries) -> Expression:
+    """Without the tests, and the scopes, whose key or text no row of a row group has."""
+
+    def decided(leaf: Leaf) -> Expression:
+        match leaf:
+            case Attribute():
+                scopes = tuple(s for s in leaf.scopes if _scope_may_match(leaf, s, dictionaries))
+                return replace(leaf, scopes=scopes) if scopes else NEVER
+            case Compare(column, "=" | "contains", str(text)):
+                return leaf if _may_contain(dictionaries(column), text) else NEVER
+        return leaf
+
+    return substituted(expression, decided)
+
+
+def scope_may_have(key: str, scope: AttributeScope, dictionaries: Dictionaries) -> bool:
+    keys = dictionaries(f"{_MAP_PATHS[scope]}.key")
+    return keys is None or as_entry(key) in keys
+
+
+def _scope_may_match(leaf: Attribute, scope: AttributeScope, dictionaries: Dictionaries) -> bool:
+    if not scope_may_have(leaf.key, scope, dictionaries):
+        return False
+    if leaf.operator not in ("=", "text", "whole_text", "contains"):
+        return True
+    if not isinstance(leaf.value, str):
+        return True
+    values = dictionaries(f"{_MAP_PATHS[scope]}.value")
+    return any(_may_contain(values, text) for text in {leaf.value, as_element(leaf.value)})
+
+
+def _may_contain(texts: bytes | None, text: str) -> bool:
+    return texts is None or text.encode() in texts
 
 
 def _range_may_match(leaf: Between | OneOf | Compare, least: Any, greatest: Any) -> bool:
@@ -90,6 +158,8 @@ def _range_may_match(leaf: Between | OneOf | Compare, least: Any, greatest: Any)
             return bool(_values_within(leaf, least, greatest))
         case Compare(_, "=", value):
             return bool(least <= value <= greatest)
+        case Compare(_, "!=", value):
+            return not least == value == greatest
         case Compare(_, "<", value):
             return bool(least < value)
         case Compare(_, "<=", value):
@@ -142,17 +212,3 @@ def _groups_committed_after(
     if not greatest or max(greatest) != file.version:
         return groups
     return [group for group in groups if int(greatest[group]) > version]
-
-
-def _groups_with_attribute(leaf: Attribute, footer: Footer, groups: list[int]) -> list[int]:
-    paths = [ATTRIBUTE_VALUE_PATHS[scope] for scope in leaf.scopes]
-    texts = equal_texts(leaf)
-    if texts is None or any(path not in footer.blooms for path in paths):
-        return groups
-    matches_elements = leaf.operator != "whole_text"
-    if matches_elements and may_hide_elements(footer.key_values, frozenset([leaf.key])):
-        return groups
-    owners = np.tile(groups, len(texts))
-    hashes = hash_texts(texts).repeat(len(groups))
-    held = [footer.blooms[path].may_hold(owners, hashes) for path in paths]
-    return sorted(set(owners[np.logical_or.reduce(held)].tolist()))

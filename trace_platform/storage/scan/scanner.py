@@ -9,11 +9,12 @@ from trace_platform.storage.delta.files import DataFile
 from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.storage.parquet.footer import Footer, read_footer
 from trace_platform.storage.scan.budget import current_budget
+from trace_platform.storage.scan.decoding import FetchedGroups, scan_schema
 from trace_platform.storage.scan.evaluation import filtered
 from trace_platform.storage.scan.expressions import Expression, OneOf, columns_of, describe
 from trace_platform.storage.scan.fetching import RangeFetcher
 from trace_platform.storage.scan.plan import ScanPlan, prune_files, prune_groups
-from trace_platform.storage.scan.ranges import PIECE_BYTES, range_reads
+from trace_platform.storage.scan.ranges import PIECE_BYTES, RangeRead, range_reads
 from trace_platform.storage.store import Store
 from trace_platform.tables.declaration import Table
 from trace_platform.telemetry.profile import ScanNote, current_profile, stage
@@ -22,6 +23,8 @@ _FOOTERS_AT_ONCE = 1024
 
 
 class Scanner:
+    """Reads the rows of any table that pass some filters. It keeps the caches that scans share."""
+
     def __init__(self, store: Store, footer_bytes: int, range_bytes: int) -> None:
         self._store = store
         self.footer_cache = ByteCache[Footer]("footers", footer_bytes, lambda footer: footer.size)
@@ -66,22 +69,38 @@ class Scanner:
         """
         columns = _names(plan.snapshot.table, columns)
         needed = [*dict.fromkeys([*columns, *columns_of(*plan.filters)])]
+        fetching = self._fetch_plan(plan, needed)
+        if at_once:
+            fetching.start()
+        return _decoded(plan, fetching, needed, columns)
+
+    def row_groups(self, plan: ScanPlan, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """The plan's row groups in order, unfiltered, with texts as dictionaries where they can be.
+
+        A row group that is too large to decode at once comes as several tables.
+        """
+        for read, pieces in self._fetch_plan(plan, columns):
+            fetched = FetchedGroups(plan.snapshot.table, read, pieces)
+            for group in read.groups:
+                yield from fetched.group(group, columns, as_dictionaries=columns)
+
+    def fetch(self, reads: Sequence[RangeRead]) -> RangeFetcher:
+        """Charges the current budget for all the reads, before any is sent."""
+        size = sum(read.size for read in reads)
+        if budget := current_budget():
+            budget.scan(size)
+        # A large scan would push out everything that lookups and dashboards come back for.
+        cache = self.range_cache if size < self.range_cache.capacity // 4 else None
+        return RangeFetcher(self._store, cache, reads)
+
+    def _fetch_plan(self, plan: ScanPlan, columns: Sequence[str]) -> RangeFetcher:
         with stage("plan"):
-            reads = [read for part in plan.parts for read in range_reads(part, needed)]
-            size = sum(read.size for read in reads)
-            _note(plan, needed)
-            if budget := current_budget():
-                budget.scan(size)
-            # A large scan would push out everything that lookups and dashboards come back for.
-            cache = self.range_cache if size < self.range_cache.capacity // 4 else None
-            fetching = RangeFetcher(self._store, cache, reads)
-            if at_once:
-                fetching.start()
-        return _decoded(plan, fetching, _schema(plan.snapshot.table, needed), columns)
+            note_scan(plan, columns)
+            return self.fetch([read for part in plan.parts for read in range_reads(part, columns)])
 
     def read(self, plan: ScanPlan, columns: Sequence[str] | None = None) -> pa.Table:
         table = plan.snapshot.table
-        return gather(self.batches(plan, columns), _schema(table, _names(table, columns)))
+        return gather(self.batches(plan, columns), scan_schema(table, _names(table, columns)))
 
     def scan(
         self, snapshot: Snapshot, *filters: Expression, columns: Sequence[str] | None = None
@@ -90,10 +109,14 @@ class Scanner:
 
 
 def _decoded(
-    plan: ScanPlan, fetching: RangeFetcher, schema: pa.Schema, columns: Sequence[str]
+    plan: ScanPlan, fetching: RangeFetcher, needed: Sequence[str], columns: Sequence[str]
 ) -> Iterator[pa.Table]:
     sought = _few_keys(plan)
-    decoded = (rows for read, pieces in fetching for rows in read.decode(pieces, schema, sought))
+    decoded = (
+        rows
+        for read, pieces in fetching
+        for rows in FetchedGroups(plan.snapshot.table, read, pieces).tables(needed, sought)
+    )
     while True:
         with stage("decode"):
             if not (held := _next_piece(decoded)):
@@ -138,17 +161,14 @@ def _names(table: Table, columns: Sequence[str] | None) -> list[str]:
     return list(columns or (name for name in table.schema.names if name != table.partition_column))
 
 
-def _schema(table: Table, columns: Sequence[str]) -> pa.Schema:
-    return pa.schema(table.schema.field(name).remove_metadata() for name in columns)
-
-
-def _note(plan: ScanPlan, columns: list[str]) -> None:
+def note_scan(plan: ScanPlan, columns: Sequence[str]) -> None:
+    """Add a scan to what `explain` shows."""
     if profile := current_profile():
         profile.scans.append(
             ScanNote(
                 table=plan.snapshot.table.name,
                 filters=[describe(each) for each in plan.filters],
-                columns=columns,
+                columns=list(columns),
                 files_in_table=plan.snapshot.file_count,
                 files_considered=plan.files_considered,
                 files={part.file.path: list(part.groups) for part in plan.parts},
