@@ -1,9 +1,11 @@
 """Answers as JSON."""
 
 import base64
+import json
+import math
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 import pyarrow as pa
@@ -11,6 +13,8 @@ import pyarrow as pa
 from trace_platform.query.model import Answer
 
 Piece = bytes | memoryview
+NonFinite = Literal["null", "text"]
+"""How an answer gives NaN and the infinities, for which JSON has no number."""
 
 _OPTIONS = orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS
 _GAP = b"\0"  # JSON has this byte only as an escape.
@@ -34,6 +38,15 @@ def json_rows(rows: pa.Table) -> list[dict[str, Any]]:
 def document(answer: Answer, rows: str = "rows") -> dict[str, Any]:
     """With the rows under the name given."""
     return {rows: json_rows(answer.rows), **answer.metadata}
+
+
+def non_finite_as_text(value: Any) -> Any:
+    """The value with `"NaN"`, `"Infinity"` and `"-Infinity"` for those numbers, at any depth."""
+    if isinstance(value, dict):
+        return {key: non_finite_as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [non_finite_as_text(item) for item in value]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def json_bytes(value: object, *, indent: bool = False) -> bytes:

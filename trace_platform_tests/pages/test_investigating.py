@@ -148,3 +148,15 @@ def test_cancel_stops_the_statement_on_the_server(shop, visit):
     page.get_by_role("button", name="Cancel").click()
     expect(page.get_by_role("heading", name="The query was cancelled")).to_be_visible()
     eventually(lambda: not shop.get("/v1/sql").json()["statements"], seconds=20)
+
+
+def test_what_differs_names_the_cause_of_failures_and_of_slowness(shop, visit):
+    page = visit(shop, f"/ui/service?service=pay&{WINDOW}")
+    page.get_by_role("link", name="What differs?").click()
+    first = page.locator(".differences tbody tr").first.locator("td")
+    expect(first).to_have_text(["bank span", "acme", "100%", "0%", "Search"])
+    page.get_by_label("Selected spans").fill("@duration > 500ms")
+    page.keyboard.press("Enter")
+    expect(first).to_have_text(["customer.tier span", "gold", "100%", "0%", "Search"])
+    first.get_by_role("link").click()
+    expect(page.locator("tbody a.title")).to_have_count(ORDERS // 4)

@@ -117,12 +117,17 @@ def test_genai_usage_leads_to_a_conversation_that_shows_each_message_once(client
 
 
 def test_a_dataset_and_sql_show_every_digit(client, visit):
-    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}, "x": {"type": "number"}}}
     client.put("/v1/datasets/shop.sales.orders", json=schema).raise_for_status()
-    client.post("/v1/datasets/shop.sales.orders/rows", json=[{"n": BIG}]).raise_for_status()
+    client.post(
+        "/v1/datasets/shop.sales.orders/rows",
+        content=f"n,x\n{BIG},NaN\n",
+        headers={"Content-Type": "text/csv"},
+    ).raise_for_status()
     page = visit(client, "/ui/tables")
     page.get_by_role("link", name="shop.sales.orders").click()
     expect(page.locator(".records td").first).to_have_text(str(BIG))
+    expect(page.locator(".records td").nth(1)).to_have_text("NaN")
     page.get_by_role("link", name="Query with SQL").click()
     page.get_by_label("Query").fill('SELECT n - 1 AS less, [n] AS "1" FROM shop.sales.orders')
     page.keyboard.press("Control+Enter")

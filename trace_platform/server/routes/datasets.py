@@ -15,6 +15,7 @@ from trace_platform.datasets.queries import (
 from trace_platform.datasets.registry import register
 from trace_platform.datasets.schemas import read_schema
 from trace_platform.datasets.tabular.options import DateOrder, DecimalMark, EpochUnit, ReadOptions
+from trace_platform.query.render import NonFinite, document, non_finite_as_text
 from trace_platform.server.bodies import read_body
 from trace_platform.server.service import json_response, service_of
 from trace_platform.tables.datasets import define
@@ -112,11 +113,21 @@ async def post_rows(
 
 @router.get("/{name}/preview", summary="The newest rows")
 async def get_preview(
-    request: Request, name: str, limit: int = 20, explain: bool = False
+    request: Request,
+    name: str,
+    limit: int = 20,
+    non_finite: NonFinite = "null",
+    explain: bool = False,
 ) -> Response:
-    return await service_of(request).answer(
-        request, DatasetPreview(name=name, limit=limit), explain=explain
-    )
+    service = service_of(request)
+
+    def work(profile: Profile) -> Response:
+        body = document(service.platform.engine.run(DatasetPreview(name=name, limit=limit)))
+        if non_finite == "text":
+            body = non_finite_as_text(body)
+        return json_response(body, profile if explain else None)
+
+    return await service.respond(DatasetPreview.workload, work, request)
 
 
 @router.get("/{name}/stats", summary="Nulls, least, greatest and mean value of each column")

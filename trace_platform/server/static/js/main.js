@@ -8,6 +8,7 @@ import { currentVisit, forgetVisits, notePlace, restorePlace } from "./core/visi
 import { chooseDefaultWindow } from "./core/window.js";
 import { conversationPage } from "./pages/conversation.js";
 import { datasetPage } from "./pages/dataset.js";
+import { differencesPage } from "./pages/differences.js";
 import { genaiPage } from "./pages/genai.js";
 import { graphPage } from "./pages/graph.js";
 import { searchPage } from "./pages/search.js";
@@ -27,6 +28,7 @@ const PAGES = new Map([
   ["trace", [tracePage, "search"]],
   ["services", [servicesPage, "services"]],
   ["service", [servicePage, "services"]],
+  ["differences", [differencesPage, "services"]],
   ["graph", [graphPage, "graph"]],
   ["genai", [genaiPage, "genai"]],
   ["conversation", [conversationPage, "genai"]],
@@ -39,6 +41,7 @@ const WINDOWED = new Map([
   [searchPage, SEARCH_FILTERS],
   [servicesPage, SPAN_FILTERS],
   [servicePage, SPAN_FILTERS],
+  [differencesPage, SPAN_FILTERS],
   [graphPage, SPAN_FILTERS],
   [genaiPage, genaiPage.filters ?? ["service", "entity"]],
 ]);

@@ -37,6 +37,15 @@ export function spanFilters() {
 export const keyText = (key) =>
   /^[\w.-]+$/.test(key) && !/^(and|or|not)$/i.test(key) ? key : JSON.stringify(key);
 
+/** A condition for an attribute that statistics give as text, whatever its type is. */
+export function hasText(subject, text) {
+  if (text === null) return `NOT ${subject}`;
+  const quoted = JSON.stringify(text);
+  if (/^[[{]/.test(text)) return `${subject} ~ ${quoted}`;
+  const isAlsoBare = /^(true|false|-?(0|[1-9]\d*)(\.\d+)?)$/.test(text);
+  return `${isAlsoBare ? `${subject} = ${text} OR ` : ""}${subject} = ${quoted}`;
+}
+
 /** The filters so far, and one more condition. */
 export const withCondition = (filters, condition) => ({
   ...filters,

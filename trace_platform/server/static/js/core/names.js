@@ -14,11 +14,19 @@ export const fieldValues = async (field, service) =>
   listed((await ask("/v1/stats/spans", { group_by: field, service }))?.rows, field) ?? null;
 
 /** `{keys: [{key, scope}], sampled}`. */
-export const attributeKeys = (service) => ask("/v1/attribute-keys", { service });
+export const attributeKeys = (service) => ask("/v1/attribute-keys", { service, allow_stale: null });
 
 /** The commonest values of a key, as `{value, type, count}`. */
 export const attributeValues = async (key, scope, service) =>
-  (await ask("/v1/attribute-values", { key, scope, service, limit: MOST_VALUES }))?.values ?? null;
+  (
+    await ask("/v1/attribute-values", {
+      key,
+      scope,
+      service,
+      limit: MOST_VALUES,
+      allow_stale: null,
+    })
+  )?.values ?? null;
 
 /** A value as `where` and TraceQL take it. */
 export const literal = ({ value, type }) =>

@@ -10,7 +10,7 @@ import { firstRows } from "./tables.js";
 
 export function datasetPage() {
   const path = `/v1/datasets/${encodeURIComponent(param("name"))}`;
-  const preview = get(`${path}/preview`, {}, { parse: parseAsWritten });
+  const preview = get(`${path}/preview`, { non_finite: "text" }, { parse: parseAsWritten });
   return loaded(Promise.all([get(path), preview]), ([dataset, { rows }]) => [
     heading(
       dataset.name,

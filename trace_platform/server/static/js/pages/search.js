@@ -27,6 +27,7 @@ import { figure, table } from "../parts/table.js";
 
 const LIMITS = ["50", "200", "1000"];
 const MOST_DOTS = 8;
+const MOST_MATCHES = 3;
 
 export function searchPage() {
   const limit = param("limit") || LIMITS[1];
@@ -83,6 +84,32 @@ function results({ traces, next_cursor: older, previous_cursor: newer }, limit) 
   ];
 }
 
+const matchingSpans = (trace) => trace.span_sets?.flatMap((set) => set.spans) ?? [];
+
+/** The first spans that a TraceQL query matched in a trace. */
+function matches(trace) {
+  const spans = matchingSpans(trace).slice(0, MOST_MATCHES);
+  const link = (span) =>
+    h(
+      "div.actions",
+      h(
+        "a.clipped",
+        { href: toTrace(trace.trace_id, span.span_id) },
+        `${serviceName(span.service)}: ${span.name}`,
+      ),
+      h("span.muted", format.duration(span.duration_ns)),
+      h(
+        "span.muted.clipped",
+        Object.entries(span.attributes ?? {}).map(([key, value]) => `${key}=${value} `),
+      ),
+    );
+  const more = trace.matched - spans.length;
+  return (
+    spans.length > 0 &&
+    h("div.matches", spans.map(link), more > 0 && h("span.muted", `and ${format.count(more)} more`))
+  );
+}
+
 function traceTable(traces) {
   const longest = greatest(traces.map((trace) => trace.duration_ns));
   const title = (trace) =>
@@ -90,7 +117,7 @@ function traceTable(traces) {
       "div.actions",
       h(
         "a.title",
-        { href: toTrace(trace.trace_id), title: trace.root_name },
+        { href: toTrace(trace.trace_id, matchingSpans(trace)[0]?.span_id), title: trace.root_name },
         trace.root_name || "(no name)",
       ),
       errorBadge(trace.error_count),
@@ -110,7 +137,12 @@ function traceTable(traces) {
     );
   return table(
     [
-      { label: "Trace", wide: true, cell: title, value: (trace) => trace.root_name },
+      {
+        label: "Trace",
+        wide: true,
+        cell: (trace) => [title(trace), matches(trace)],
+        value: (trace) => trace.root_name,
+      },
       {
         label: "Root service",
         cell: (trace) => serviceLink(trace.root_service),

@@ -74,6 +74,7 @@ async function drawKinds({ rows }) {
         "div.actions",
         h("a.button", { href: toTracesBehind(filters) }, "Traces"),
         h("a.button", { href: toTracesBehind({ ...filters, errors: "true" }) }, "Failed traces"),
+        h("a.button", { href: toSection("differences", filters) }, "What differs?"),
       ),
     ),
     loaded(answers, (found) => drawDashboard(...found, filters)),
@@ -129,5 +130,6 @@ function neighbours(title, edges, own, other) {
     rows.length
       ? table(columns, rows, { name: `${other}_sort`, order: "-Calls" })
       : h("p.none", "No such calls in this window."),
+    h("span.note", "From every kind of span"),
   );
 }

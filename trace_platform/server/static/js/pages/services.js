@@ -3,7 +3,7 @@ import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { spanFilters } from "../core/filters.js";
 import * as format from "../core/format.js";
-import { toTracesBehind } from "../core/links.js";
+import { toSection, toTracesBehind } from "../core/links.js";
 import { step, windowQuery } from "../core/window.js";
 import { card, heading } from "../parts/blocks.js";
 import { environmentPicker } from "../parts/environment.js";
@@ -18,7 +18,13 @@ export function servicesPage() {
   const stats = (query) => get("/v1/stats/spans", { ...windowQuery(), ...spanFilters(), ...query });
   const answers = Promise.all([stats({ group_by: "service" }), stats({ step: step() })]);
   return [
-    heading("Services", null, environmentPicker(), rangePicker()),
+    heading(
+      "Services",
+      null,
+      h("a.button", { href: toSection("differences", spanFilters()) }, "What differs?"),
+      environmentPicker(),
+      rangePicker(),
+    ),
     filterBar(),
     loaded(answers, drawServices),
   ];

@@ -2,7 +2,7 @@
 
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { keyText, withCondition } from "../core/filters.js";
+import { hasText, keyText, withCondition } from "../core/filters.js";
 import { toTracesBehind } from "../core/links.js";
 import { changed, go, param } from "../core/location.js";
 import { attributeKeys } from "../core/names.js";
@@ -57,7 +57,7 @@ function drawRows(rows, by, group, filters) {
   function narrowed({ [group]: value, overflow }) {
     if (overflow) return null;
     if (group === by && FIELDS.includes(by)) return value ? { ...filters, [by]: value } : null;
-    return withCondition(filters, condition(keyText(group.slice("attribute:".length)), value));
+    return withCondition(filters, hasText(keyText(group.slice("attribute:".length)), value));
   }
   function name(row) {
     const text = row.overflow ? "(other values)" : (row[group] ?? "(not set)") || "(empty)";
@@ -75,13 +75,4 @@ function drawRows(rows, by, group, filters) {
     ...figureColumns(rows, "Spans", "count", undefined, traces),
   ];
   return table(columns, rows, { order: "-Spans" });
-}
-
-/** A group is a value's text, which may stand for a string or for a value of another type. */
-function condition(key, text) {
-  if (text === null) return `NOT ${key}`;
-  const quoted = JSON.stringify(text);
-  if (/^[[{]/.test(text)) return `${key} ~ ${quoted}`;
-  const isAlsoBare = /^(true|false|-?(0|[1-9]\d*)(\.\d+)?)$/.test(text);
-  return isAlsoBare ? `${key} = ${text} OR ${key} = ${quoted}` : `${key} = ${quoted}`;
 }

@@ -2,7 +2,8 @@
 
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { toSearch } from "../core/links.js";
+import { toSection } from "../core/links.js";
+import { params } from "../core/location.js";
 import { windowQuery } from "../core/window.js";
 import { named, serviceLink } from "./blocks.js";
 
@@ -21,5 +22,9 @@ export const endColumn = (label, end, wide = false) => ({
   value: (edge) => edge[end],
 });
 
-export const toTracesOfCalls = (edge, onlyFailed) =>
-  !onlyFailed && edge.traces && toSearch(edge.traces);
+/** The server gives each edge the TraceQL that finds its calls. */
+export function toTracesOfCalls(edge, onlyFailed) {
+  const q = onlyFailed ? edge.error_query : edge.query;
+  // A call passes these if either of its spans does, so they need not hold on any one span.
+  return q && toSection("search", { ...params("operation", "status", "errors"), q });
+}

@@ -98,11 +98,7 @@ export function searchForm() {
     ),
     field("label.field", "At least", textInput("min_duration", "At least", "250ms")),
     field("label.field", "At most", textInput("max_duration", "At most", "5s")),
-    field(
-      "label.field.where",
-      "Where, or TraceQL",
-      completing(box, (before) => suggest(before, service.value)),
-    ),
+    field("label.field.where", "Where, or TraceQL", completing(box, suggest)),
     field(
       "label.field",
       "Conditions hold on",
