@@ -23,6 +23,7 @@ from trace_platform.client.frames import (
     frame,
 )
 from trace_platform.client.gen_ai import GenAi
+from trace_platform.client.metrics import sample_frame
 from trace_platform.client.scenarios import Scenarios
 from trace_platform.client.spans import span_frame
 
@@ -35,6 +36,7 @@ _TRACES = {
     "has_root": FLAG,
     **dict.fromkeys(("services", "entity_ids"), pl.List(TEXT)),
 }
+_MATCHED_TRACES = {**_TRACES, "matched": INTEGER, "span_sets": TEXT}
 _SPAN_NAMES = {"operation", "span_name", "root_name"}
 
 
@@ -86,22 +88,39 @@ class Client:
 
     def search(
         self,
+        q: str | None = None,
         *,
+        spans_per_set: int = 3,
         limit: int | None = 50,
         match: Match = "trace",
         trace_id: Values = None,
         **filters: Unpack[Filters],
     ) -> pl.DataFrame:
-        """The newest `limit` traces that match, or with None all of them."""
+        """The newest `limit` traces that match, or with None all of them.
+
+        With TraceQL in `q`, a row also has `matched`, and its `span_sets` as JSON text.
+        """
         query = {**filters, "match": match, "trace_id": trace_id}
-        return frame(self._server.rows("/v1/traces", "traces", query, limit), _TRACES)
+        query |= {"q": q, "spans_per_set": spans_per_set} if q else {}
+        rows = self._server.rows("/v1/traces", "traces", query, limit)
+        return frame(rows, _MATCHED_TRACES if q else _TRACES)
 
     def search_pages(
-        self, *, page_size: int = 1000, match: Match = "trace", **filters: Unpack[Filters]
+        self,
+        q: str | None = None,
+        *,
+        page_size: int = 1000,
+        match: Match = "trace",
+        **filters: Unpack[Filters],
     ) -> Iterator[pl.DataFrame]:
         """Every trace that matches, newest first. Each page is fetched when it is asked for."""
-        pages = self._server.pages("/v1/traces", "traces", {**filters, "match": match}, page_size)
-        return (frame(rows, _TRACES) for rows in pages if rows)
+        query = {**filters, "match": match, "q": q}
+        pages = self._server.pages("/v1/traces", "traces", query, page_size)
+        return (frame(rows, _MATCHED_TRACES if q else _TRACES) for rows in pages if rows)
+
+    def metrics(self, q: str, *, step: Duration = None, **filters: Unpack[Filters]) -> pl.DataFrame:
+        """A TraceQL metrics query. A row is a sample: its step's end, its labels and its value."""
+        return sample_frame(self._server.get("/v1/stats/query", {**filters, "q": q, "step": step}))
 
     def span_stats(
         self,

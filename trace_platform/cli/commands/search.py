@@ -1,3 +1,4 @@
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -24,6 +25,10 @@ app = typer.Typer()
 @with_selection
 def search(
     selection: "Selection",
+    q: Annotated[
+        str | None, typer.Option("--query", "-q", help="TraceQL, like '{ status = error }'.")
+    ] = None,
+    spans_per_set: Annotated[int, typer.Option(help="Matching spans in --query's JSON.")] = 3,
     start: Start = None,
     end: End = None,
     match: MatchOption = MatchChoice.trace,
@@ -35,8 +40,10 @@ def search(
 ) -> None:
     """Find traces, newest first."""
     from trace_platform.query.search.traces import COLUMNS, Search
+    from trace_platform.query.traceql.search import TraceQLSearch
 
-    query = Search(
+    kind = partial(TraceQLSearch, q=q, spans_per_set=spans_per_set) if q else Search
+    query = kind(
         start=start,
         end=end,
         selection=selection,
@@ -46,6 +53,7 @@ def search(
         cursor=cursor,
         allow_stale=allow_stale,
     )
-    answer = session.show(query, "traces", as_json=as_json, columns=COLUMNS[:7])
+    columns = [*COLUMNS[:7], "matched"] if q else COLUMNS[:7]
+    answer = session.show(query, "traces", as_json=as_json, columns=columns)
     if not as_json:
         remark(answer.metadata, len(answer.rows))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from trace_platform.cli import session
-from trace_platform.cli.output import JsonFlag
+from trace_platform.cli.output import JsonFlag, print_table
 from trace_platform.cli.selection import (
     AllowStale,
     End,
@@ -32,6 +32,9 @@ class Subject(StrEnum):
 def stats(
     selection: "Selection",
     subject: Annotated[Subject, typer.Argument(help="What to count.")] = Subject.spans,
+    q: Annotated[
+        str | None, typer.Option("--query", "-q", help="TraceQL, like '{ } | rate() by (name)'.")
+    ] = None,
     start: Start = None,
     end: End = None,
     step: Annotated[str | None, typer.Option(help="Like 5m; without it, one bucket.")] = None,
@@ -46,7 +49,13 @@ def stats(
     from trace_platform.query.stats.traces import TraceStats
 
     fields: dict[str, Any] = {"start": start, "end": end, "step": step, "selection": selection}
-    fields |= {"group_by": tuple(group_by or ()), "allow_stale": allow_stale}
+    fields |= {"allow_stale": allow_stale}
+    if q:
+        if group_by or percentile or subject is not Subject.spans or match is not MatchChoice.trace:
+            raise typer.BadParameter("With --query, the query says what to count and group by.")
+        _show_metrics(q, fields, as_json=as_json)
+        return
+    fields |= {"group_by": tuple(group_by or ())}
     fields |= {"percentiles": tuple(percentile)} if percentile else {}
     of_spans = subject is Subject.spans
     if of_spans and match is not MatchChoice.trace:
@@ -55,6 +64,19 @@ def stats(
     answer = session.show(query, as_json=as_json)
     if not as_json:
         remark(answer.metadata, len(answer.rows))
+
+
+def _show_metrics(q: str, fields: dict[str, Any], *, as_json: bool) -> None:
+    from trace_platform.query.traceql.metrics.query import TraceQLMetrics, sample_rows
+
+    query = TraceQLMetrics(q=q, **fields)
+    if as_json:
+        session.show(query, "series", as_json=True)
+        return
+    with session.platform() as platform:
+        answer = platform.engine.run(query)
+    print_table(rows := sample_rows(answer))
+    remark(answer.metadata, len(rows))
 
 
 @app.command()

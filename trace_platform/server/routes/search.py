@@ -1,9 +1,13 @@
 """Finding traces."""
 
-from fastapi import APIRouter, Request, Response
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
 
 from trace_platform.query.search.traces import Search
 from trace_platform.query.selection import Match
+from trace_platform.query.traceql.search import TraceQLSearch
 from trace_platform.server.selection import End, Selected, Start, Values, given
 from trace_platform.server.service import service_of
 from trace_platform.spans.trace_ids import split_trace_ids
@@ -15,6 +19,8 @@ router = APIRouter(tags=["Traces"])
 async def search(
     request: Request,
     selection: Selected,
+    q: Annotated[str, Query(description="TraceQL, like `{ status = error }`.")] = "",
+    spans_per_set: Annotated[int, Query(description="Matching spans to return, with `q`.")] = 3,
     start: Start = None,
     end: End = None,
     match: Match = "trace",
@@ -24,7 +30,8 @@ async def search(
     allow_stale: bool = False,
     explain: bool = False,
 ) -> Response:
-    query = Search(
+    kind = partial(TraceQLSearch, q=q, spans_per_set=spans_per_set) if q.strip() else Search
+    query = kind(
         start=start,
         end=end,
         selection=selection,
