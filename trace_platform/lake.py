@@ -6,6 +6,7 @@ from trace_platform import times
 from trace_platform.datasets.registry import DatasetStore
 from trace_platform.errors import UnavailableError
 from trace_platform.ingest.append import SpanAppender
+from trace_platform.ingest.group_commit import GroupCommit
 from trace_platform.postgres.bounds import Bounds
 from trace_platform.postgres.database import Database
 from trace_platform.postgres.pins import ReaderPins
@@ -42,10 +43,12 @@ class Lake:
         self.scanner = Scanner(self.store, settings.footer_cache_size, settings.range_cache_size)
         self.time_index = TraceTimeIndex(Bounds(database))
         self.spans = SpanSource(self.scanner, self.time_index, settings)
-        self.appender = SpanAppender(self.catalog, self.time_index, settings)
+        self._commits = GroupCommit(database, self.pins.reader_id)
+        self.appender = SpanAppender(self.catalog, self.time_index, settings, self._commits)
         self.datasets = DatasetStore(self.catalog, self.scanner, settings, role == "server")
 
     def close(self) -> None:
+        self._commits.close()
         with suppress(UnavailableError):
             self.pins.release()
         self.store.close()

@@ -1,26 +1,29 @@
 """Committing decoded spans."""
 
-from dataclasses import dataclass
-
 import pyarrow as pa
 
+from trace_platform.ingest.group_commit import GroupCommit
 from trace_platform.settings.ingest import IngestSettings
 from trace_platform.spans.time_index import TraceTimeIndex
 from trace_platform.storage.delta.catalog import Catalog
-from trace_platform.storage.delta.handle import CommitRequest
 from trace_platform.storage.parquet import writer
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.telemetry import metrics
 from trace_platform.telemetry.profile import workload
 
 
-@dataclass(frozen=True)
 class SpanAppender:
     """Writes decoded spans to `trace_spans`, and their times to the trace time index."""
 
-    catalog: Catalog
-    time_index: TraceTimeIndex
-    settings: IngestSettings
+    def __init__(
+        self,
+        catalog: Catalog,
+        time_index: TraceTimeIndex,
+        settings: IngestSettings,
+        commits: GroupCommit,
+    ) -> None:
+        self.catalog, self.time_index, self.settings = catalog, time_index, settings
+        self._commits = commits
 
     def append(self, spans: pa.Table) -> None:
         """One atomic commit. Bounds go first, so that they always cover what is committed."""
@@ -33,5 +36,5 @@ class SpanAppender:
             bounds = store.submit(lambda rows: self.time_index.record(rows, paths), spans)
             staged = writer.upload(store, TRACE_SPANS, files)
             bounds.result()
-            self.catalog.handle(TRACE_SPANS).commit(CommitRequest(operation="WRITE", add=staged))
+            self._commits.commit(self.catalog.handle(TRACE_SPANS), staged)
         metrics.INGEST_BATCH_SPANS.observe(len(spans))

@@ -69,7 +69,7 @@ class TableHandle:
         self.log = Log(store, table)
         self._clock, self._published, self._after_commit = clock, published, after_commit
         self.snapshot = Snapshot.before_creation(table, self.log.table_url)
-        """The newest that this process knows. Queries take theirs from `Lake.snapshots`."""
+        """The newest that this process knows. Queries take theirs from `Catalog.snapshots`."""
         self._confirmed_at = float("-inf")
         self._publishing = threading.Lock()
         self._committing = threading.Lock()
@@ -109,6 +109,16 @@ class TableHandle:
                 snapshot = self.log.load()
             self._publish(snapshot)
             self._confirmed_at = max(began, self._confirmed_at)
+        return self.snapshot
+
+    def read_up_to(self, version: int) -> Snapshot:
+        """Catch up with a version that is known to exist, without asking for any later one."""
+        if (base := self.snapshot).version < version:
+            metrics.REFRESHES.labels("commit").inc()
+            commits = self.log.store.map(self.log.read, range(base.version + 1, version + 1))
+            if not self._trusted() or not all(commits):
+                return self.refresh("commit")
+            self._publish(outside_changes.replay(base, filter(None, commits)))
         return self.snapshot
 
     def commit(self, change: CommitRequest) -> Snapshot:
