@@ -17,7 +17,7 @@ import { table } from "./table.js";
 const FIELDS = ["operation", "version", "instance", "environment", "namespace", "status", "kind"];
 
 export function breakdown(filters) {
-  const by = param("by") || FIELDS[0];
+  const by = param("breakdown") || FIELDS[0];
   const group = FIELDS.includes(by) ? by : `attribute:${by.replace(/^attribute:/, "")}`;
   const answer = get("/v1/stats/spans", { ...windowQuery(), ...filters, group_by: group });
   return card(
@@ -28,7 +28,7 @@ export function breakdown(filters) {
 }
 
 function chooser(by) {
-  const input = textInput("by", "Break down by", FIELDS[0], param("by"));
+  const input = textInput("breakdown", "Break down by", FIELDS[0]);
   async function offer(typed) {
     const keys = ((await attributeKeys(param("service")))?.keys ?? [])
       .filter(({ scope }) => scope === "span" || scope === "resource")
@@ -40,7 +40,7 @@ function chooser(by) {
   }
   function choose(event) {
     event.preventDefault();
-    go(changed({ by: input.value }));
+    go(changed({ breakdown: input.value }));
   }
   input.addEventListener("completed", choose);
   input.addEventListener("focus", () => input.value === by && input.select());

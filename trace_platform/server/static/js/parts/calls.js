@@ -24,7 +24,7 @@ export const endColumn = (label, end, wide = false) => ({
 
 /** The server gives each edge the TraceQL that finds its calls. */
 export function toTracesOfCalls(edge, onlyFailed) {
-  const q = onlyFailed ? edge.error_query : edge.query;
+  const q = !onlyFailed && edge.query;
   // A call passes these if either of its spans does, so they need not hold on any one span.
   return q && toSection("search", { ...params("operation", "status", "errors"), q });
 }
