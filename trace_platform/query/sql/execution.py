@@ -6,12 +6,17 @@ import pyarrow as pa
 from datafusion import DataFrame, RuntimeEnvBuilder, SessionConfig, SessionContext, SQLOptions
 from datafusion.catalog import Catalog, Schema
 
-from trace_platform.query.sql.messages import Finished, Source, SqlJob, to_stream
+from trace_platform.query.sql.casts import is_name_clash, with_named_casts
+from trace_platform.query.sql.functions import functions_among
+from trace_platform.query.sql.messages import ROW_MARGIN, Finished, Source, SqlJob, to_stream
+from trace_platform.query.sql.plans import Plan, kind_of
 from trace_platform.query.sql.pushdown import narrowed_scans
 from trace_platform.query.sql.sources import FedTable, Feed
 from trace_platform.tables.datasets import OWN_CATALOG
 
 _REPORTS = ("Explain", "Analyze", "DescribeTable")
+_SMALL_JOIN_ROWS = 2**17
+"""DataFusion's own default for the side of a join that every thread shares."""
 
 
 def execute(job: SqlJob, feed: Feed) -> Finished:
@@ -19,17 +24,31 @@ def execute(job: SqlJob, feed: Feed) -> Finished:
     scanned = {source.name.replace(".", "/"): source for source in job.sources}
     for label, source in scanned.items():
         _register(context, label, source, feed)
-    # The planner checks every step against these, those under EXPLAIN and in subqueries too.
-    options = SQLOptions().with_allow_ddl(False).with_allow_dml(False).with_allow_statements(False)
-    frame = context.sql_with_options(job.text, options, param_values=dict(job.parameters))
-    if not frame.logical_plan().display().startswith(_REPORTS):
-        frame = frame.limit(job.max_rows + 1)
-    plan = frame.optimized_logical_plan()
+    for function in functions_among(job.words):
+        context.register_udf(function)
+    try:
+        frame, plan = _planned(context, job.text, job)
+    except Exception as error:  # DataFusion has no narrower class.
+        if not is_name_clash(str(error)):
+            raise
+        try:
+            frame, plan = _planned(context, with_named_casts(job.text), job)
+        except Exception:
+            raise error from None
     with suppress(RecursionError):  # Such a statement is only slower without its filters.
         feed.narrowed = narrowed_scans(plan, scanned)
     rows, truncated = _collect(frame, job)
     text = plan.display_indent() if job.explain else None
     return Finished(to_stream(rows).to_pybytes(), truncated, text)
+
+
+def _planned(context: SessionContext, text: str, job: SqlJob) -> tuple[DataFrame, Plan]:
+    # The planner checks every step against these, those under EXPLAIN and in subqueries too.
+    options = SQLOptions().with_allow_ddl(False).with_allow_dml(False).with_allow_statements(False)
+    frame = context.sql_with_options(text, options, param_values=dict(job.parameters))
+    if kind_of(frame.logical_plan()) not in _REPORTS:
+        frame = frame.limit(job.max_rows + 1)
+    return frame, frame.optimized_logical_plan()
 
 
 def _context(memory_bytes: int) -> SessionContext:
@@ -38,6 +57,10 @@ def _context(memory_bytes: int) -> SessionContext:
         .with_default_catalog_and_schema(OWN_CATALOG, "public")
         .with_information_schema(True)
         .set("datafusion.execution.time_zone", "UTC")
+        .set(
+            "datafusion.optimizer.hash_join_single_partition_threshold_rows",
+            str(_SMALL_JOIN_ROWS * ROW_MARGIN),
+        )
     )
     runtime = RuntimeEnvBuilder().with_disk_manager_disabled().with_greedy_memory_pool(memory_bytes)
     context = SessionContext(config, runtime)
@@ -54,7 +77,8 @@ def _register(context: SessionContext, label: str, source: Source, feed: Feed) -
     context.register_table(f'"{label}"', FedTable(feed, source))
     view = context.table(f'"{label}"').limit(source.most_rows).into_view()
     context.deregister_table(f'"{label}"')
-    catalog_name, schema_name, name = [OWN_CATALOG, "public", *source.name.split(".")][-3:]
+    parts = source.name.split(".")
+    catalog_name, schema_name, name = [OWN_CATALOG, "public"][: 3 - len(parts)] + parts
     if catalog_name not in context.catalog_names():
         context.register_catalog_provider(catalog_name, Catalog.memory_catalog(context))
     catalog = context.catalog(catalog_name)

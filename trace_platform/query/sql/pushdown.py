@@ -1,14 +1,15 @@
 """Reads, from DataFusion's optimized plan, what each scan may leave out."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
-from datafusion import Expr, SessionConfig, SessionContext
 from pyarrow import types
 
-from trace_platform.query.sql.messages import Scan, Source
+from trace_platform.query.sql.messages import ATTRIBUTE_MAPS, Scan, Source
+from trace_platform.query.sql.plans import is_plain_limit, kind_of, operands, scan_count, subqueries
 from trace_platform.storage.delta.files import Value
 from trace_platform.storage.scan.expressions import (
     Attribute,
@@ -21,17 +22,11 @@ from trace_platform.storage.scan.expressions import (
     any_of,
     conjuncts,
 )
-from trace_platform.tables.attribute_scopes import AttributeScope
 from trace_platform.tables.declaration import VERSION_COLUMN
-from trace_platform.tables.trace_spans import TRACE_SPANS
 
-_ATTRIBUTE_MAPS: dict[str, AttributeScope] = {
-    "attributes": "span",
-    "resource_attributes": "resource",
-    "scope_attributes": "scope",
-}
 _MIRRORED: dict[str, Operator] = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _MOST_ALTERNATIVES = 64
+_MOST_KEYS = 16
 
 
 @dataclass(frozen=True)
@@ -50,6 +45,7 @@ class _Chain:
     scan: Scan
     names: Mapping[str, _Stored]
     most_rows: int
+    of_spans: bool
 
 
 def narrowed_scans(plan: Any, sources: Mapping[str, Source]) -> list[Scan]:
@@ -57,17 +53,29 @@ def narrowed_scans(plan: Any, sources: Mapping[str, Source]) -> list[Scan]:
 
     A running scan is known only by its columns, so it cannot have filters of its own.
     """
-    shown = plan.display_indent()
     labels = {source.name: label for label, source in sources.items()}
     alike: dict[tuple[str, tuple[str, ...]], list[Scan]] = {}
     for scan in _scans(plan, sources):
         alike.setdefault((scan.source, scan.columns), []).append(scan)
     return [
-        scans[0] if len(scans) == 1 else Scan(name, columns, _either([s.filters for s in scans]))
+        _shared(scans)
         for (name, columns), scans in alike.items()
-        # The text also shows the subqueries that Python cannot reach, whose filters are unknown.
-        if shown.count(f"TableScan: {labels[name]} projection=[{', '.join(columns)}]") == len(scans)
+        # A scan that Python cannot reach has filters that are unknown.
+        if scan_count(plan, labels[name], columns) == len(scans)
     ]
+
+
+def _shared(scans: Sequence[Scan]) -> Scan:
+    """One scan that serves for all of these."""
+    if len(scans) == 1:
+        return scans[0]
+    map_keys = {
+        name: frozenset(key for scan in scans for key in scan.map_keys[name])
+        for name in scans[0].map_keys
+        if all(name in scan.map_keys for scan in scans)
+    }
+    filters = _either([scan.filters for scan in scans])
+    return Scan(scans[0].source, scans[0].columns, filters, map_keys=map_keys)
 
 
 def _scans(plan: Any, sources: Mapping[str, Source]) -> list[Scan]:
@@ -79,7 +87,7 @@ def _scans(plan: Any, sources: Mapping[str, Source]) -> list[Scan]:
 
 def _walk(plan: Any, sources: Mapping[str, Source], found: list[Scan]) -> _Chain | None:
     """The chain that ends at this step. Those that end below it go in `found`."""
-    kind = plan.display().partition(":")[0]
+    kind = kind_of(plan)
     if kind == "TableScan":
         return _start(plan.to_variant(), sources)
     expressions = []
@@ -87,9 +95,8 @@ def _walk(plan: Any, sources: Mapping[str, Source], found: list[Scan]) -> _Chain
         expressions = [plan.to_variant().predicate()]
     elif kind == "Projection":
         expressions = plan.to_variant().projections()
-    if "<subquery>" in plan.display():
-        for subquery in (inner for each in expressions for inner in _subqueries(each)):
-            found += _scans(subquery, sources)
+    for subquery in (inner for each in expressions for inner in subqueries(each)):
+        found += _scans(subquery, sources)
 
     chains = [chain for below in plan.inputs() if (chain := _walk(below, sources, found))]
     for chain in chains:
@@ -97,9 +104,12 @@ def _walk(plan: Any, sources: Mapping[str, Source], found: list[Scan]) -> _Chain
             filters = [*chain.scan.filters, *_implied(expressions[0], chain.names)]
             return replace(chain, scan=replace(chain.scan, filters=filters))
         if kind == "Projection":
-            return replace(chain, names=dict(_projected(expressions, chain.names)))
+            scan = chain.scan
+            if chain.of_spans and kind_of(plan.inputs()[0]) == "TableScan":
+                scan = replace(scan, map_keys=_keys_used(expressions))
+            return replace(chain, scan=scan, names=dict(_projected(expressions, chain.names)))
         # A limit that can be reached decides which rows a filter above it sees.
-        if kind == "SubqueryAlias" or plan.display() == f"Limit: skip=0, fetch={chain.most_rows}":
+        if kind == "SubqueryAlias" or (kind == "Limit" and is_plain_limit(plan, chain.most_rows)):
             return chain
     found += (chain.scan for chain in chains)
     return None
@@ -111,27 +121,46 @@ def _start(scan: Any, sources: Mapping[str, Source]) -> _Chain | None:
     columns = tuple(name for _, name in scan.projection())
     limit = scan.fetch() if (scan.fetch() or source.most_rows) < source.most_rows else None
     # Nulls in a file's commit_version stand for a value, so its statistics are no guide.
-    of_spans = source.name == TRACE_SPANS.name
+    of_spans = source.of_spans
     names = {n: _Stored(source.schema.field(n), of_spans) for n in columns if n != VERSION_COLUMN}
-    return _Chain(Scan(source.name, columns, (), limit), names, source.most_rows)
+    return _Chain(Scan(source.name, columns, (), limit), names, source.most_rows, of_spans)
 
 
-def _subqueries(expression: Any) -> Iterator[Any]:
-    match expression.variant_name():
-        case "ScalarSubquery":
-            # Python cannot look into one, but alone in a plan it can be had as a join.
-            option = "datafusion.optimizer.enable_physical_uncorrelated_scalar_subquery"
-            one_row = SessionContext(SessionConfig({option: "false"})).sql("SELECT 1")
-            yield one_row.select(Expr(expression).alias("value")).optimized_logical_plan()
-        case "BinaryExpr" | "Alias" | "Cast" | "ScalarFunction":
-            for operand in _operands(expression):
-                yield from _subqueries(operand)
+def _keys_used(expressions: Sequence[Any]) -> dict[str, frozenset[str]]:
+    """Of the attribute maps that a projection only subscripts.
+
+    DataFusion moves every subscript that it can into one projection just above the scan, and
+    there passes on the maps that are used in any other way.
+    """
+    keys = defaultdict[str, frozenset[str]](frozenset)
+    whole = set[str]()
+    waiting = list(expressions)
+    while waiting:
+        expression = waiting.pop()
+        match expression.variant_name():
+            case "Column":
+                whole.add(expression.to_variant().name())
+            case "ScalarFunction" if subscript := _subscript(expression):
+                keys[subscript[0]] |= {subscript[1]}
+            case "Alias" | "BinaryExpr" | "Cast" | "TryCast" | "ScalarFunction":
+                waiting += operands(expression)
+            case kind if kind != "Literal":
+                return {}
+    return {
+        name: used
+        for name, used in keys.items()
+        if name in ATTRIBUTE_MAPS and name not in whole and len(used) <= _MOST_KEYS
+    }
 
 
-def _operands(expression: Any) -> list[Any]:
-    if expression.variant_name() == "Alias":
-        return [expression.to_variant().expr()]
-    return list(expression.rex_call_operands())
+def _subscript(call: Any) -> tuple[str, str] | None:
+    """The column and key of `column['key']`."""
+    if call.rex_call_operator() == "get_field":
+        owner, *keys = operands(call)
+        key = _value(keys[0], pa.string())
+        if owner.variant_name() == "Column" and len(keys) == 1 and isinstance(key, str):
+            return owner.to_variant().name(), key
+    return None
 
 
 def _projected(
@@ -149,9 +178,9 @@ def _stored(expression: Any, names: Mapping[str, _Stored]) -> _Stored | None:
         case "Column":
             return names.get(expression.to_variant().name())
         case "Alias":
-            return _stored(_operands(expression)[0], names)
+            return _stored(operands(expression)[0], names)
         case "ScalarFunction" if expression.rex_call_operator() == "get_field":
-            owner, *keys = _operands(expression)
+            owner, *keys = operands(expression)
             stored = _stored(owner, names)
             if stored and len(keys) == 1 and stored.field.type == pa.map_(pa.string(), pa.string()):
                 key = _value(keys[0], pa.string())
@@ -163,11 +192,11 @@ def _implied(condition: Any, names: Mapping[str, _Stored]) -> list[Expression]:
     """Filters that every row passes for which the condition is true."""
     match condition.variant_name():
         case "Alias":
-            return _implied(_operands(condition)[0], names)
+            return _implied(operands(condition)[0], names)
         case "InList" if not (among := condition.to_variant()).negated():
             return _compared(_stored(among.expr(), names), "=", among.list())
         case "BinaryExpr":
-            operator, (left, right) = condition.to_variant().op(), _operands(condition)
+            operator, (left, right) = condition.to_variant().op(), operands(condition)
             if operator == "AND":
                 return [*_implied(left, names), *_implied(right, names)]
             if operator == "OR":
@@ -190,9 +219,9 @@ def _compared(
     if not values or len(values) < len(literals):
         return []
     if stored.key is not None:
-        if operator != "=" or not stored.of_spans or name not in _ATTRIBUTE_MAPS:
+        if operator != "=" or not stored.of_spans or name not in ATTRIBUTE_MAPS:
             return []
-        scopes = (_ATTRIBUTE_MAPS[name],)
+        scopes = (ATTRIBUTE_MAPS[name],)
         return [any_of(Attribute(stored.key, "whole_text", value, scopes) for value in values)]
     if operator != "=":
         return [Compare(name, operator, values[0])]

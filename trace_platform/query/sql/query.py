@@ -1,7 +1,7 @@
 """A statement as a query: which snapshots it holds, and its conversation with a worker."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import ClassVar, NoReturn
@@ -11,16 +11,24 @@ import pyarrow as pa
 from trace_platform.errors import InvalidInputError
 from trace_platform.query.context import QueryContext
 from trace_platform.query.model import Answer, Query
-from trace_platform.query.sql.messages import Failed, Finished, Pull, Source, SqlJob, to_stream
-from trace_platform.query.sql.scans import pieces
+from trace_platform.query.sql.messages import (
+    ROW_MARGIN,
+    Failed,
+    Finished,
+    Pull,
+    Source,
+    SqlJob,
+    to_stream,
+)
 from trace_platform.query.sql.statement import Statement
+from trace_platform.query.sql.tables import SqlTable, named_tables
 from trace_platform.query.sql.workers import Worker, Workers
-from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.storage.scan.budget import Budget, refuse
-from trace_platform.tables.datasets import sql_name
+from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.telemetry.profile import Workload, note, stage
 
-_UNKNOWN_ROWS = 2**48
+_UNKNOWN_ROWS = 2**40
+_PIECE_BYTES = 2**20
 _LONGEST_CAUSE = 2000
 _WRITES = ("DDL not supported", "DML not supported", "Statement not supported")
 _OUT_OF_MEMORY = ("Resources exhausted", "ResourcesExhausted")
@@ -45,6 +53,8 @@ class _StatementBudget(Budget):
 
 @dataclass(frozen=True, kw_only=True)
 class SqlQuery(Query):
+    """Lets the engine run and cache a statement like any other query."""
+
     workload: ClassVar[Workload] = "sql"
 
     text: str
@@ -57,18 +67,17 @@ class SqlQuery(Query):
     def data_version(self, view: QueryContext) -> Hashable:
         if not self.cacheable:
             return object()
-        return tuple(
-            (snapshot.table_id, snapshot.version, len(snapshot.table.schema))
-            for snapshot in named_tables(view, self.statement).values()
-        )
+        tables = named_tables(view, self.statement.words)
+        return tuple(table.data_version() for table in tables.values())
 
     def run(self, view: QueryContext) -> Answer:
         statement, settings = self.statement, view.settings
-        snapshots = named_tables(view, statement)
+        tables = named_tables(view, statement.words)
         job = SqlJob(
             text=statement.text,
+            words=statement.words,
             parameters=statement.scalars(),
-            sources=[_source(name, snapshot) for name, snapshot in snapshots.items()],
+            sources=[_source(name, table) for name, table in tables.items()],
             max_rows=self.max_rows,
             max_bytes=settings.max_sql_result_size,
             memory_bytes=settings.max_query_memory,
@@ -85,24 +94,13 @@ class SqlQuery(Query):
                 worker=worker,
             )
             with budget.applied():
-                outcome = _converse(worker, job, view, snapshots, budget)
+                outcome = _converse(worker, job, tables, budget)
         if isinstance(outcome, Failed):
             _raise(outcome.cause, settings.max_query_memory)
         if outcome.plan:
             note(plan=outcome.plan.splitlines())
         rows = pa.ipc.open_stream(outcome.rows).read_all()
         return Answer(with_distinct_names(rows), {"truncated": outcome.truncated})
-
-
-def named_tables(view: QueryContext, statement: Statement) -> dict[str, Snapshot]:
-    """The tables that the statement may mean, by their names in SQL. It can reach no others."""
-    every = bool(statement.words & {"information_schema", "show"})
-    names = {sql_name(handle.table): name for name, handle in view.catalog.handles.items()}
-    return {
-        spelled: view[name]
-        for spelled, name in names.items()
-        if every or statement.words.issuperset(spelled.split("."))
-    }
 
 
 def with_distinct_names(rows: pa.Table) -> pa.Table:
@@ -118,30 +116,43 @@ def with_distinct_names(rows: pa.Table) -> pa.Table:
     return rows if names == rows.column_names else rows.rename_columns(names)
 
 
-def _source(name: str, snapshot: Snapshot) -> Source:
-    counted = all(file.rows is not None for file in snapshot.files())
-    schema = pa.schema(column.remove_metadata() for column in snapshot.table.schema)
-    return Source(name, schema, snapshot.row_count + 1 if counted else _UNKNOWN_ROWS)
+def _source(name: str, table: SqlTable) -> Source:
+    rows = table.estimated_rows()
+    most_rows = (_UNKNOWN_ROWS if rows is None else rows + 1) * ROW_MARGIN
+    return Source(name, table.schema, most_rows, of_spans=table.snapshot.table is TRACE_SPANS)
 
 
 def _converse(
-    worker: Worker,
-    job: SqlJob,
-    view: QueryContext,
-    snapshots: Mapping[str, Snapshot],
-    budget: Budget,
+    worker: Worker, job: SqlJob, tables: Mapping[str, SqlTable], budget: Budget
 ) -> Finished | Failed:
     scans: dict[int, Iterator[pa.Table]] = {}
     worker.send(job)
     with ExitStack() as stack:
         while isinstance(message := worker.receive(budget.check_time), Pull):
             if scan := message.scan:
-                started = pieces(view.source, snapshots[scan.source], scan)
+                started = _pieces(tables[scan.source].rows(scan))
                 scans[message.number] = stack.enter_context(closing(started))
             rows = next(scans[message.number], None)
             worker.send_bytes(b"" if rows is None else to_stream(rows))
     assert isinstance(message, Finished | Failed)
     return message
+
+
+def _pieces(batches: Iterator[pa.Table]) -> Generator[pa.Table, None, None]:
+    """Joins small batches, as each message has its price. The first goes at once, for a LIMIT."""
+    held: list[pa.Table] = []
+    size, enough = 0, 0
+    for rows in filter(len, batches):
+        held.append(rows)
+        if (size := size + rows.get_total_buffer_size()) >= enough:
+            yield _joined(held)
+            held, size, enough = [], 0, min(2 * size, _PIECE_BYTES)
+    if held:
+        yield _joined(held)
+
+
+def _joined(tables: Sequence[pa.Table]) -> pa.Table:
+    return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
 
 
 def _raise(cause: str, memory_bytes: int) -> NoReturn:

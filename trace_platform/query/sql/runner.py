@@ -19,11 +19,15 @@ _TICK_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class Admitted:
+    """A statement that is running or waiting, as `GET /v1/sql` lists it."""
+
     query: SqlQuery
     at: datetime
 
 
 class SqlRunner:
+    """Runs statements a few at a time, and lists and cancels them."""
+
     def __init__(self, engine: Engine, workers: Workers = WORKERS) -> None:
         self._engine, self._workers, self._settings = engine, workers, engine.settings
         self._admitted: dict[str, Admitted] = {}

@@ -11,8 +11,9 @@ from trace_platform.errors import InvalidInputError, UnavailableError
 from trace_platform.query.context import QueryContext
 from trace_platform.query.engine import Engine
 from trace_platform.query.model import Answer
-from trace_platform.query.sql.query import named_tables, with_distinct_names
+from trace_platform.query.sql.query import with_distinct_names
 from trace_platform.query.sql.statement import Statement
+from trace_platform.query.sql.tables import named_tables
 from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.storage.scan.budget import refuse
 
@@ -42,7 +43,8 @@ def _run(engine: Engine, url: str, statement: Statement) -> Answer:
     limit = statement.row_limit(engine.settings)
     # A cluster is for what takes long, so only a limit that the statement states applies.
     seconds = statement.timeout.total_seconds() if statement.timeout else None
-    snapshots = named_tables(QueryContext(engine.catalog, engine.source), statement)
+    tables = named_tables(QueryContext(engine.catalog, engine.source), statement.words)
+    snapshots = {name: table.snapshot for name, table in tables.items()}
     text, views = with_views(statement.text, snapshots)
     engine.catalog.heartbeat()  # Without Postgres there would be no pin.
     late = threading.Event()

@@ -32,6 +32,8 @@ class CancelledError(ConflictError):
 
 @dataclass(frozen=True, eq=False)
 class Statement:
+    """Holds what a user asks to run, and checks it against the limits."""
+
     text: str
     parameters: Mapping[str, Any] | Sequence[Any] = ()
     """For `$name`, or for `$1` and onward."""

@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from trace_platform import times
+from trace_platform.query.render import NonFinite, non_finite_as_text
 from trace_platform.query.sql.messages import to_stream
 from trace_platform.query.sql.output import plain_rows, to_csv
 from trace_platform.query.sql.statement import Statement
@@ -45,7 +46,9 @@ class SqlRequest(BaseModel):
         }
     },
 )
-async def post_sql(request: Request, explain: bool = False) -> Response:
+async def post_sql(
+    request: Request, explain: bool = False, non_finite: NonFinite = "null"
+) -> Response:
     statement = _statement(await read_body(request, _MAX_BODY_BYTES), explain)
     runner = service_of(request).sql
     media = _JSON if statement.explain else _preferred(request.headers.get("accept", ""))
@@ -56,6 +59,8 @@ async def post_sql(request: Request, explain: bool = False) -> Response:
             if media == _JSON:
                 document = {"rows": plain_rows(answer.rows), **answer.metadata}
                 document["columns"] = answer.rows.column_names
+                if non_finite == "text":
+                    document = non_finite_as_text(document)
                 response = json_response(document, profile if statement.explain else None)
             else:
                 body = to_csv(answer.rows) if media == _CSV else to_stream(answer.rows).to_pybytes()

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from trace_platform.query.sql.statement import CHANGING_WORDS
+from trace_platform.tables import TABLES
 from trace_platform_tests.datasets import orders
 from trace_platform_tests.query.sql.sample import ask, fill, rows
 from trace_platform_tests.spans import ingest, span, trace_id
@@ -44,10 +45,11 @@ def test_every_table_can_be_read_whole_and_is_listed(platform):
         """SELECT concat_ws('.', table_catalog, table_schema, table_name) AS name, count(*) AS n
            FROM information_schema.columns GROUP BY 1""",
     )
-    assert len(listed) == len(platform.lake.catalog.handles)
+    assert len(listed) == 2 * len(TABLES) + 1
     assert {"name": orders.NAME, "n": 7} in listed
-    read = sum(len(rows(platform, f"SELECT * FROM {table['name']}")) for table in listed)
-    assert read == sum(
+    read = {each["name"]: len(rows(platform, f"SELECT * FROM {each['name']}")) for each in listed}
+    assert read["trace_platform.public.trace_summaries"] == 3
+    assert sum(count for name, count in read.items() if ".public." not in name) == sum(
         handle.snapshot.row_count for handle in platform.lake.catalog.handles.values()
     )
 

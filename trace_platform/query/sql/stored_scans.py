@@ -1,6 +1,6 @@
-"""The rows that a worker asks for, from the snapshot that its statement holds."""
+"""The rows that a worker asks for of a table as it is stored."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -16,34 +16,20 @@ from trace_platform.telemetry.profile import stage
 
 _FIRST_WAVE_BYTES = 64 * 2**20
 _LARGEST_WAVE_BYTES = 1024 * 2**20
-_PIECE_BYTES = 2**20
 _MOST_LOCATED = 1000
 
 
-def pieces(source: SpanSource, snapshot: Snapshot, scan: Scan) -> Generator[pa.Table, None, None]:
+def stored_rows(source: SpanSource, snapshot: Snapshot, scan: Scan) -> Iterator[pa.Table]:
     """Read as they are asked for, so that a statement which stops early reads little."""
     # The partition date costs no bytes, and gives rows their number where no column is wanted.
     columns = scan.columns or (snapshot.table.partition_column,)
-    held: list[pa.Table] = []
-    size = 0
     for plan in _plans(source, snapshot, scan):
-        for rows in source.scanner.batches(plan, columns):
-            held.append(rows)
-            if (size := size + rows.get_total_buffer_size()) >= _PIECE_BYTES:
-                yield _joined(held)
-                held, size = [], 0
-        if held:
-            yield _joined(held)
-            held, size = [], 0
-
-
-def _joined(tables: Sequence[pa.Table]) -> pa.Table:
-    return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
+        yield from source.scanner.batches(plan, columns)
 
 
 def _plans(source: SpanSource, snapshot: Snapshot, scan: Scan) -> Iterator[ScanPlan]:
     with stage("prune"):
-        files = prune_files(snapshot, scan.filters, _located(source, snapshot, scan))
+        files = prune_files(snapshot, scan.filters, located_files(source, snapshot, scan))
     if scan.limit is not None:
         yield _first_rows(source, snapshot, files, scan.limit)
         return
@@ -51,7 +37,8 @@ def _plans(source: SpanSource, snapshot: Snapshot, scan: Scan) -> Iterator[ScanP
         yield source.scanner.plan(snapshot, *scan.filters, among=wave)
 
 
-def _located(source: SpanSource, snapshot: Snapshot, scan: Scan) -> Iterable[DataFile] | None:
+def located_files(source: SpanSource, snapshot: Snapshot, scan: Scan) -> Iterable[DataFile] | None:
+    """The only files that can hold the traces that a scan of spans names, if it names any."""
     for each in scan.filters if snapshot.table is TRACE_SPANS else ():
         match each:
             case OneOf(column="trace_id", values=ids) if len(ids) <= _MOST_LOCATED:
