@@ -53,8 +53,8 @@ class LakeBuilder:
         self._now = times.from_micros(now)
 
     def begin(self, workload: Workload) -> None:
-        self._workload, self._witness = workload, Oracle(workload)
-        self._arrivals = workload.arrivals(self._witness.see)
+        self._workload, self._oracle = workload, Oracle(workload)
+        self._arrivals = workload.arrivals(self._oracle.see)
 
     def write(self, pieces: int) -> None:
         for spans in itertools.islice(self._arrivals, pieces):
@@ -69,7 +69,7 @@ class LakeBuilder:
                 )
 
     def truth(self) -> Truth:
-        return self._witness.truth()
+        return self._oracle.truth()
 
     def append(self, requests: Sequence[bytes]) -> list[Timing]:
         """Commit each by itself. Decoding is not timed."""

@@ -55,7 +55,7 @@ def test_datasets_survive_the_loss_of_postgres(connect):
     table = make(lake, GROWN, ["region"]).table
     add(lake)
     fresh = connect(postgres_schema=f"empty_{uuid.uuid4().hex}").lake
-    assert registry.datasets(fresh) == [table]
+    assert registry.datasets(fresh.catalog) == [table]
     assert stored(fresh) == ROWS
 
 
@@ -69,7 +69,7 @@ def test_maintenance_that_started_earlier_keeps_a_new_column_and_every_registrat
         reports = run_tasks(earlier, task, options=TaskOptions(thorough=True))
         assert {TABLE, "dataset_registry"} <= {r.table for r in reports if r.status == "done"}
     fresh = connect().lake
-    assert registry.datasets(fresh) == [table]
+    assert registry.datasets(fresh.catalog) == [table]
     assert stored(fresh, ["coupon_id"]) == [{"coupon_id": "half"}, {"coupon_id": None}]
     make(fresh, GROWN.append(pa.field("note", pa.string())))
     frame = pl.read_delta(f"{lake.store.url}/{TABLE}").sort("order_id")
@@ -90,7 +90,7 @@ def test_of_rival_registrations_exactly_one_wins(connect):
     with ThreadPoolExecutor(4) as pool:
         [winner] = filter(None, pool.map(attempt, lakes, kinds))
     fresh = connect().lake
-    assert len(registry.datasets(fresh)) == 5
+    assert len(registry.datasets(fresh.catalog)) == 5
     assert registry.find(fresh, NAME) == winner
 
 
@@ -151,7 +151,7 @@ def test_a_dataset_that_another_tool_spoiled_does_not_stop_the_rest(connect):
         1, [{"protocol": {"minReaderVersion": 3, "minWriterVersion": 7}}]
     )
     later = connect().lake
-    assert [table.dataset.name for table in registry.datasets(later)] == ["still.here.too"]
+    assert [table.dataset.name for table in registry.datasets(later.catalog)] == ["still.here.too"]
     with pytest.raises(UnavailableError, match="not open"):
         registry.find(later, NAME)
 

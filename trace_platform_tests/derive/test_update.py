@@ -117,7 +117,12 @@ def test_a_crash_just_after_the_commit_counts_nothing_twice(lake, connect, monke
 def test_a_rival_that_commits_first_is_not_doubled(lake, connect):
     ingest(lake, [span(A)])
     rival = connect().lake
-    derive(lake.catalog, lake.spans, "span_metrics", check=lambda: derive(rival, "span_metrics"))
+    derive(
+        lake.catalog,
+        lake.spans,
+        "span_metrics",
+        check=lambda: derive(rival.catalog, rival.spans, "span_metrics"),
+    )
     assert {row["count"] for row in stored(lake, "span_metrics")} == {1}
 
 

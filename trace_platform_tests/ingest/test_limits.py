@@ -73,7 +73,9 @@ def test_a_request_of_too_many_values_is_refused(monkeypatch, span):
 def test_small_requests_of_empty_links_are_decoded_a_few_at_a_time(lake, monkeypatch):
     batch_size, sizes = 100_000, []
     monkeypatch.setattr(
-        lake, "settings", lake.settings.model_copy(update={"ingest_batch_size": batch_size})
+        lake.appender,
+        "settings",
+        lake.settings.model_copy(update={"ingest_batch_size": batch_size}),
     )
     monkeypatch.setattr(SpanAppender, "append", lambda _, spans: sizes.append(spans.nbytes))
     requests = [request({"links": [{}] * 480})] * 100

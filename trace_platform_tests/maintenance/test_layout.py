@@ -21,7 +21,7 @@ def described(rows, now, run=None, rewrites=0, version=1):
         rows=rows,
         day=0,
         partition_values={},
-        limits={"start_time": (0, HOUR - 1)},
+        min_max={"start_time": (0, HOUR - 1)},
         version=version,
         profile_version=TRACE_SPANS.profile.version,
         tail_bytes=1000,

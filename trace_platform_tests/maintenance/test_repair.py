@@ -101,5 +101,5 @@ def test_a_lake_opens_without_a_registry_file_and_the_dataset_can_be_registered_
     command("repair")
     later = connect().lake
     with pytest.raises(NotFoundError):
-        registry.find(later, orders.NAME)
+        registry.find(later.catalog, orders.NAME)
     assert orders.make(later).table.name == table.name

@@ -25,7 +25,7 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as ano
 PRELUDE = """
 import os, sys, time, psycopg
 from pathlib import Path
-from trace_platform.control import embedded
+from trace_platform.postgres import embedded
 home = Path(sys.argv[1])
 """
 START = "print(embedded.ensure_running(home, durable=False), flush=True)\n"

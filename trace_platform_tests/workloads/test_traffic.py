@@ -46,7 +46,7 @@ def rows():
 
 def test_a_seed_gives_the_same_bytes_in_another_process():
     script = (
-        "import sys; from trace_platform.demo.traffic import Traffic;"
+        "import sys; from trace_platform.workloads.traffic.generator import Traffic;"
         "sys.stdout.buffer.write(Traffic(7, 0.3).request(0, 10**12, traces=60).SerializeToString())"
     )
     ours = [Traffic(seed, 0.3).request(0, 10**12, traces=60).SerializeToString() for seed in (7, 8)]
