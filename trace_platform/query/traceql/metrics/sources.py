@@ -13,7 +13,6 @@ from trace_platform.derive.tables.trace_summaries import SUMMARIES
 from trace_platform.query.context import QueryContext
 from trace_platform.query.paging import coalesced
 from trace_platform.query.planner.derived import DerivedTableReader
-from trace_platform.query.planner.grains import GrainCover
 from trace_platform.query.traceql.candidates import Candidates
 from trace_platform.query.traceql.evaluation.batch import Projection, SpanBatch
 from trace_platform.query.traceql.evaluation.span_sets import (
@@ -22,10 +21,10 @@ from trace_platform.query.traceql.evaluation.span_sets import (
     structure_columns,
 )
 from trace_platform.query.traceql.evaluation.values import Mask, as_mask
-from trace_platform.query.traceql.language import syntax
 from trace_platform.query.traceql.language.syntax import CompareAttributes, OverTime, fields_of
 from trace_platform.query.traceql.metrics import compare
 from trace_platform.query.traceql.metrics.over_time import OverTimeSeries, evenly
+from trace_platform.query.traceql.metrics.rollups import rolled_up
 from trace_platform.query.traceql.metrics.series import Floats, SeriesSet, Steps
 from trace_platform.query.traceql.pushdown import Requirements, is_exact, requirements
 from trace_platform.storage.scan.evaluation import matches
@@ -38,23 +37,13 @@ from trace_platform.storage.scan.expressions import (
     columns_of,
 )
 from trace_platform.storage.scan.plan import prune_files
-from trace_platform.storage.scan.scanner import gather
-from trace_platform.tables.span_metrics import LEVELS, RESOLUTIONS
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.telemetry.profile import stage
-from trace_platform.time_ranges import Range, merged, without
-from trace_platform.times import MINUTE, micros
+from trace_platform.time_ranges import Range
 
 Counted = tuple[SpanBatch, Mask]
 """Spans, and which of them count."""
 
-_ROLLUP_MEASURES = {
-    "rate": ("count",),
-    "count_over_time": ("count",),
-    "sum_over_time": ("count", "duration_sum_ns"),
-    "avg_over_time": ("count", "duration_sum_ns"),
-    "quantile_over_time": ("histogram_buckets", "histogram_counts"),
-}
 _EXEMPLAR_COLUMNS = ("trace_id", "span_id", "duration_ns")
 _EXEMPLAR_READS = 6
 _BATCH_SPANS = 65_536
@@ -109,57 +98,19 @@ class SeriesSource:
 
     def _add_rollups(self, metric: OverTime, series: OverTimeSeries) -> list[Range]:
         """Counts what rollups can answer. Returns the times that are left for spans."""
-        rollups, steps = self._rollups, self._steps
-        keys = Projection.of(fields_of(metric.spans, *metric.by), *columns_of(self._selection))
-        level = next((name for name, kept in LEVELS.items() if {*keys.columns} <= {*kept}), None)
-        measurable = metric.function in _ROLLUP_MEASURES and metric.operand in (
-            None,
-            syntax.DURATION,
-        )
-        if (
-            not (level and measurable)
-            or keys.attributes
-            or self._extrapolate
-            or relates_spans(metric)
-        ):
-            rollups.fall_back("filter")
+        if self._extrapolate:
+            self._rollups.fall_back("filter")
             return [self._window]
-        if steps.count > 1 and steps.width % MINUTE:
-            rollups.fall_back("step")
-            return [self._window]
-
-        erased = rollups.erased(*self._window)
-        cover = GrainCover.of(
-            without([self._window], erased), steps.width if steps.count > 1 else None
-        )
-        columns = ["time", *keys.columns, *_ROLLUP_MEASURES[metric.function]]
-        by_name = "span_name" in keys.columns
-        columns += ["grain", "overflow"] if by_name else []
-        schema = pa.schema(map(METRICS.table.file_schema.field, columns))
-        rows = gather(rollups.stored(*cover.filters(f"/{level}"), columns=columns), schema)
-        # A name may hide in an overflow row, so the times that have one are counted from spans.
-        overflowing = _overflowing(rows) if by_name else []
-        if overflowing:
-            holes = any_of(Between("time", *hole) for hole in overflowing)
-            rows = rows.filter(pc.invert(matches(rows, holes)))
-        with stage("execute"):
-            series.add_rollups(*self._counted(metric, rows))
-
-        needed = self._projection(metric, filtered=False).columns
-        for start, end in without(cover.rolled_up, overflowing):
-            if pending := rollups.pending(start, end):
-                for spans in coalesced(pending.new_spans(needed), _BATCH_SPANS):
-                    rollups.fall_back("not_derived")
-                    with stage("execute"):
-                        series.add(*self._counted(metric, spans))
-        for ranges, reason in (
-            (erased, "erased"),
-            (overflowing, "overflow"),
-            (cover.ragged, "ragged_edge"),
-        ):
-            for start, end in ranges:
-                rollups.everything(start, end, reason)
-        return merged([*erased, *overflowing, *cover.ragged])
+        found = rolled_up(self._rollups, metric, self._selection, self._steps)
+        if found.rows is not None:
+            with stage("execute"):
+                series.add_rollups(*self._counted(metric, found.rows))
+        columns = self._projection(metric, filtered=False).columns
+        for underived in found.underived:
+            for spans in coalesced(underived.new_spans(columns), _BATCH_SPANS):
+                with stage("execute"):
+                    series.add(*self._counted(metric, spans))
+        return found.rest
 
     def _spans(
         self, metric: OverTime | CompareAttributes, ranges: Sequence[Range], more: Sequence[str]
@@ -238,11 +189,3 @@ class SeriesSource:
         thresholds = pc.struct_field(found, "hex").fill_null("0").dictionary_encode()
         dropped = [int(text.ljust(14, "0"), 16) for text in thresholds.dictionary.to_pylist()]
         return np.array([2**56 / (2**56 - each) for each in dropped])[thresholds.indices.to_numpy()]
-
-
-def _overflowing(rollups: pa.Table) -> list[Range]:
-    folded = rollups.select(["grain", "time"]).filter(rollups["overflow"]).to_pylist()
-    return merged(
-        (start := micros(row["time"]), start + RESOLUTIONS[row["grain"].partition("/")[0]])
-        for row in folded
-    )
