@@ -10,11 +10,8 @@ import pyarrow.compute as pc
 
 from trace_platform.query.planner.derived import DerivedTableReader
 from trace_platform.query.search.walk import steps
-from trace_platform.query.traceql.evaluation.terms import holds
-from trace_platform.query.traceql.evaluation.values import DURATION, Values
-from trace_platform.query.traceql.language import syntax
-from trace_platform.query.traceql.language.syntax import Field
 from trace_platform.query.traceql.pushdown import Requirements
+from trace_platform.query.traceql.summaries import SummaryFilter
 from trace_platform.storage.scan.budget import current_budget
 from trace_platform.storage.scan.expressions import (
     ALWAYS,
@@ -33,16 +30,16 @@ from trace_platform.telemetry.profile import note
 from trace_platform.time_ranges import Range
 from trace_platform.times import END_OF_TIME
 
-_SUMMARY_COLUMNS = (
-    *("trace_id", "start_time", "last_start_time"),
-    *("duration_ns", "root_service", "root_name", "has_root"),
-)
 _SCHEMA = pa.schema([("trace_id", pa.string()), ("start", pa.int64())])
 _TIMELESS = Between("start_time", 0, 1)
 """Spans sent without a time. They may belong to a trace of any time."""
-_SPANS_A_TRACE = 8
-_RARE_SPANS = 2000
-_FASTEST_GROWTH = 64
+_SPANS_A_TRACE = 5
+"""A guess at how many of a trace's spans pass the anchor, if one does."""
+_RARE_SPANS = 200
+_UNKNOWN_SHARE = 0.9
+_SUMMARIES_AT_ONCE = 4000
+"""A read of fewer costs the same, since it is one row group."""
+_SLOWEST_GROWTH, _FASTEST_GROWTH = 4, 64
 _LARGEST_SLICE = 2_000_000
 """In spans that may pass."""
 _FAR_FEWER = 4
@@ -62,12 +59,14 @@ class Candidates:
     """The traces of a window that meet a query's requirements, and perhaps some that do not.
 
     Of the conditions that must each hold on some span, it reads the one that fewest spans pass:
-    the anchor. Conditions on whole traces come from their summaries.
+    the anchor. Where summaries can stand in for that, it reads those instead.
     """
 
     def __init__(self, summaries: DerivedTableReader, needs: Requirements, window: Range) -> None:
         self._summaries, self._needs, (self._start, self._end) = summaries, needs, window
         self._reader, self._snapshot = summaries.view.spans, summaries.view[TRACE_SPANS]
+        self._filter = SummaryFilter(needs, spans_have_times=not self._has_spans(0, 1))
+        self._columns = ["trace_id", "start_time", "last_start_time", *self._filter.columns]
 
     def named(self) -> Sequence[str] | None:
         """The only traces that can match, if the query gives their ids."""
@@ -83,9 +82,10 @@ class Candidates:
             yield from self._lots_from_spans(wanted)
             return
         note(candidates="summaries")
-        walk = steps(self._summaries, self._start, self._end, 4 * wanted, backward=newest_first)
+        first = max(4 * wanted, _SUMMARIES_AT_ONCE if self._filter.columns else 0)
+        walk = steps(self._summaries, self._start, self._end, first, backward=newest_first)
         for start, end in walk:
-            found = self._sifted(self._summaries.rows(start, end, columns=_SUMMARY_COLUMNS), wanted)
+            found = self._sifted(self._summaries.rows(start, end, columns=self._columns), wanted)
             yield Lot(_ordered(found, newest_first), start - 1 if newest_first else end)
 
     def begun_earlier(self) -> pa.Table:
@@ -93,9 +93,7 @@ class Candidates:
         if not self._has_spans(1, self._start):
             return _SCHEMA.empty_table()
         reaches = Between("last_start_time", self._start, END_OF_TIME)
-        rows = self._summaries.begun_before(
-            self._start, self._end, reaches, columns=_SUMMARY_COLUMNS
-        )
+        rows = self._summaries.begun_before(self._start, self._end, reaches, columns=self._columns)
         return _ordered(self._sifted(rows), newest_first=True)
 
     def with_spans_in_window(self) -> pa.Array:
@@ -103,7 +101,7 @@ class Candidates:
         if (named := self.named()) is not None:
             return pa.array(named, pa.string())
         if self._needs.of_trace and self._prefers_summaries:
-            batches = self._summaries.batches(self._start, self._end, columns=_SUMMARY_COLUMNS)
+            batches = self._summaries.batches(self._start, self._end, columns=self._columns)
             parts = [*map(self._sifted, batches), self.begun_earlier()]
         elif self._estimates[self._anchor] * _FAR_FEWER >= self._estimates[self._needs.result]:
             parts = [self._traces_with(self._needs.result, Between("start_time", *self._window))]
@@ -138,7 +136,8 @@ class Candidates:
     def _prefers_summaries(self) -> bool:
         if self._anchor == ALWAYS:
             return True
-        return bool(self._needs.of_trace) and self._estimates[self._anchor] > _RARE_SPANS
+        helpful = bool(self._needs.of_trace) or self._filter.knows(self._anchor)
+        return helpful and self._estimates[self._anchor] > _RARE_SPANS
 
     def _lots_from_spans(self, wanted: int) -> Iterator[Lot]:
         """A trace starts no later than its anchor span, so slices of time go from the newest back.
@@ -148,24 +147,23 @@ class Candidates:
         note(candidates="spans")
         timeline = _Timeline(self._summaries, self._start, self._end)
         share = max(self._estimates[self._anchor], 1) / max(timeline.spans, 1)
-        spans = 2 * wanted * _SPANS_A_TRACE / share
-        if self._estimates[self._anchor] <= _RARE_SPANS:
-            spans = timeline.spans
-        end, earlier = self._end, [self._ending_later()]
+        end, spans, earlier = self._end, _SPANS_A_TRACE * wanted / share, [self._ending_later()]
         while end > self._start:
-            start = timeline.back_from(end, spans)
+            # With no index to narrow it, a scan reads a whole file however thin the slice is.
+            start = timeline.back_from(end, spans, whole_files=share > _UNKNOWN_SHARE)
             times = [Between("start_time", start, end), *([_TIMELESS] if earlier else [])]
             found = pa.concat_tables([self._traces_with(self._anchor, any_of(times)), *earlier])
             yield Lot(_ordered(found, newest_first=True), start - 1)
-            growth = min(max(4 * wanted / max(len(found), 1), 8), _FASTEST_GROWTH)
-            end, earlier, spans = start, [], min(spans * growth, _LARGEST_SLICE / share)
+            growth = min(max(2 * wanted / max(len(found), 1), _SLOWEST_GROWTH), _FASTEST_GROWTH)
+            spans = min(timeline.between(start, end) * growth + 1, _LARGEST_SLICE / share)
+            end, earlier = start, []
 
     def _ending_later(self) -> pa.Table:
         """Of the traces that start in the window and have a span after it."""
         if not self._has_spans(self._end, END_OF_TIME):
             return _SCHEMA.empty_table()
         later = Between("last_start_time", self._end, END_OF_TIME)
-        return self._sifted(self._summaries.rows(*self._window, later, columns=_SUMMARY_COLUMNS))
+        return self._sifted(self._summaries.rows(*self._window, later, columns=self._columns))
 
     def _has_spans(self, start: int, end: int) -> bool:
         return start < end and bool(
@@ -174,11 +172,10 @@ class Candidates:
 
     def _sifted(self, summaries: pa.Table, few: int = 0) -> pa.Table:
         """The candidates among these traces. A few are sooner read whole than sifted by spans."""
-        for condition in self._needs.of_trace:
-            summaries = summaries.filter(holds(condition, _SummaryRows(summaries)))
+        summaries = self._filter.keep(summaries)
         starts = summaries["start_time"].cast(pa.int64())
         found = pa.table([summaries["trace_id"], starts], schema=_SCHEMA)
-        if len(found) <= few or self._anchor == ALWAYS:
+        if len(found) <= few or self._filter.knows(self._anchor):
             return found
         last = pc.max(summaries["last_start_time"]).value
         times = any_of([Between("start_time", pc.min(starts).as_py(), last + 1), _TIMELESS])
@@ -191,25 +188,6 @@ class Candidates:
         where = all_of([condition, times])
         batches = self._reader.matching(where, ["trace_id", "start_time"], distinct=False)
         return _earliest(gather(_starts_of(batches), _SCHEMA))
-
-
-class _SummaryRows:
-    """Summaries of traces, as rows on which conditions about whole traces can be evaluated."""
-
-    def __init__(self, summaries: pa.Table) -> None:
-        self._summaries = summaries
-
-    def __len__(self) -> int:
-        return len(self._summaries)
-
-    def field(self, field: Field) -> Values:
-        rows = self._summaries
-        if field == syntax.TRACE_DURATION:
-            return Values.of_floats(rows["duration_ns"].to_numpy().astype(np.float64), DURATION)
-        texts = rows["root_name" if field == syntax.ROOT_NAME else "root_service"]
-        return Values.of_texts(
-            pc.if_else(rows["has_root"], texts, "").fill_null("").combine_chunks()
-        )
 
 
 class _Timeline:
@@ -226,14 +204,22 @@ class _Timeline:
         )
         self._start, self._moments = start, moments[order]
         self._before = np.append(0, np.cumsum(np.maximum(rates[:-1], 0) * np.diff(self._moments)))
-        self.spans = self._spans_before(end) - self._spans_before(start)
+        self._files = lows, highs
+        self.spans = self.between(start, end)
 
-    def back_from(self, end: int, spans: float) -> int:
+    def between(self, start: int, end: int) -> float:
+        return self._spans_before(end) - self._spans_before(start)
+
+    def back_from(self, end: int, spans: float, *, whole_files: bool) -> int:
         """The start of a slice with about so many spans. It takes a small remainder along."""
         before = self._spans_before(end) - spans
         if before - self._spans_before(self._start) < spans:
             return self._start
-        return min(max(int(np.interp(before, self._before, self._moments)), self._start), end - 1)
+        start = min(int(np.interp(before, self._before, self._moments)), end - 1)
+        if whole_files:
+            lows, highs = self._files
+            start = int(lows[(lows <= start) & (highs >= start)].min(initial=start))
+        return max(start, self._start)
 
     def _spans_before(self, moment: int) -> float:
         return float(np.interp(moment, self._moments, self._before))

@@ -36,7 +36,8 @@ from trace_platform.telemetry.profile import Workload, stage
 from trace_platform.times import END_OF_TIME
 
 MAX_SPANS_PER_SET = 10_000
-_GROWTH = 8
+_MARGIN = 1.2
+_LONG_ODDS = 3
 _LARGEST_CHUNK = 100_000
 
 
@@ -109,7 +110,8 @@ class _Run:
         self._query, self._view, self._cursor, self._stage = query, view, cursor, query.stage
         self.newest_first = cursor is None or cursor.older
         self.summaries = DerivedTableReader(view, SUMMARIES, allow_stale=query.allow_stale)
-        self._wanted = query.limit + 1
+        self._wanted, self._tried, self._matched = query.limit + 1, 0, 0
+        self._narrowed = query.selection != Selection()
         schema = SUMMARIES.table.file_schema
         self._page = pa.schema([*map(schema.field, COLUMNS), *results.SCHEMA]).empty_table()
         self._start, self._end = query.window
@@ -120,15 +122,11 @@ class _Run:
 
     def page(self) -> pa.Table:
         """With one row more than the limit, if there are more."""
-        seen, size = pa.array([], pa.string()), self._wanted + self._wanted // 4
+        seen = pa.array([], pa.string())
         for lot in self._lots():
             waiting = lot.traces.filter(pc.invert(pc.is_in(lot.traces["trace_id"], seen)))
             seen = pa.concat_arrays([seen, waiting["trace_id"].combine_chunks()])
-            while len(waiting := self._that_can_enter(waiting)):
-                chunk, waiting = waiting[:size], waiting[size:]
-                self._try(chunk)
-                if len(self._page) < self._wanted:
-                    size = min(size * _GROWTH, _LARGEST_CHUNK)
+            self._take_from(waiting, are_matches=False)
             if not len(self._that_can_enter(pa.table({"start": [lot.rest]}))):
                 break
         return self._page
@@ -154,19 +152,27 @@ class _Run:
         no_later = pc.greater_equal if self.newest_first else pc.less_equal
         return candidates.filter(no_later(candidates["start"], self._page["start_time"][-1].value))
 
-    def _try(self, candidates: pa.Table) -> None:
-        """Of many, the matches are first found from the few columns that the query needs."""
-        if len(candidates) > 2 * self._wanted:
-            candidates = self._matches(candidates)
-        size = 2 * self._wanted
+    def _take_from(self, candidates: pa.Table, *, are_matches: bool) -> None:
+        """Reads as many at a time as should fill the page, going by how many have matched so far.
+
+        Where few do, the matches are first found from only the columns that the query needs.
+        """
         while len(candidates := self._that_can_enter(candidates)):
+            odds = (self._tried + 1) / (self._matched + 1)
+            missing = max(self._wanted - len(self._page), self._wanted // 2)
+            certain = are_matches and not self._narrowed
+            size = min(int(missing * _MARGIN * (1 if certain else odds)) + 1, _LARGEST_CHUNK)
             chunk, candidates = candidates[:size], candidates[size:]
+            self._tried += 0 if are_matches else len(chunk)
+            if not are_matches and odds > _LONG_ODDS and len(chunk) > self._wanted:
+                self._take_from(self._matches(chunk), are_matches=True)
+                continue
             for rows in self._rows(chunk):
+                self._matched += len(rows)
                 rows = pa.concat_tables([self._page, rows.cast(self._page.schema)])
                 self._page = _ordered(rows, self.newest_first)[: self._wanted]
                 if budget := current_budget():
                     budget.hold(self._page.nbytes)
-            size = min(size * 2, _LARGEST_CHUNK)
 
     def _matches(self, candidates: pa.Table) -> pa.Table:
         found = [pa.schema([("trace_id", pa.string()), ("start", pa.int64())]).empty_table()]
@@ -183,8 +189,7 @@ class _Run:
 
     def _rows(self, candidates: pa.Table) -> Iterator[pa.Table]:
         query, view = self._query, self._view
-        narrowed = query.selection != Selection()
-        skipped = () if query.with_entities or narrowed else ENTITY_COLUMNS
+        skipped = () if query.with_entities or self._narrowed else ENTITY_COLUMNS
         columns = [name for name in SUMMARIES.columns if name not in skipped]
         for spans in self._traces(candidates, [*columns, *results.SPAN_COLUMNS]):
             with stage("execute"):
@@ -200,7 +205,7 @@ class _Run:
                     kind = TRACE_SPANS.schema.field(name).type
                     table = table.append_column(name, pa.nulls(len(table), kind))
                 summaries = self._within_window(SUMMARIES.outline(table, view.settings))
-            if narrowed:
+            if self._narrowed:
                 summaries = TraceMatcher(view, query.selection, query.match).keep(summaries)
             found = found.take(
                 pc.index_in(summaries["trace_id"], found["trace_id"].combine_chunks())
