@@ -96,7 +96,8 @@ class OverTimeSeries:
             buckets, counts = (each.flatten().to_numpy() for each in lists)
             cells = np.repeat(cells, pc.list_value_length(lists[0]).to_numpy())
             ours = _bucket_of(histogram.value_of(np.arange(histogram.BUCKETS)))
-            self._hold(_Cells(cells * _BUCKETS + ours[buckets], counts.astype(np.float64)))
+            # Few of these keys repeat, and `_quantiles` does not mind those that do.
+            self._cells.append(_Cells(cells * _BUCKETS + ours[buckets], counts.astype(np.float64)))
             return
         counts = rollups.column("count").to_numpy()[rows].astype(np.float64)
         sums = None
@@ -200,7 +201,7 @@ class OverTimeSeries:
     def _quantiles(self, cells: _Cells, labels: list[Labels], found: list[Exemplar]) -> SeriesSet:
         """By nearest rank. Each series becomes one for each quantile."""
         quantiles = self._metric.quantiles
-        order = np.argsort(cells.keys)
+        order = np.argsort(cells.keys, kind="stable")
         order = order[cells.counts[order] > 0]
         places, buckets = np.divmod(cells.keys[order], _BUCKETS)
         firsts = np.flatnonzero(np.diff(places, prepend=-1))

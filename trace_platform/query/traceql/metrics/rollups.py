@@ -55,9 +55,8 @@ def rolled_up(
 
     segments = rollups.segments(steps.start, steps.end)
     raw = [each for each in segments if isinstance(each, Raw)]
-    cover = GrainCover.of(
-        without([(steps.start, steps.end)], [(r.start, r.end) for r in raw]), width
-    )
+    stored = merged((each.start, each.end) for each in segments if each not in raw)
+    cover = GrainCover.of(stored, width)
     columns = ["time", *keys.columns, *_MEASURES[metric.function]]
     columns += ["grain", "overflow"] if "span_name" in keys.columns else []
     schema = pa.schema(map(SPAN_METRICS.file_schema.field, columns))
