@@ -58,7 +58,9 @@ class Differences(SelectingQuery):
             return view.spans.matching(all_of([*among, side]), ["span_name", *_MAPS.values()])
 
         selected, counts = _count_values(spans(is_selected))
-        common = counts.filter(pc.field("spans") >= LEAST_SHARE * selected)
+        # A value that only one of several spans has is most likely an id.
+        least = max(LEAST_SHARE * selected, min(selected, 2))
+        common = counts.filter(pc.field("spans") >= least)
         others, other_counts = _count_values(spans(Not(is_selected)), common["value"].unique())
         with stage("execute"):
             rows = common.rename_columns({"spans": "selected"}).join(other_counts, _VALUE)

@@ -59,7 +59,11 @@ export function serviceGraph(edges, services) {
       "svg",
       {
         viewBox: `0 ${top} ${width} ${height}`,
-        style: { "max-width": `${width}px`, "min-width": `${0.6 * width}px` },
+        style: {
+          "max-width": `${width}px`,
+          "min-width": `${0.6 * width}px`,
+          "min-height": `${0.6 * height}px`,
+        },
       },
       lines.map(([, line]) => line),
       [...nodes.values()].map((node) => drawNode(node, graph.node(node.id), highlight)),

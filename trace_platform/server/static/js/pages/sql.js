@@ -73,7 +73,7 @@ export function sqlPage() {
     // The server cancels a statement when its connection closes.
     const signal = AbortSignal.any([mine.signal, pageSignal()]);
     const options = { body: { query }, parse: parseAsWritten, signal };
-    const answer = once(query, () => call("POST", "/v1/sql", options))
+    const answer = once(query, () => call("POST", "/v1/sql?non_finite=text", options))
       .catch((error) => (mine.signal.aborted ? null : Promise.reject(error)))
       .finally(() => mine === running && (cancel.hidden = true));
     cancel.hidden = false;
