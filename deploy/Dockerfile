@@ -13,6 +13,8 @@ RUN useradd --uid 10001 --create-home trace-platform \
 COPY --from=build /opt/venv /opt/venv
 COPY dagster.yaml workspace.yaml /opt/dagster/
 ENV PATH=/opt/venv/bin:$PATH DAGSTER_HOME=/opt/dagster TRACE_PLATFORM_HOME=/tmp/trace-platform
+# A launch waits for a new process to load the code, which can take a busy node minutes.
+ENV DAGSTER_GRPC_TIMEOUT_SECONDS=600
 USER 10001
 WORKDIR /opt/dagster
 EXPOSE 4317 4318

@@ -50,10 +50,11 @@ services:
       retries: 30
 
   minio:
-    image: minio/minio:RELEASE.2025-09-07T16-13-09Z
+    # Silo is a maintained fork of MinIO, whose own image has left Docker Hub.
+    image: pgsty/silo:RELEASE.2026-08-06T00-00-00Z
     restart: unless-stopped
     # MinIO takes a folder of its data directory as a bucket.
-    entrypoint: [sh, -c, "mkdir -p /data/lake && exec minio server /data"]
+    entrypoint: [sh, -c, "mkdir -p /data/lake && exec silo server /data"]
     environment:
       MINIO_ROOT_USER: traces
       MINIO_ROOT_PASSWORD: ${MINIO_PASSWORD:?}

@@ -1,4 +1,4 @@
-# The new image judges itself and the live lake, before anything that serves is replaced.
+# The new image judges itself, its settings and the live lake, before anything is replaced.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -21,7 +21,7 @@ spec:
             - {name: DAGSTER_CURRENT_IMAGE, value: TRACE_PLATFORM_IMAGE}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           envFrom:
-            - configMapRef: {name: trace-platform}
+            - configMapRef: {name: trace-platform-candidate}
             - secretRef: {name: trace-platform}
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           resources:
@@ -30,4 +30,4 @@ spec:
           volumeMounts:
             - {name: instance, mountPath: /opt/dagster/dagster.yaml, subPath: dagster.yaml}
       volumes:
-        - {name: instance, configMap: {name: trace-platform-dagster}}
+        - {name: instance, configMap: {name: trace-platform-dagster-candidate}}

@@ -62,7 +62,9 @@ run_launcher:
     run_k8s_config:
       pod_spec_config:
         enable_service_links: false
+        security_context: {run_as_non_root: true, seccomp_profile: {type: RuntimeDefault}}
       container_config:
+        security_context: {allow_privilege_escalation: false, capabilities: {drop: [ALL]}}
         resources:
           requests: {cpu: "1", memory: 2Gi}
           limits: {memory: 3Gi}

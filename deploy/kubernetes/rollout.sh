@@ -1,5 +1,5 @@
 #!/bin/sh
-# Releases an image to kubectl's current namespace, if it passes the gate.
+# Releases an image and its settings to kubectl's current namespace, if they pass the gate.
 set -eu
 image=${1:?Usage: rollout.sh IMAGE}
 case $image in *[!A-Za-z0-9._/:@-]*) echo "$image is not an image's name." >&2; exit 2 ;; esac

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform import times
-from trace_platform.checks.model import Verdict, Violation, nothing_to_judge
+from trace_platform.checks.model import Verdict, Violation, skipped
 from trace_platform.derive.engine.derivation import Derivation
 from trace_platform.derive.engine.new_spans import NewSpans
 from trace_platform.derive.engine.revisions import Deriver
-from trace_platform.derive.engine.watermarks import covered_version, invalidated_days
+from trace_platform.derive.engine.watermarks import covered_version, invalidated_days, outdated_days
 from trace_platform.derive.rollups import add_by, with_columns
 from trace_platform.lake import Lake
 from trace_platform.runtime import Platform
@@ -35,7 +35,7 @@ _OVERDRAFT = 10
 def check_derived(platform: Platform, derivation: Derivation) -> Verdict:
     lake, name = platform.lake, derivation.table.name
     if not (days := _comparable_days(lake, derivation)):
-        return nothing_to_judge("no spans have been derived")
+        return skipped("no spans have been derived")
     violations, slices, rows = [], 0, 0
     for piece in _sample(lake, derivation, days):
         stored, expected = _both_sides(lake, derivation, piece)
@@ -43,7 +43,12 @@ def check_derived(platform: Platform, derivation: Derivation) -> Verdict:
         if fault := _difference(stored, expected):
             start, end = (times.rfc3339(times.from_micros(t)) for t in (piece.start, piece.end))
             violations.append(Violation(f"{start} to {end}", fault))
-    figures = {"slices": slices, "rows_compared": rows, "offending_slices": len(violations)}
+    figures = {
+        "sample_size": rows,
+        "slices": slices,
+        "rows_compared": rows,
+        "offending_slices": len(violations),
+    }
     if not slices:
         detail = (
             "Nothing was compared, since each sampled hour has too many spans. "
@@ -56,19 +61,18 @@ def check_derived(platform: Platform, derivation: Derivation) -> Verdict:
     detail = (
         f"{name} disagrees with the spans in {len(violations)} of {slices} slices: "
         f"{violations[0]}. "
-        "Run Dagster's job `rebuild_derived` on those dates, or `trace-platform rebuild`."
+        "Backfill those dates in Dagster, or run `trace-platform rebuild`."
     )
     return Verdict(passed=False, detail=detail, figures=figures, violations=violations)
 
 
 def _comparable_days(lake: Lake, derivation: Derivation) -> list[int]:
-    """Newest first. Dates that have lost spans are left out: queries do not trust those either."""
+    """Newest first. Dates that await deriving again are left out: queries do not trust them."""
     spans, derived = lake.catalog.snapshot(TRACE_SPANS), lake.catalog.snapshot(derivation.table)
     covered = covered_version(derived)
     days = {*(spans.partitions if covered >= 0 else ()), *derived.partitions}
-    return sorted(
-        filter(is_users_day, days - invalidated_days(spans, covered) - {NO_DAY}), reverse=True
-    )
+    days -= invalidated_days(spans, covered) | outdated_days(spans, derived) | {NO_DAY}
+    return sorted(filter(is_users_day, days), reverse=True)
 
 
 def _sample(lake: Lake, derivation: Derivation, days: list[int]) -> Iterator[NewSpans]:

@@ -43,6 +43,8 @@ def check_schema(platform: Platform, name: str) -> Verdict:
 
     if not changed and not unknown and isinstance(table, DatasetTable):
         harmless, advice = True, "The dataset's next insert or registration adds it."
+    elif not changed and not unknown and _format(snapshot) < table.format_version:
+        harmless, advice = True, "This release adds it when it first derives the table."
     elif not changed and not missing and _format(snapshot) > table.format_version:
         harmless, advice = True, "A newer release added it, so this one will not rewrite the table."
     else:

@@ -12,7 +12,7 @@ from trace_platform.checks.context import CheckContext, open_check_context
 from trace_platform.checks.latency.checks import LatencyChecks
 from trace_platform.checks.latency.meter import Serve
 from trace_platform.checks.model import Check
-from trace_platform.checks.registry import checks_for
+from trace_platform.checks.registry import IDENTITY_CHECK, checks_for
 from trace_platform.checks.results import CheckResult, evaluate
 from trace_platform.errors import InvalidInputError, UnavailableError
 from trace_platform.postgres import gate as records
@@ -24,6 +24,8 @@ LONGEST_REASON = 500
 
 @dataclass(frozen=True, kw_only=True)
 class GateOptions:
+    """What one run of the gate is to check, and what it is to record."""
+
     only: Sequence[str] = ()
     """Patterns for a check's name, its table, or `table:name`. By default, every check."""
     accept_baseline: bool = False
@@ -39,10 +41,8 @@ class GateOptions:
 def run_gate(settings: Settings, serve: Serve, options: GateOptions) -> list[CheckResult]:
     latency_checks = LatencyChecks(serve, use_baseline=not options.accept_baseline)
     with open_check_context(settings) as context, closing(latency_checks):
-        database, checks = (
-            context.platform.lake.database,
-            checks_for(context.tables, lambda: latency_checks),
-        )
+        database = context.platform.lake.database
+        checks = checks_for(context.tables, lambda: latency_checks)
         chosen = _chosen(checks, options.only)
         if options.accept_baseline or options.waive or options.revoke:
             _require_records(context)
@@ -50,7 +50,7 @@ def run_gate(settings: Settings, serve: Serve, options: GateOptions) -> list[Che
         waivers = {}
         with suppress(UnavailableError):
             waivers = records.waivers(database)
-        outcomes = []
+        outcomes = _wrong_lake(context, [check for check in checks if check not in chosen])
         for check in chosen:
             options.progress(check.id)
             outcome = evaluate(check, context)
@@ -59,6 +59,12 @@ def run_gate(settings: Settings, serve: Serve, options: GateOptions) -> list[Che
         if options.accept_baseline:
             records.accept_baseline(database, latency_checks.requests, _operator())
     return outcomes
+
+
+def _wrong_lake(context: CheckContext, left_out: Sequence[Check]) -> list[CheckResult]:
+    """No choice of checks may pass on a lake that is not the deployment's."""
+    outcomes = (evaluate(check, context) for check in left_out if check.name == IDENTITY_CHECK)
+    return [outcome for outcome in outcomes if outcome.status == "failed"]
 
 
 def _chosen(checks: Sequence[Check], patterns: Sequence[str]) -> list[Check]:

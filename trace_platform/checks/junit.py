@@ -7,7 +7,9 @@ from xml.etree import ElementTree
 
 from trace_platform.checks.results import MOST_OFFENCES_SHOWN, CheckResult
 
-_ELEMENTS = {"failed": "failure", "error": "error", "waived": "skipped", "warning": "skipped"}
+_ELEMENTS = {"failed": "failure", "error": "error"} | dict.fromkeys(
+    ("skipped", "waived", "warning"), "skipped"
+)
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 

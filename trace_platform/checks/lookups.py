@@ -6,7 +6,7 @@ from collections import Counter
 import pyarrow as pa
 
 from trace_platform import times
-from trace_platform.checks.model import Verdict, Violation, nothing_to_judge
+from trace_platform.checks.model import Verdict, Violation, skipped
 from trace_platform.checks.sampling import SampledTrace, sample_traces
 from trace_platform.errors import NotFoundError
 from trace_platform.lake import Lake
@@ -23,11 +23,15 @@ _COLUMNS = ("span_id", "start_time", "start_time_nanos", "duration_ns", "service
 
 def check_fast_path(platform: Platform) -> Verdict:
     if not (traces := sample_traces(platform.lake)):
-        return nothing_to_judge("the lake has no spans")
+        return skipped("the lake has no spans")
     violations = [
         Violation(t.trace_id, fault) for t in traces if (fault := _fault(platform.lake, t))
     ]
-    figures = {"traces": len(traces), "offending_traces": len(violations)}
+    figures = {
+        "sample_size": len(traces),
+        "traces": len(traces),
+        "offending_traces": len(violations),
+    }
     if not violations:
         detail = f"{len(traces)} sampled traces are the same by fast path and by fallback."
         return Verdict(passed=True, detail=detail, figures=figures)

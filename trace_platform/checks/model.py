@@ -19,22 +19,28 @@ class Violation:
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
+    """What one check found."""
+
     passed: bool
     detail: str
     """What was found, in a sentence or two. For a failure, also what to do."""
     figures: Mapping[str, int | float] = field(default_factory=dict)
-    """Dagster plots these over time."""
+    """Dagster plots these over time. `sample_size` is how many things the check examined."""
     violations: Sequence[Violation] = ()
     only_warns: bool = False
     """This failure blocks nothing, though others of the same check would."""
+    skipped: bool = False
+    """The check found nothing to examine. That blocks nothing, and proves nothing."""
 
 
-def nothing_to_judge(reason: str) -> Verdict:
-    return Verdict(passed=True, detail=f"There was nothing to judge: {reason}.")
+def skipped(reason: str) -> Verdict:
+    return Verdict(passed=True, skipped=True, detail=f"There was nothing to judge: {reason}.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
+    """One thing that must hold of a table. The gate runs it, and Dagster shows it on the asset."""
+
     name: str
     asset: str
     """The table's name."""
@@ -48,6 +54,8 @@ class Check:
     """Whether it needs the live Postgres schema, at this release's version."""
     waivable: bool = True
     """False where the fault lies in the release or its settings, so that shipping mends nothing."""
+    samples: bool = False
+    """Whether it examines a random sample, so that a second run may miss what the first found."""
 
     @property
     def id(self) -> str:

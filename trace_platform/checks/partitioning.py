@@ -7,7 +7,6 @@ import pyarrow.compute as pc
 
 from trace_platform import times
 from trace_platform.checks.model import Verdict, Violation
-from trace_platform.errors import IncompatibleError
 from trace_platform.lake import Lake
 from trace_platform.runtime import Platform
 from trace_platform.storage.delta.files import NO_DAY, DataFile
@@ -28,14 +27,19 @@ def check_partitioning(platform: Platform, name: str) -> Verdict:
         for file in sorted(snapshot.files(), key=lambda file: file.path)
         if (fault := _file_fault(platform.lake, snapshot, file))
     ]
-    figures = {"files": snapshot.file_count, "offending_files": len(violations)}
+    figures = {
+        "sample_size": snapshot.file_count,
+        "files": snapshot.file_count,
+        "offending_files": len(violations),
+    }
     if not violations:
         detail = f"{table.partition_column} agrees with {table.time_column} in every file."
         return Verdict(passed=True, detail=detail, figures=figures)
     detail = (
         f"{table.partition_column} disagrees with {table.time_column} in {len(violations):,} of "
         f"{snapshot.file_count:,} files, so queries miss rows: {violations[0].subject} "
-        f"{violations[0].fault}. Stop the writer that made them, and rewrite them by date."
+        f"{violations[0].fault}. Stop the writer that made them, and move the rows with "
+        f"`trace-platform maintain all --table {name}`."
     )
     return Verdict(passed=False, detail=detail, figures=figures, violations=violations)
 
@@ -63,10 +67,7 @@ def _file_fault(lake: Lake, snapshot: Snapshot, file: DataFile) -> str | None:
     limits = file.min_max.get(column)
     if limits and all(int(limit) // times.DAY == file.day for limit in limits):
         return None
-    try:
-        days = set(_extreme_days(lake, snapshot, file))
-    except IncompatibleError as error:
-        return f"cannot be read ({error})"
+    days = set(_extreme_days(lake, snapshot, file))
     if None in days:
         return f"holds rows with no {column}"
     if strays := sorted(day for day in days if day is not None and day != file.day):

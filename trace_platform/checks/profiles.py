@@ -5,14 +5,13 @@ from itertools import pairwise
 
 import pyarrow.parquet as pq
 
-from trace_platform.checks.model import Verdict, Violation
+from trace_platform.checks.model import Verdict, Violation, skipped
 from trace_platform.checks.sampling import sample_files
-from trace_platform.errors import IncompatibleError
 from trace_platform.runtime import Platform
 from trace_platform.storage.delta.files import DataFile
 from trace_platform.storage.format import PROFILE_TAG
 from trace_platform.storage.parquet.footer import Footer, read_footer
-from trace_platform.storage.store import MissingObjectError, Store
+from trace_platform.storage.store import Store
 from trace_platform.tables.declaration import Table, WriterProfile
 
 
@@ -21,6 +20,8 @@ def check_profile(platform: Platform, name: str) -> Verdict:
     snapshot, store = platform.lake.catalog.snapshot(name), platform.lake.store
     table, version = snapshot.table, snapshot.table.profile.version
     files = sorted(snapshot.files(), key=lambda file: file.path)
+    if not files:
+        return skipped("the table has no files")
     unmarked = [Violation(f.path, "records no profile") for f in files if f.profile_version is None]
     others = [
         Violation(file.path, f"has profile version {file.profile_version}")
@@ -32,6 +33,7 @@ def check_profile(platform: Platform, name: str) -> Verdict:
     faults = store.map(lambda file: "; ".join(_file_faults(store, table, file)), sample)
     differing = [Violation(f.path, fault) for f, fault in zip(sample, faults, strict=True) if fault]
     figures = {
+        "sample_size": len(sample),
         "files": len(files),
         "footers_read": len(sample),
         "offending_files": len(unmarked) + len(differing),
@@ -70,10 +72,8 @@ def check_profile(platform: Platform, name: str) -> Verdict:
 
 
 def _file_faults(store: Store, table: Table, file: DataFile) -> list[str]:
-    try:
-        footer = read_footer(store, table, file)
-    except (IncompatibleError, MissingObjectError) as error:
-        return [f"cannot be read ({error})"]
+    """A lost or damaged file is no fault of the profile: it raises, naming its own remedy."""
+    footer = read_footer(store, table, file)
     if not footer.rows:
         return ["has no rows"]
     # One writer's options hold for the whole file, so its outermost row groups speak for the rest.

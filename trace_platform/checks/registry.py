@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 from trace_platform.checks.canary import check_canary
 from trace_platform.checks.derived import check_derived
+from trace_platform.checks.files import check_files
 from trace_platform.checks.formats import check_control_schema, check_format, check_schema
+from trace_platform.checks.identity import check_identity
 from trace_platform.checks.lookups import check_fast_path
 from trace_platform.checks.model import Check, Verdict
 from trace_platform.checks.partitioning import check_partitioning
@@ -22,6 +24,7 @@ from trace_platform.tables.trace_summaries import TRACE_SUMMARIES
 if TYPE_CHECKING:  # It imports the workloads, which every Dagster run would wait for.
     from trace_platform.checks.latency.checks import LatencyChecks
 
+IDENTITY_CHECK, PARTITION_CHECK, FRESHNESS_CHECK = "lake_identity", "partition_column", "freshness"
 _SCENARIOS = {
     TRACE_SPANS.name: "lookup",
     TRACE_SUMMARIES.name: "search",
@@ -30,7 +33,7 @@ _SCENARIOS = {
 
 
 def _no_latency_checks() -> "LatencyChecks":
-    raise TypeError("These checks were listed without the trials that this one needs.")
+    raise TypeError("These checks were listed without the `LatencyChecks` that this one needs.")
 
 
 def checks_for(
@@ -61,15 +64,21 @@ def _layout(table: Table) -> Iterator[Check]:
         run=of_table(check_schema),
     )
     yield check(
-        name="partition_column",
+        name=PARTITION_CHECK,
         description=f"The table is partitioned by `{table.partition_column}`, a date32 that is "
         f"the UTC date of `{table.time_column}` in every file.",
         run=of_table(check_partitioning),
     )
     yield check(
+        name="data_files",
+        description="Every file that the Delta log lists exists, at the size that the log gives.",
+        run=of_table(check_files),
+    )
+    yield check(
         name="writer_profile",
         description="Every file records a writer profile, and sampled footers match it.",
         run=of_table(check_profile),
+        samples=True,
     )
     yield check(
         name="vacuum_safety",
@@ -85,7 +94,7 @@ def _layout(table: Table) -> Iterator[Check]:
         blocking=False,
     )
     yield check(
-        name="freshness",
+        name=FRESHNESS_CHECK,
         description="The table is not far behind what feeds it.",
         run=of_table(check_freshness),
         blocking=False,
@@ -100,6 +109,7 @@ def _answers(table: Table) -> Iterator[Check]:
             name="matches_spans",
             description="Sampled slices hold the rows that their spans give.",
             run=partial(check_derived, derivation=DERIVATIONS[table.name]),
+            samples=True,
             reads=(table.name, *table.upstream),
             needs_control=True,
         )
@@ -111,9 +121,16 @@ def _answers(table: Table) -> Iterator[Check]:
             waivable=False,
         )
         yield check(
+            name=IDENTITY_CHECK,
+            description="The tables that Postgres knows are those of this lake.",
+            run=check_identity,
+            waivable=False,
+        )
+        yield check(
             name="fast_path",
             description="Sampled traces are the same by their bounds and by the fallback scan.",
             run=check_fast_path,
+            samples=True,
             reads=(table.name,),
             needs_control=True,
         )
@@ -121,7 +138,6 @@ def _answers(table: Table) -> Iterator[Check]:
             name="canary",
             description="A trace that is written through a running server is read back.",
             run=check_canary,
-            reads=(table.name,),
         )
 
 
@@ -143,8 +159,9 @@ def _costs(table: Table, latency_checks: Callable[[], "LatencyChecks"]) -> Itera
         )
         yield check(
             name=f"live_{kind}_latency",
-            description=f"On the live lake, a sampled {kind} keeps to its budget.",
-            run=lambda platform: latency_checks().on_live(platform, kind),
+            description=f"On the live lake, a {kind} keeps to its budget and baseline.",
+            run=lambda platform: latency_checks().on_live(platform, kind, table.name),
+            samples=kind == "lookup",
             reads=(table.name, *table.upstream),
             needs_control=True,
         )

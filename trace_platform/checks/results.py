@@ -8,9 +8,10 @@ from typing import Any
 
 from trace_platform import times
 from trace_platform.checks.context import CheckContext
-from trace_platform.checks.model import Check, Verdict, nothing_to_judge
+from trace_platform.checks.model import Check, Verdict, skipped
 from trace_platform.errors import PlatformError, UnavailableError
 from trace_platform.postgres.gate import Waiver
+from trace_platform.storage.store import MissingObjectError
 
 MOST_OFFENCES_SHOWN = 100
 _log = logging.getLogger(__name__)
@@ -18,6 +19,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class CheckResult:
+    """One run of a check, and what its verdict means for a deployment."""
+
     check: Check
     verdict: Verdict
     ran: bool = True
@@ -37,7 +40,7 @@ class CheckResult:
     @property
     def status(self) -> str:
         if self.verdict.passed:
-            return "passed"
+            return "skipped" if self.verdict.skipped else "passed"
         if self.blocks:
             return "failed" if self.ran else "error"
         return "waived" if self.waiver else "warning"
@@ -89,14 +92,14 @@ def _verdict(check: Check, context: CheckContext) -> Verdict:
     if missing := [
         name for name in check.reads if name not in context.platform.lake.catalog.handles
     ]:
-        return nothing_to_judge(f"{missing[0]} does not exist yet, and a server will create it")
+        return skipped(f"{missing[0]} does not exist yet in this lake")
     if check.needs_control and context.awaits_migration:
-        return nothing_to_judge("this release has yet to migrate the Postgres schema")
+        return skipped("this release has yet to migrate the Postgres schema")
     return check.run(context.platform)
 
 
 def _could_not_run(error: Exception) -> Verdict:
-    if isinstance(error, UnavailableError):
+    if isinstance(error, UnavailableError) and not isinstance(error, MissingObjectError):
         cause = f"{str(error).rstrip('.')}. Mend that, and run the gate again."
     elif isinstance(error, PlatformError):
         cause = str(error)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from trace_platform import times
-from trace_platform.checks.model import Verdict, Violation, nothing_to_judge
+from trace_platform.checks.model import Verdict, Violation, skipped
 from trace_platform.derive.engine.new_spans import newer_files
 from trace_platform.derive.engine.watermarks import covered_version
 from trace_platform.maintenance.compaction.planner import CompactionEffort, merges
@@ -44,7 +44,11 @@ def check_small_files(platform: Platform, name: str) -> Verdict:
         detail += (
             f" See that Dagster runs, or run `trace-platform maintain compact --table {name}`."
         )
-    figures = {"files": snapshot.file_count, "files_to_merge": total}
+    figures = {
+        "sample_size": snapshot.file_count,
+        "files": snapshot.file_count,
+        "files_to_merge": total,
+    }
     return Verdict(passed=passed, detail=detail, figures=figures, violations=violations)
 
 
@@ -58,13 +62,13 @@ def check_freshness(platform: Platform, name: str) -> Verdict:
         advice += ", or run `trace-platform maintain all`."
     elif snapshot.table.written_by == "ingest":
         if not (files := users_files(snapshot.files())):
-            return nothing_to_judge("the lake has no spans")
+            return skipped("the lake has no spans")
         # A sender with a wrong clock must not vouch for the years until its spans' time.
         since = max(min(f.time_span(snapshot.table)[1], f.modified_ms * 1000) for f in files)
         what, advice = "The newest span is {} old.", "See that senders reach a server."
     else:
         if not snapshot.file_count:
-            return nothing_to_judge("the table has no rows")
+            return skipped("the table has no rows")
         since, advice = max(_written(snapshot.files())), ""
         what = "The last write was {} ago. Users write this table when they like."
     lag = timedelta(seconds=max(0, now - since) // times.SECOND)

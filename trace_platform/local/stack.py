@@ -12,6 +12,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from trace_platform.checks.local_server import advertised
 from trace_platform.errors import ConflictError, InvalidInputError, UnavailableError
 from trace_platform.local.supervisor import Supervisor
 from trace_platform.postgres import embedded, pins
@@ -26,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Ports:
-    """Each field is named for its option."""
+    """The ports that `up` listens on. Each field is named for its option."""
 
     port: int
     grpc_port: int
@@ -50,7 +51,7 @@ class Ports:
 
 
 class Stack:
-    """Its children get this process's environment, which it adds to."""
+    """The processes that `up` runs. They get this process's environment, which it adds to."""
 
     def __init__(self, settings: Settings, ports: Ports, stop: threading.Event) -> None:
         self._settings, self._ports = settings, ports.claimed()
@@ -73,6 +74,8 @@ class Stack:
         os.environ["TRACE_PLATFORM_DAGSTER_URL"] = self.dagster_url
         # Or a module in the user's folder could be imported in place of ours.
         os.environ["PYTHONSAFEPATH"] = "1"
+        # A launch waits for a new process to load the code, which can take a busy machine minutes.
+        os.environ.setdefault("DAGSTER_GRPC_TIMEOUT_SECONDS", "600")
 
     def start_server(self) -> None:
         """Dagster's storage is made ready while the server starts."""
@@ -83,6 +86,8 @@ class Stack:
         self._instance = self._exits.enter_context(closing(LocalInstance(self._dagster_home)))
         self._instance.close_abandoned_runs()
         self._supervisor.wait_until(_SERVER, lambda: _accepts((HOST, self._ports.port)))
+        if _admits_canary(self._settings):
+            self._exits.enter_context(advertised(self._settings, self.server_url))
 
     def start_dagster(self) -> None:
         self._exits.callback(self._stop_dagster)
@@ -154,6 +159,15 @@ def _embedded_postgres(settings: Settings) -> Iterator[str]:
             _log.warning("Left Postgres running for another server; `trace-platform down` stops it")
         else:
             embedded.stop(settings.home)
+
+
+def _admits_canary(settings: Settings) -> bool:
+    """A certificate seldom names 127.0.0.1, and the canary must both write and read."""
+    needs_token = settings.ingest_tokens or settings.read_tokens
+    has_token = settings.gate_token or settings.admin_tokens
+    return settings.server_role == "all" and not (
+        settings.tls_certificate or (needs_token and not has_token)
+    )
 
 
 def _has_servers(url: str, schema: str) -> bool:

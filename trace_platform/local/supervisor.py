@@ -33,6 +33,8 @@ class _Child:
 
 
 class Supervisor:
+    """Starts child processes, notices when one dies, and ends them with all they started."""
+
     def __init__(self, logs: Path, stop: threading.Event) -> None:
         self._logs, self._stop = logs, stop
         self._children: dict[str, _Child] = {}

@@ -89,7 +89,7 @@ def _evaluations(
         for entry in (each.asset_entry for each in instance.get_asset_records(list(keys)))
         if (last := entry.last_materialization_record)
     }
-    for outcome in outcomes:
+    for outcome in (each for each in outcomes if not each.verdict.skipped):
         result, key = outcome_result(outcome), asset_key(outcome.check.asset)
         yield dg.AssetCheckEvaluation(
             asset_key=key,

@@ -35,10 +35,11 @@ BUDGETS = {
     "search/common": _budget(32, 2560 * _KIB, 3, 20),
     "dashboard_all": _budget(2, 32 * _KIB, 1, 4),
     "dashboard_service": _budget(2, 64 * _KIB, 1, 4),
-    # A live lake also has spans that are not yet compacted or derived.
-    "live_lookup": _budget(16, 16 * MIB, 2, 10),
-    "live_search": _budget(2000, 512 * MIB, 40, 200),
-    "live_dashboard": _budget(2000, 512 * MIB, 40, 200),
+    # A live table also has a few files of each size that await compaction. Spans that await
+    # deriving are allowed for on top of these.
+    "live_lookup": _budget(8, 8 * MIB, 2, 8),
+    "live_search": _budget(40, 32 * MIB, 6, 20),
+    "live_dashboard": _budget(40, 32 * MIB, 4, 20),
 }
 
 
@@ -48,7 +49,9 @@ class GateSettings(Group):
     gate_budgets: dict[str, ReadBudget] = Field(default={}, validate_default=True)
     """Changes to the scenarios' budgets, as JSON: `{"lookup_warm": {"requests": 2}}`."""
     gate_baseline_tolerance: float = Field(default=0.1, gt=0)
-    """A scenario fails with this share more requests than the accepted baseline."""
+    """On the scratch lake, a scenario fails with this share more requests than its baseline."""
+    gate_live_baseline_factor: float = Field(default=2, ge=1)
+    """On the live lake, a scenario may take this many times its baseline's requests, plus 8."""
     gate_sample_files: int = Field(default=200, ge=2)
     """Files of one table whose footers a check reads."""
     gate_sample_traces: int = Field(default=12, ge=1)
@@ -60,7 +63,7 @@ class GateSettings(Group):
     gate_freshness: Interval = timedelta(minutes=30)
     """How long spans may be absent, or await deriving or compaction, before a warning."""
     gate_server_url: str | None = Field(default=None, pattern=_URL)
-    """The running server that the canary writes to. Without it, the canary does nothing."""
+    """The running server that the canary writes to. By default that of `up`, or none."""
     gate_query_url: str | None = Field(default=None, pattern=_URL)
     """The server that the canary reads from, if that is another."""
     gate_token: SecretStr | None = None

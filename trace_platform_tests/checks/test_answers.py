@@ -5,6 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
+from trace_platform.checks.local_server import advertised
+from trace_platform.checks.sampling import sample_traces
 from trace_platform.derive.registry import DERIVATIONS
 from trace_platform.derive.rollups import with_columns
 from trace_platform.tables.span_metrics import MAX_SPAN_NAMES
@@ -108,6 +110,38 @@ def test_the_canary_goes_through_a_server_and_users_do_not_see_it(client, gate, 
     gate("matches_spans", "freshness", "live_*").assert_clean()
 
 
+def test_the_canary_finds_the_server_of_up_and_only_for_its_lake(serve, gate, configure, tmp_path):
+    client = serve(admin_tokens=TOKEN)
+    configure(admin_tokens=TOKEN)
+    (tmp_path / "home").mkdir(exist_ok=True)
+    with advertised(client.platform.settings, str(client.base_url)):
+        gate(CANARY).assert_passed(CANARY)
+        configure(lake_url=tmp_path / "another")
+        assert gate(CANARY)[CANARY]["status"] == "skipped"
+
+
+def test_a_server_on_another_lake_is_no_first_deployment(client, gate, configure, tmp_path):
+    configure(gate_server_url=client.base_url, lake_url=tmp_path / "typo", postgres_schema="typo")
+    gate(CANARY).assert_blocked_by(CANARY, "to another lake")
+
+
+@pytest.mark.parametrize(
+    ("commits", "traces", "size"), [(1, 40, 12), (7, 3, 12), (20, 1, 12), (2, 2, 4)]
+)
+def test_as_many_traces_are_sampled_as_the_setting_says(lake, gate, commits, traces, size):
+    for commit in range(commits):
+        ingest(lake, [span(trace_id((commit, n)), id=i) for n in range(traces) for i in (1, 2)])
+    assert gate("fast_path")["trace_spans:fast_path"]["figures"]["sample_size"] == size
+
+
+def test_a_sample_is_filled_from_other_files_when_the_first_share_their_traces(connect):
+    lake = connect(gate_sample_traces=2).lake
+    ingest(lake, [span(trace_id("rare"))])
+    for number in range(8):
+        ingest(lake, [span(trace_id("long"), id=number + 1)])
+    assert {len(sample_traces(lake)) for _ in range(10)} == {2}
+
+
 def test_a_canary_that_the_server_refuses_blocks(serve, gate, configure):
     configure(gate_server_url=serve(admin_tokens=TOKEN).base_url)
     gate(CANARY).assert_blocked_by(CANARY, "401", "TRACE_PLATFORM_GATE_TOKEN")
@@ -124,7 +158,7 @@ def test_a_canary_that_comes_back_changed_blocks(client, gate, configure, monkey
 def test_an_unreachable_server_blocks_only_while_one_should_be_running(
     lake, connect, gate, configure
 ):
-    assert "had nothing to do" in gate(CANARY)[CANARY]["detail"]
+    assert gate(CANARY)[CANARY]["status"] == "skipped"
     configure(gate_server_url=f"http://127.0.0.1:{free_port()}")
     gate(CANARY).assert_warned_by(CANARY, "no server runs")
     connect("server")

@@ -1,18 +1,19 @@
 """The gate as a whole: deployments that it lets through, waivers, and what it reports."""
 
-import json
 from datetime import timedelta
 from pathlib import Path
 from xml.etree import ElementTree
 
 import dagster as dg
 import pytest
+from typer.testing import CliRunner
 
 from trace_platform import times
 from trace_platform.checks.junit import junit_xml
-from trace_platform.checks.model import Verdict, Violation
+from trace_platform.checks.model import Verdict, Violation, skipped
 from trace_platform.checks.registry import checks_for
 from trace_platform.checks.results import CheckResult
+from trace_platform.cli.commands.check import app
 from trace_platform.errors import InvalidInputError
 from trace_platform.orchestration.gate import gate_job
 from trace_platform.orchestration.local_instance import open_instance
@@ -32,8 +33,9 @@ LIVE = [*{check.name for check in checks_for(TABLES)} - {*SCRATCH}]
 
 
 def test_a_healthy_lake_passes_unchanged_and_the_results_reach_junit_and_dagster(
-    on_s3, proxy, client, deployment, configure, tmp_path
+    scratch, on_s3, proxy, client, gate, configure, tmp_path, monkeypatch
 ):
+    monkeypatch.delenv("DAGSTER_HOME", raising=False)
     lake = client.platform.lake
     add_traffic(lake, ago=DAY)
     add_orders(lake)
@@ -43,16 +45,18 @@ def test_a_healthy_lake_passes_unchanged_and_the_results_reach_junit_and_dagster
     configure(gate_server_url=client.base_url)
     proxy.reset()
 
-    done = deployment.run("check", "--json", "--junit", tmp_path / "gate.xml", DAGSTER_HOME="")
+    report = gate(options=["--record", f"--junit={tmp_path / 'gate.xml'}"]).report
 
-    report, tables = json.loads(done.stdout), [h.table for h in lake.catalog.handles.values()]
+    tables = [h.table for h in lake.catalog.handles.values()]
     assert [check for check in report["checks"] if not check["passed"]] == []
     assert report["passed"]
     assert {(c["asset"], c["name"]) for c in report["checks"]} == {
         (check.asset, check.name) for check in checks_for(tables)
     }
-    idle = {c["name"] for c in report["checks"] if "nothing to" in c["detail"]}
-    assert idle <= {"freshness"}
+    filled = {name for name in lake.catalog.handles if lake.catalog.snapshot(name).file_count}
+    assert not {c["asset"] for c in report["checks"] if c["status"] == "skipped"} & filled
+    sizes = {c["name"]: c["figures"].get("sample_size") for c in report["checks"]}
+    assert sizes["fast_path"] == sizes["live_lookup_latency"] == lake.settings.gate_sample_traces
     written = [r.key for r in proxy.requests() if r.kind in ("put", "delete")]
     assert len(written) == 2, "the canary's file and its commit"
     assert len(ElementTree.parse(tmp_path / "gate.xml").findall(".//testcase")) == len(
@@ -68,6 +72,10 @@ def test_a_first_deployment_passes_and_nothing_is_created(gate, postgres_url, co
     configure(gate_server_url=f"http://127.0.0.1:{free_port()}")
     run, settings = gate(*LIVE), load_settings()
     run.assert_clean()
+    assert {name.split(":")[1] for name in run.having("passed")} == {
+        "control_schema",
+        "vacuum_safety",
+    }
     assert "does not exist yet" in run["trace_spans:control_schema"]["detail"]
     assert "does not exist yet" in run["eval_scenarios:partition_column"]["detail"]
     assert not Path(settings.lake).exists()
@@ -137,12 +145,13 @@ def test_bad_options_are_refused_with_their_cause(lake, gate, options, cause):
     assert records.waivers(lake.database) == {}
 
 
-def test_the_terminal_ends_with_what_blocks_and_what_to_do(lake, deployment):
+def test_the_terminal_ends_with_what_blocks_and_what_to_do(lake, gate):
     append_as_another_tool(lake, [span(trace_id(1))])
-    done = deployment.run("check", "--only=writer_profile", "--no-record", expect=1)
+    done = CliRunner().invoke(app, ["--only=writer_profile", "--no-record"])
+    assert done.exit_code == 1
     blocker, _, tally, advice = done.stdout.splitlines()[-4:]
     assert blocker.startswith(f"FAILED  {PROFILE}")
-    assert tally == f"The gate FAILED: {len(TABLES) - 1} passed, 1 failed."
+    assert tally == f"The gate FAILED: {len(TABLES) - 1} skipped, 1 failed."
     assert f"--waive {PROFILE}" in advice
 
 
@@ -157,7 +166,11 @@ def test_the_dagster_job_records_the_same_checks_and_fails_with_the_gate(lake, g
     assert {
         (each.asset_key.to_user_string(), each.check_name, each.passed)
         for each in result.get_asset_check_evaluations()
-    } == {(c["asset"], c["name"], c["passed"]) for c in gate(*only).report["checks"]}
+    } == {
+        (c["asset"], c["name"], c["passed"])
+        for c in gate(*only).report["checks"]
+        if c["status"] != "skipped"
+    }
 
 
 def test_junit_tells_failures_errors_and_warnings_apart_and_text_stays_text():
@@ -165,14 +178,21 @@ def test_junit_tells_failures_errors_and_warnings_apart_and_text_stays_text():
     failed = Verdict(passed=False, detail=text, violations=[Violation(text, "is wrong")])
     outcomes = [
         CheckResult(check, Verdict(passed=True, detail="")),
+        CheckResult(check, skipped("it is empty")),
         CheckResult(check, failed),
         CheckResult(check, failed, ran=False),
         CheckResult(check, Verdict(passed=False, detail="", only_warns=True)),
     ]
     [suite] = ElementTree.fromstring(junit_xml(outcomes))
-    assert [case[0].tag for case in suite] == ["system-out", "failure", "error", "skipped"]
-    assert [suite.get(n) for n in ("tests", "failures", "errors", "skipped")] == [*"4111"]
-    assert suite[1][0].get("message") == "<a & \ufffd]]>"
+    assert [case[0].tag for case in suite] == [
+        "system-out",
+        "skipped",
+        "failure",
+        "error",
+        "skipped",
+    ]
+    assert [suite.get(n) for n in ("tests", "failures", "errors", "skipped")] == [*"5112"]
+    assert suite[2][0].get("message") == "<a & \ufffd]]>"
 
 
 def test_only_the_scratch_schemas_of_long_dead_gates_are_dropped(postgres_url):

@@ -65,7 +65,10 @@ def test_rows_at_the_edges_of_a_date_pass_without_a_file_being_read(on_s3, proxy
     )
     proxy.reset()
     verdict = check_partitioning(platform, "events")
-    assert (verdict.passed, verdict.figures) == (True, {"files": 3, "offending_files": 0})
+    assert (verdict.passed, verdict.figures) == (
+        True,
+        {"sample_size": 3, "files": 3, "offending_files": 0},
+    )
     assert not proxy.requests()
 
 

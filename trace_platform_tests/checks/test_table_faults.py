@@ -2,13 +2,13 @@
 
 import shutil
 from dataclasses import replace
-from datetime import date
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
+from trace_platform.checks.latency import scratch as scratch_lake
 from trace_platform.ingest.decode import decode
 from trace_platform.storage.delta.handle import CommitRequest
 from trace_platform.storage.delta.metadata import schema_string
@@ -22,7 +22,7 @@ from trace_platform_tests.checks.lakes import (
     maintain,
     set_properties,
 )
-from trace_platform_tests.maintenance.lakes import append_as_another_tool, files, fill, later
+from trace_platform_tests.maintenance.lakes import fill, later
 from trace_platform_tests.spans import DAY, NOON, ingest, moment, payload, span, trace_id
 
 LAYOUT = ("format_version", "schema", "partition_column", "writer_profile")
@@ -34,14 +34,6 @@ def append_with(lake, spans=3, **changes):
     return lake.catalog.append(
         table, decode([payload([span(trace_id(n)) for n in range(spans)])]).spans
     )
-
-
-def test_a_file_with_default_writer_properties_is_named_until_maintenance_rewrites_it(lake, gate):
-    append_as_another_tool(lake, [span(trace_id(1))])
-    [file] = lake.catalog.handle(TRACE_SPANS).refresh("maintenance").files()
-    gate(PROFILE).assert_blocked_by(PROFILE, file.path, "maintain all")
-    maintain(lake)
-    gate(*LAYOUT).assert_clean()
 
 
 @pytest.mark.parametrize(
@@ -68,14 +60,6 @@ def test_an_older_profile_only_warns_until_maintenance_rewrites_it(lake, gate):
     gate(PROFILE).assert_clean()
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, lambda p: p.write_bytes(bytes(p.stat().st_size))])
-def test_a_lost_or_damaged_file_is_named(lake, gate, damage):
-    fill(lake, commits=1)
-    [file] = files(lake)
-    damage(Path(lake.store.url, file.key))
-    gate(PROFILE).assert_blocked_by(PROFILE, file.path, "cannot be read")
-
-
 def test_only_a_sample_of_footers_is_read_and_the_newest_is_among_them(lake, gate, configure):
     fill(lake, commits=6)
     append_with(lake, bloom_filters=())
@@ -93,12 +77,6 @@ def test_a_dataset_is_checked_like_any_table(lake, gate):
     gate(DATASET).assert_blocked_by(f"{DATASET}:writer_profile", "no bloom filter on order_id")
 
 
-def test_rows_in_the_wrong_date_partition_are_named(lake, gate):
-    append_as_another_tool(lake, [span(trace_id(1))], on=date(2001, 1, 1))
-    run = gate("partition_column")
-    run.assert_blocked_by("trace_spans:partition_column", "2001-01-01/", "rows of 2025-03-10")
-
-
 def test_an_unpartitioned_eval_scenarios_is_named_and_stops_no_other_check(lake, gate):
     folder = Path(lake.store.url, "eval_scenarios")
     shutil.rmtree(folder)
@@ -111,6 +89,7 @@ def test_an_unpartitioned_eval_scenarios_is_named_and_stops_no_other_check(lake,
     assert set(run.having("failed", "error")) == {
         "eval_scenarios:partition_column",
         "eval_scenarios:writer_profile",
+        "trace_spans:lake_identity",
     }
 
 
@@ -183,6 +162,8 @@ def test_old_spans_and_lagging_derived_tables_warn(connect, gate):
 
 
 def test_a_release_whose_writer_ignores_the_profile_is_stopped_before_it_writes(gate, monkeypatch):
+    monkeypatch.setattr(scratch_lake, "_POOL_TRACES", 20)
+    monkeypatch.setattr(scratch_lake, "_SHAPE", replace(scratch_lake._SHAPE, spans=300))
     options = writer._options
     monkeypatch.setattr(writer, "_options", lambda t: options(t) | {"bloom_filter_options": None})
     run = gate("written_layout")

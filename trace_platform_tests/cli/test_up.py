@@ -11,7 +11,9 @@ import httpx
 import psutil
 import pytest
 
+from trace_platform.local.demo.home import enter_demo
 from trace_platform.postgres import embedded
+from trace_platform.settings import Settings
 from trace_platform_tests.processes import COMMAND, eventually
 
 ANY_PORTS = ["--port=0", "--grpc-port=0", "--dagster-port=0"]
@@ -56,6 +58,11 @@ def test_the_demo_keeps_itself_with_nothing_clicked(configure, deployment, tmp_p
         http.put(f"{server}/v1/datasets/a.b.late", json=schema, timeout=60).raise_for_status()
         assert "already running" in deployment.run("up", "--demo", *ANY_PORTS, expect=1).stderr
 
+        canary = ["check", "--only=canary", "--json", "--no-record"]
+        unset = dict.fromkeys(re.search("unset (.*)", printed)[1].split(), "")
+        checked = deployment.run(*canary, **unset, TRACE_PLATFORM_HOME=str(home))
+        assert [check["status"] for check in json.loads(checked.stdout)["checks"]] == ["passed"]
+
         def done():
             time.sleep(1)  # Asking more often would slow the runs that we wait for.
             state = http.post(f"{dagster}/graphql", json={"query": STATE}, timeout=60).json()[
@@ -74,6 +81,14 @@ def test_the_demo_keeps_itself_with_nothing_clicked(configure, deployment, tmp_p
     assert not alive(children)
     assert not embedded.running_url(home)
     assert not os.path.exists(os.environ["TRACE_PLATFORM_LAKE_URL"])
+
+
+def test_the_demo_drops_every_setting_that_leads_to_the_users_own_systems(tmp_path):
+    outward = {name for name in Settings.model_fields if re.search("^gate_|url$|token", name)}
+    kept = {"TRACE_PLATFORM_LOG_LEVEL": "debug"}
+    environment = {f"trace_platform_{name}": "real" for name in outward} | kept
+    enter_demo(tmp_path, environment)
+    assert environment == kept | {"TRACE_PLATFORM_HOME": str(tmp_path / "demo")}
 
 
 def test_a_server_that_cannot_start_is_reported(configure, deployment, tmp_path):

@@ -10,6 +10,12 @@ import yaml
 from dagster._config import validate_config
 from dagster._core.instance.config import dagster_instance_config
 from dagster_k8s import K8sRunLauncher
+from dagster_k8s.job import (
+    DagsterK8sJobConfig,
+    UserDefinedDagsterK8sConfig,
+    construct_dagster_k8s_job,
+)
+from kubernetes.client import ApiClient
 
 from trace_platform.settings import PREFIX, Settings, load_settings
 from trace_platform_tests.spans import post, span, trace_id
@@ -25,6 +31,7 @@ OBJECTS = {
     for each in yaml.safe_load_all((KUBERNETES / name).read_text())
 }
 [SERVER] = OBJECTS["Deployment", "trace-platform"]["spec"]["template"]["spec"]["containers"]
+LAUNCHER = yaml.safe_load((KUBERNETES / "instance.yaml").read_text())["run_launcher"]["config"]
 TOKEN = "0123456789abcdef"
 
 
@@ -67,6 +74,35 @@ def test_the_kubernetes_instance_is_the_usual_one_with_a_valid_launcher():
         K8sRunLauncher.config_type(), instance.pop("run_launcher")["config"]
     ).success
     assert instance | {"concurrency": None} == usual | {"concurrency": None}
+
+
+def test_nothing_that_running_pods_read_changes_before_the_gate_has_passed():
+    generators = yaml.safe_load((KUBERNETES / "kustomization.yaml").read_text())
+    maps = {each.pop("name"): each for each in generators["configMapGenerator"]}
+    steps = {
+        name: each.pop("options")["labels"]["trace-platform/step"] for name, each in maps.items()
+    }
+
+    def read_by(*documents):
+        return set(re.findall(r"'configMap(?:Ref)?': \{'name': '(.*?)'", str(documents)))
+
+    gate = OBJECTS["Job", "trace-platform-gate"]
+    live = read_by(*(each for each in OBJECTS.values() if each is not gate))
+    live |= {LAUNCHER["instance_config_map"], *LAUNCHER["env_config_maps"]}
+    assert {steps[name] for name in live} == {"release"}
+    assert {steps[name] for name in read_by(gate)} == {"prepare"}
+    assert {name: maps[f"{name}-candidate"] for name in live} == {name: maps[name] for name in live}
+    assert read_by(gate) == {f"{name}-candidate" for name in live}
+
+
+def test_run_pods_are_as_confined_as_the_servers():
+    config = DagsterK8sJobConfig(job_image="image", dagster_home="/opt/dagster")
+    own = UserDefinedDagsterK8sConfig(**LAUNCHER["run_k8s_config"])
+    job = construct_dagster_k8s_job(config, ["run"], "run", user_defined_k8s_config=own)
+    pod = ApiClient().sanitize_for_serialization(job)["spec"]["template"]["spec"]
+    servers = OBJECTS["Deployment", "trace-platform"]["spec"]["template"]["spec"]
+    assert pod["securityContext"] == servers["securityContext"]
+    assert pod["containers"][0]["securityContext"] == SERVER["securityContext"]
 
 
 def test_the_servers_command_answers_its_probes_and_has_every_metric_that_alerts(deployment):

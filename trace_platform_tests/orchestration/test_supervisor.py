@@ -12,7 +12,7 @@ from trace_platform_tests.processes import eventually
 
 PARENT = """
 import pathlib, sys, threading
-from trace_platform.orchestration.local.supervisor import Supervisor
+from trace_platform.local.supervisor import Supervisor
 supervisor = Supervisor(pathlib.Path(sys.argv[1]), threading.Event())
 supervisor.start("child", ["/bin/sh", "-c", "sleep 300 & echo $!; wait"])
 print(flush=True)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 
 from trace_platform.checks.latency.meter import Meter, Readings, Scenario
 from trace_platform.checks.model import Verdict, Violation
@@ -13,32 +14,47 @@ _SECONDS, _MOST_SECONDS = 2, 10
 """For one scenario. The second of each pair applies while it looks too slow."""
 
 
-def judge(
-    meter: Meter, scenarios: Sequence[Scenario], baseline: Mapping[str, float], advice: str
-) -> Verdict:
+@dataclass(frozen=True)
+class Baseline:
+    """The request counts of the last accepted deployment, and how far they may grow."""
+
+    requests: Mapping[str, float] = field(default_factory=dict)
+    """By scenario."""
+    factor: float = 1
+    slack: float = 0
+
+    def is_exceeded(self, scenario: Scenario, requests: float) -> bool:
+        if (accepted := self.requests.get(scenario.name)) is None or requests <= accepted:
+            return False
+        limit = accepted * self.factor + self.slack + scenario.allowance.requests
+        return round(requests - limit, 6) >= 0
+
+
+def judge(meter: Meter, scenarios: Sequence[Scenario], baseline: Baseline, advice: str) -> Verdict:
     settings = meter.platform.settings
-    violations, summaries, figures = [], [], dict[str, float]()
+    violations, summaries = [], []
+    figures: dict[str, float] = {"sample_size": sum(len(each.questions) for each in scenarios)}
     for scenario in scenarios:
         name, budget = scenario.name, settings.gate_budgets[scenario.name]
+        extra = asdict(scenario.allowance)
+        budget = budget.model_copy(update={part: most + extra[part] for part, most in budget})
         try:
             readings = _measure(meter, scenario, budget)
         except WrongAnswerError as error:
             violations.append(Violation(name, f"got a wrong answer ({str(error)[:500]})"))
             continue
         faults = [*_count_faults(readings, budget), *_time_faults(readings, budget)]
-        if name in baseline and _has_grown(
-            readings.requests, baseline[name], settings.gate_baseline_tolerance
-        ):
-            faults.append(
-                f"makes {readings.requests:.3g} requests; the baseline is {baseline[name]:.3g}"
-            )
+        if baseline.is_exceeded(scenario, readings.requests):
+            accepted = baseline.requests[name]
+            faults.append(f"makes {readings.requests:.3g} requests; the baseline is {accepted:.3g}")
         violations += [Violation(name, fault) for fault in faults]
         figures |= {f"{name}/{what}": round(n, 3) for what, n in _figures(readings).items()}
         summaries.append(f"{name} {readings.requests:.3g} in {readings.ms:.0f} ms")
     if violations:
         detail = f"{'; '.join(map(str, violations[:4]))}. {advice}"
         return Verdict(passed=False, detail=detail, figures=figures, violations=violations)
-    held_to = "budget and baseline" if baseline.keys() & {s.name for s in scenarios} else "budget"
+    compared = any(scenario.name in baseline.requests for scenario in scenarios)
+    held_to = "budget and baseline" if compared else "budget"
     detail = f"Within {held_to}. Requests: {', '.join(summaries)}."
     return Verdict(passed=True, detail=detail, figures=figures)
 
@@ -69,13 +85,9 @@ def _time_faults(readings: Readings, budget: ReadBudget) -> Iterator[str]:
         yield f"takes {readings.round_trips} round trips; the budget is {budget.round_trips}"
     if readings.ms > budget.floors * readings.floor_ms * readings.slowdown:
         yield (
-            f"takes {readings.ms:.0f} ms, {readings.ms / readings.floor_ms:.1f} times the floor; "
+            f"takes {readings.ms:.0f} ms, {readings.ms / readings.floor_ms:.1f} times one GET; "
             f"the budget is {budget.floors:g} times"
         )
-
-
-def _has_grown(requests: float, accepted: float, tolerance: float) -> bool:
-    return requests > accepted and round(requests - accepted * (1 + tolerance), 6) >= 0
 
 
 def _figures(readings: Readings) -> dict[str, float]:

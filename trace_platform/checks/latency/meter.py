@@ -30,6 +30,16 @@ _UNDISTURBED = {
 
 
 @dataclass(frozen=True)
+class Allowance:
+    """What a question may cost on top of its budget and baseline."""
+
+    requests: float = 0
+    bytes: int = 0
+    round_trips: int = 0
+    floors: float = 0
+
+
+@dataclass(frozen=True)
 class Scenario:
     """Questions of one kind, which are measured together."""
 
@@ -37,6 +47,7 @@ class Scenario:
     questions: Sequence[Question]
     cold: bool = False
     """No footer is cached, so each file that a question considers costs a request."""
+    allowance: Allowance = field(default_factory=Allowance)
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ _FOREVER: dict[str, object] = {"retention": None, "table_retention": {}, "bounds
 
 @dataclass(frozen=True)
 class Scratch:
+    """The temporary lake on which a release is measured, and the true answers about it."""
+
     meter: Meter
     truth: Truth
 

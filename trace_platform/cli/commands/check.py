@@ -83,6 +83,8 @@ def _print(outcomes: Sequence["CheckResult"]) -> None:
     tally = ", ".join(f"{count} {status}" for status, count in counts.most_common())
     blockers = [each.check for each in outcomes if each.blocks]
     say(f"\nThe gate {'FAILED' if blockers else 'passed'}: {tally}.")
+    if counts["skipped"] and not blockers:
+        say("A skipped check found nothing to examine, so it vouches for nothing.")
     if blockers and all(each.waivable for each in blockers):
         waivers = " ".join(f"--waive {each.id}" for each in blockers)
         say(f"To ship a release that repairs this: trace-platform check {waivers} --reason '…'")

@@ -1,6 +1,7 @@
 """The demo's own home, which keeps its data out of the user's lake and Postgres."""
 
 from collections.abc import MutableMapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from trace_platform.errors import InvalidInputError
@@ -8,16 +9,10 @@ from trace_platform.settings import PREFIX
 
 _MARKER = "demo-home"
 _NOT_FOR_THE_DEMO = (
-    # Where the user's data and alerts go.
-    *(
-        "lake_url",
-        "postgres_url",
-        "postgres_schema",
-        "dagster_postgres_url",
-        "dagster_failure_webhook_url",
-    ),
+    # Whatever leads to the user's own data, servers or alerts.
+    *("*URL", "*ENDPOINT", "POSTGRES_SCHEMA", "GATE_*", "HOME"),
     # What would keep the demo's own traffic out.
-    *("ingest_tokens", "read_tokens", "admin_tokens", "tls_certificate", "tls_key", "server_role"),
+    *("*TOKEN", "*TOKENS", "TLS_*", "SERVER_ROLE"),
 )
 
 
@@ -37,8 +32,11 @@ def enter_demo(home: Path, environment: MutableMapping[str, str]) -> list[str]:
     except OSError as error:
         raise InvalidInputError(f"Cannot make the demo's home in {home}: {error}") from None
     # Settings are read in any case of letters.
-    unwanted = {f"{PREFIX}{name}".upper() for name in (*_NOT_FOR_THE_DEMO, "home")}
-    removed = sorted(name for name in environment if name.upper() in unwanted)
+    removed = sorted(
+        name
+        for name in environment
+        if any(fnmatchcase(name.upper(), PREFIX + pattern) for pattern in _NOT_FOR_THE_DEMO)
+    )
     for name in removed:
         del environment[name]
     environment[f"{PREFIX}HOME"] = str(demo)
