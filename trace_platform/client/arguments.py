@@ -54,6 +54,10 @@ class CallFilters(Window, total=False):
     entity: Values
     conversation: Values
     trace_id: Values
+    user: Values
+    environment: Values
+    exact_model: Values
+    where: Values
     errors: bool | None
 
 

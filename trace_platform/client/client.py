@@ -8,7 +8,7 @@ from typing import Literal, Self, Unpack
 import polars as pl
 import pyarrow as pa
 
-from trace_platform.client.arguments import Duration, Filters, Values, Window, json_body, segment
+from trace_platform.client.arguments import Duration, Filters, Values, json_body, segment
 from trace_platform.client.connection import Connection, Json, warn_incomplete
 from trace_platform.client.datasets import Datasets
 from trace_platform.client.dispatch import Dispatch
@@ -28,6 +28,8 @@ from trace_platform.client.scenarios import Scenarios
 from trace_platform.client.spans import span_frame
 
 Match = Literal["trace", "span"]
+Sort = Literal["newest", "duration"]
+By = Literal["trace_start", "span_time"]
 
 _TRACES = {
     **dict.fromkeys(("trace_id", "root_service", "root_name"), TEXT),
@@ -91,16 +93,18 @@ class Client:
         q: str | None = None,
         *,
         spans_per_set: int = 3,
+        sort: Sort = "newest",
+        by: By = "trace_start",
         limit: int | None = 50,
         match: Match = "trace",
         trace_id: Values = None,
         **filters: Unpack[Filters],
     ) -> pl.DataFrame:
-        """The newest `limit` traces that match, or with None all of them.
+        """The newest or longest `limit` traces that match, or with None all of them.
 
         With TraceQL in `q`, a row also has `matched`, and its `span_sets` as JSON text.
         """
-        query = {**filters, "match": match, "trace_id": trace_id}
+        query = {**filters, "match": match, "trace_id": trace_id, "sort": sort, "by": by}
         query |= {"q": q, "spans_per_set": spans_per_set} if q else {}
         rows = self._server.rows("/v1/traces", "traces", query, limit)
         return frame(rows, _MATCHED_TRACES if q else _TRACES)
@@ -110,11 +114,13 @@ class Client:
         q: str | None = None,
         *,
         page_size: int = 1000,
+        sort: Sort = "newest",
+        by: By = "trace_start",
         match: Match = "trace",
         **filters: Unpack[Filters],
     ) -> Iterator[pl.DataFrame]:
-        """Every trace that matches, newest first. Each page is fetched when it is asked for."""
-        query = {**filters, "match": match, "q": q}
+        """Every trace that matches, in order. Each page is fetched when it is asked for."""
+        query = {**filters, "match": match, "q": q, "sort": sort, "by": by}
         pages = self._server.pages("/v1/traces", "traces", query, page_size)
         return (frame(rows, _MATCHED_TRACES if q else _TRACES) for rows in pages if rows)
 
@@ -146,10 +152,19 @@ class Client:
         series = Series(step, group_by, percentiles)
         return self._stats("traces", series, {**filters, "match": match})
 
-    def service_graph(self, **window: Unpack[Window]) -> pl.DataFrame:
-        """A row for each service that calls another."""
-        edges = self._server.get("/v1/service-graph", window)["edges"]
-        return frame(edges, {"source": TEXT, "target": TEXT, **figures("calls")})
+    def service_graph(
+        self,
+        *,
+        step: Duration = None,
+        percentiles: Sequence[float] = PERCENTILES,
+        **filters: Unpack[Filters],
+    ) -> pl.DataFrame:
+        """A row for each service that calls another, or a database or queue, in each step."""
+        query = {**filters, "step": step, "percentile": percentiles}
+        edges = self._server.get("/v1/service-graph", query)["edges"]
+        columns = {"source": TEXT, "target": TEXT, **figures("calls", percentiles)}
+        columns |= dict.fromkeys(("source_kind", "target_kind", "query"), TEXT)
+        return frame(edges, {"time": TIME, **columns} if step else columns)
 
     def sql(
         self,

@@ -6,8 +6,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from trace_platform.errors import InvalidInputError
 from trace_platform.spans.entities import names_entity
+from trace_platform.storage.scan.comparison import compare
 from trace_platform.storage.scan.expressions import (
     NEVER,
     And,
@@ -19,7 +23,7 @@ from trace_platform.storage.scan.expressions import (
     Or,
     Scalar,
 )
-from trace_platform.tables.attribute_scopes import SCOPES
+from trace_platform.tables.attribute_scopes import SCOPES, AttributeScope
 from trace_platform.tables.trace_spans import KINDS, STATUSES
 from trace_platform.times import parse_duration_ns
 
@@ -54,6 +58,7 @@ _OPERATORS: dict[str, Operator] = {
     "<": "<",
     ">": ">",
     "~": "contains",
+    **dict.fromkeys(("=~", "!~"), "matches"),
 }
 _AND, _OR, _NOT = ("and", "&&"), ("or", "||"), ("not", "!")
 _INTEGER = re.compile(r"-?(?:0|[1-9][0-9]{0,18})")
@@ -65,7 +70,7 @@ _QUANTITY = re.compile(r"[-+]?(?!0[0-9])[0-9][0-9,_]*(?:\.[0-9]+)?(?:[^\W\d]{0,3
 # another question, so each is refused with the way to say it here.
 _OTHER_QUOTE = "[`\u00ab\u00b4\u00bb\u2018-\u201f\u2039\u203a\u300c\u300d\uff02\uff07]"
 _LISTS = "For one of several values, write k = a OR k = b; for an array's element, k = a."
-_PATTERNS = "There are no patterns or wildcards; k ~ part finds a part, and NOT k ~ part the rest."
+_PATTERNS = 'Write k ~ part to find a part, or k =~ "pattern" for a regular expression.'
 _PRESENCE = "Write k alone for an attribute that is present, and NOT k for one that is not."
 _EQUALITY = "Write key = value, not key:value."
 _JOINING = "Join conditions with AND or OR, and group them with ( )."
@@ -78,13 +83,17 @@ _LONE_KEY_HINTS = {
     r".*[,;&|].*": _JOINING,
 }
 _OPERATOR_HINTS = {
-    **dict.fromkeys(("=~", "!~", "like", "ilike", "contains", "matches"), _PATTERNS),
+    **dict.fromkeys(("like", "ilike", "contains", "matches"), _PATTERNS),
     **dict.fromkeys(("=>", "=<", "between"), "Compare with >= and <=."),
     **dict.fromkeys(("is", "exists"), _PRESENCE),
     **dict.fromkeys(("&", "|", ",", ";"), _JOINING),
     "in": _LISTS,
     "not": "NOT goes before the key, as in NOT k = a.",
 }
+
+
+class OnOneSpan(Or):
+    """Marks its one operand as a single test, whose parts must hold on the same span of a trace."""
 
 
 def parse(text: str, entity_keys: Sequence[str] = ()) -> Expression:
@@ -106,8 +115,8 @@ def field(name: str, operator: Operator, text: str, entity_keys: Sequence[str]) 
         )
     if operator == "exists" or name not in ("duration", "kind", "status"):
         return Compare(FIELDS[name], operator, text)
-    if operator == "contains":
-        raise InvalidInputError(f"@{name} is not text, so ~ does not apply to it.")
+    if operator in ("contains", "matches"):
+        raise InvalidInputError(f"@{name} is not text, so ~ does not apply to it, nor does =~.")
     if name == "duration":
         return duration_is(operator, parse_duration_ns(text))
     return Compare(FIELDS[name], operator, _code(name, text, KINDS if name == "kind" else STATUSES))
@@ -198,7 +207,8 @@ class _Parser:
         scopes = tuple(scope for scope in SCOPES if colon and scope == prefix and rest)
         key = rest if scopes else name
         _refuse_lookalikes(key, _KEY_HINTS)
-        operator = _OPERATORS.get(self.peek(), "exists")
+        sign = self.peek()
+        operator = _OPERATORS.get(sign, "exists")
         if operator == "exists":
             _refuse_lookalikes(key, _LONE_KEY_HINTS)
             word = ""
@@ -206,12 +216,28 @@ class _Parser:
             self._at += 1
             word = self._word("a value")
             _refuse_lookalikes(word, _QUOTE_HINTS)
+        if operator == "matches":
+            found = self._test(name, key, scopes, "matches", _pattern(word))
+            if sign == "=~":
+                return found
+            return OnOneSpan((And((self._test(name, key, scopes, "exists", ""), Not(found))),))
         # A duration may have spaces, as in `1 h 5 min`.
         while name == "@duration" and word and self.peek().lower() not in ("", ")", *_AND, *_OR):
             word += " " + self._word("AND, OR or the end")
+        value = _unquoted(word) if name.startswith("@") else _typed(word, operator)
+        return self._test(name, key, scopes, operator, value)
+
+    def _test(
+        self,
+        name: str,
+        key: str,
+        scopes: Sequence[AttributeScope],
+        operator: Operator,
+        value: Scalar,
+    ) -> Expression:
         if name.startswith("@"):
-            return field(name[1:], operator, _unquoted(word), self._entity_keys)
-        return Attribute(_unquoted(key), operator, _typed(word, operator), scopes or SCOPES)
+            return field(name[1:], operator, str(value), self._entity_keys)
+        return Attribute(_unquoted(key), operator, value, tuple(scopes) or SCOPES)
 
     def _word(self, expected: str) -> str:
         if not (word := self.peek()) or re.fullmatch(_SIGN, word):
@@ -249,6 +275,24 @@ def _unquoted(word: str) -> str:
         raise InvalidInputError(
             f"{word[:80]} has a bad escape; quoted text is as in JSON."
         ) from None
+
+
+def _pattern(word: str) -> str:
+    """In quotes, a doubled backslash is one, and the regular expression's own escapes stay."""
+    pattern = word
+    if word[0] in "\"'":
+        escapes = r"\\([\\\"'])" if word[0] == '"' else r"\\([\\\"'])|'(')"
+        pattern = re.sub(escapes, lambda found: found[0][1], word[1:-1])
+    try:
+        # Alone too, since the brackets that anchor it could close a stray one of its own.
+        pc.match_substring_regex(pa.array([""]), pattern)
+        compare(pa.array([""]), "matches", pattern)
+    except (pa.ArrowInvalid, UnicodeError) as error:
+        cause = str(error).removeprefix("Invalid regular expression: ")[:200]
+        raise InvalidInputError(
+            f"{word[:80]!r} is not a regular expression in RE2's syntax: {cause}."
+        ) from None
+    return pattern
 
 
 def _typed(word: str, operator: Operator) -> Scalar:

@@ -41,13 +41,13 @@ TRACE_SUMMARIES = Table(
     upstream=("trace_spans",),
     written_by="derive",
     profile=WriterProfile(
-        version=1,
+        version=2,
         reason="Search pages through traces by start time, so a page is one row group. The bloom "
         "finds a trace's row when a late span changes it.",
         sort_by=("start_time", "trace_id"),
         row_group_rows=8192,
         target_file_rows=131_072,
-        statistics=("start_time", "last_start_time"),
+        statistics=("start_time", "last_start_time", "duration_ns", "error_count"),
         bloom_filters=("trace_id",),
         encodings=(
             ("start_time", "DELTA_BINARY_PACKED"),

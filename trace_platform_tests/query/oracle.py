@@ -54,13 +54,17 @@ def summary(spans):
     }
 
 
-def search(facts, start, end, matches, *, by_span_time=False):
-    found = [
-        summary(spans)
-        for spans in traces_of(facts).values()
-        if (by_span_time or start <= min(each.start for each in spans) < end) and matches(spans)
-    ]
-    return sorted(found, key=lambda row: (row["start_time"], row["trace_id"]), reverse=True)
+def search(facts, start, end, matches, *, by_span_time=False, sort="newest"):
+    """A trace is listed at its start, or at its root's if only that lies in the window."""
+    found = []
+    for spans in filter(matches, traces_of(facts).values()):
+        row, first = summary(spans), min(each.start for each in spans)
+        root = min((each.start for each in spans if each.parent is None), default=first)
+        listed = first if by_span_time or first >= start else root
+        if by_span_time or start <= listed < end:
+            length = row["duration_ns"] if sort == "duration" else 0
+            found.append(((length, listed // 1000, row["trace_id"]), row))
+    return [row for _, row in sorted(found, reverse=True)]
 
 
 def figures(events):

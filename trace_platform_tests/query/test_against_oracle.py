@@ -13,7 +13,7 @@ from trace_platform.maintenance.runner import TaskOptions, run_task
 from trace_platform.maintenance.tasks.delete import TracesToDelete as Doomed
 from trace_platform.maintenance.tasks.delete import delete_traces
 from trace_platform.query.engine import Engine
-from trace_platform.query.search import walk
+from trace_platform.query.search import finder, walk
 from trace_platform.query.search.traces import Search
 from trace_platform.query.selection import Selection
 from trace_platform.query.stats.graph import ServiceGraph
@@ -174,17 +174,20 @@ def check(engine, facts, pick):
         if start <= s.start < end and test(s)
     )
 
+    sort = pick(["newest", "newest", "duration"])
+    by_span_time = pick([True, False])
     query = Search(
-        selection=selection, match="span", by_span_time=pick([True, False]), limit=9, **window
+        selection=selection, match="span", by_span_time=by_span_time, sort=sort, limit=9, **window
     )
     in_time = anywhere(lambda s: test(s) and (start <= s.start < end or not query.by_span_time))
     assert pages(engine, query) == oracle.search(
-        facts, start, end, in_time, by_span_time=query.by_span_time
+        facts, start, end, in_time, by_span_time=by_span_time, sort=sort
     )
 
     selection, test = pick(TRACE_TESTS)
-    expected = oracle.search(facts, start, end, test)
-    assert pages(engine, Search(selection=selection, limit=pick([3, 50]), **window)) == expected
+    expected = oracle.search(facts, start, end, test, sort=sort)
+    query = Search(selection=selection, sort=sort, limit=pick([3, 50]), **window)
+    assert pages(engine, query) == expected
     answer = engine.run(TraceStats(selection=selection, group_by=("service",), **series))
     assert oracle.keyed(answer.rows, "time", "service") == oracle.figures(
         (
@@ -196,6 +199,7 @@ def check(engine, facts, pick):
             row["error_count"] > 0,
         )
         for row in expected
+        if row["start_time"] >= moment(start)
     )
 
     edges = engine.run(ServiceGraph(**window)).rows.rename_columns({"calls": "count"})
@@ -213,10 +217,8 @@ def test_every_query_equals_the_oracle_after_every_step(connect, monkeypatch, se
         monkeypatch.setattr("trace_platform.derive.engine.late_spans.WORTHWHILE_ROWS", 1)
         monkeypatch.setattr(update, "_SPANS_A_COMMIT", 15)
         monkeypatch.setattr(update, "_BUFFERED_BYTES", 2000)
-        monkeypatch.setattr(
-            "trace_platform.query.search.traces.steps",
-            lambda c, s, e, _, **k: walk.steps(c, s, e, 1, **k),
-        )
+        monkeypatch.setattr(finder, "steps", lambda c, s, e, _, **k: walk.steps(c, s, e, 1, **k))
+        monkeypatch.setattr(finder, "FEW_SPANS", 20)
     lake = connect(result_cache_size=0).lake
     uncached = Engine(lake.catalog, lake.spans)
     lake.settings = lake.settings.model_copy(update={"result_cache_size": 2**26})

@@ -60,7 +60,7 @@ def test_other_spellings_mean_the_same(typed, plain):
         *((text, "key = value") for text in ("tier:gold", "NOT tier: gold", 'tier:"gold"')),
         *((text, "key = value") for text in ("span:tier:gold", "@service:shop", "code:>500")),
         *((text, "AND or OR") for text in ("a = 1, b = 2", "a = 1 & b", "a|b", "a = 1;", "{a=1}")),
-        *((text, "k ~ part") for text in ("k =~ a", "k !~ a", "k LIKE 'a%'", "k != a*", "k ~ *a")),
+        *((text, "k ~ part") for text in ("k LIKE 'a%'", "k != a*", "k ~ *a")),
         *((text, "OR k = b") for text in ("k in (a, b)", "k != [a,b]", 'k = ["a"]')),
         *((text, "NOT k") for text in ("k = null", "k IS NULL")),
         *((text, "plain number") for text in ("duration > 500ms", "k < 1,000")),

@@ -1,4 +1,4 @@
-from functools import partial
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -21,6 +21,16 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
+class SortChoice(StrEnum):
+    newest = "newest"
+    duration = "duration"
+
+
+class ByChoice(StrEnum):
+    trace_start = "trace_start"
+    span_time = "span_time"
+
+
 @app.command()
 @with_selection
 def search(
@@ -33,16 +43,20 @@ def search(
     end: End = None,
     match: MatchOption = MatchChoice.trace,
     trace_id: Annotated[list[str] | None, typer.Option(help="Only these traces.")] = None,
+    by: Annotated[
+        ByChoice, typer.Option(help="What must lie in the window.")
+    ] = ByChoice.trace_start,
+    sort: Annotated[SortChoice, typer.Option(help="Newest or longest first.")] = SortChoice.newest,
     limit: Annotated[int, typer.Option(help="Traces on a page.")] = 50,
     cursor: Annotated[str | None, typer.Option(help="From an earlier page.")] = None,
     allow_stale: AllowStale = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find traces, newest first."""
-    from trace_platform.query.search.traces import COLUMNS, Search
-    from trace_platform.query.traceql.search import TraceQLSearch
+    """Find traces, newest or longest first."""
+    from trace_platform.query.search.choice import search_for
+    from trace_platform.query.search.traces import COLUMNS
 
-    kind = partial(TraceQLSearch, q=q, spans_per_set=spans_per_set) if q else Search
+    kind = search_for(q or "", spans_per_set, sort.value, by_span_time=by is ByChoice.span_time)
     query = kind(
         start=start,
         end=end,
@@ -53,7 +67,7 @@ def search(
         cursor=cursor,
         allow_stale=allow_stale,
     )
-    columns = [*COLUMNS[:7], "matched"] if q else COLUMNS[:7]
+    columns = [*COLUMNS[:7], "matched"] if q and q.strip() else COLUMNS[:7]
     answer = session.show(query, "traces", as_json=as_json, columns=columns)
     if not as_json:
         remark(answer.metadata, len(answer.rows))

@@ -80,13 +80,22 @@ def _show_metrics(q: str, fields: dict[str, Any], *, as_json: bool) -> None:
 
 
 @app.command()
+@with_selection
 def graph(
-    start: Start = None, end: End = None, allow_stale: AllowStale = False, as_json: JsonFlag = False
+    selection: "Selection",
+    start: Start = None,
+    end: End = None,
+    step: Annotated[str | None, typer.Option(help="Like 5m; without it, one bucket.")] = None,
+    percentile: Percentiles = None,
+    allow_stale: AllowStale = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Calls, errors and latency between services."""
     from trace_platform.query.stats.graph import ServiceGraph
 
-    query = ServiceGraph(start=start, end=end, allow_stale=allow_stale)
+    fields: dict[str, Any] = {"start": start, "end": end, "step": step, "selection": selection}
+    fields |= {"percentiles": tuple(percentile)} if percentile else {}
+    query = ServiceGraph(allow_stale=allow_stale, **fields)
     answer = session.show(query, "edges", as_json=as_json)
     if not as_json:
         remark(answer.metadata, len(answer.rows))

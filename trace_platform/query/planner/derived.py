@@ -19,6 +19,7 @@ from trace_platform.query.planner.segments import (
     Reason,
     Segment,
     Stored,
+    plan_range,
     plan_segments,
 )
 from trace_platform.storage.scan.budget import refuse
@@ -50,9 +51,15 @@ class DerivedTableReader:
         """What an answer says of its sources."""
         return self._provenance.metadata()
 
+    def plan(self, start: int, end: int) -> list[Segment]:
+        """How a window would be read. Asking changes nothing that the answer says."""
+        erased = self.erased(start, end)
+        backlogs = {each: self.freshness.backlog(*each) for each in without([(start, end)], erased)}
+        return plan_segments(erased, backlogs, self.view.settings.max_scan_size)
+
     def segments(self, start: int, end: int) -> list[Segment]:
-        """The plan for a window. Refuses a stale one, unless the query allows that."""
-        return self._planned([(start, end)], self.erased(start, end))
+        """The plan for a window that is to be read. Refuses a stale one, unless that is allowed."""
+        return [self._accepted(segment) for segment in self.plan(start, end)]
 
     def rows(
         self, start: int, end: int, *filters: Expression, columns: Sequence[str] | None = None
@@ -124,13 +131,13 @@ class DerivedTableReader:
 
     def pending(self, start: int, end: int) -> NewSpans | None:
         """The underived spans that may change this window's rows, unless it is to be stale."""
-        if all(isinstance(each, Stored) for each in self._planned([(start, end)])):
+        if isinstance(self._as_one_segment(start, end), Stored):
             return None
         return self.freshness.underived(start, end)
 
     def is_cheaper_from_spans(self, pending: NewSpans, start: int, end: int) -> bool:
         """Whether the window holds no more spans than are pending."""
-        return any(isinstance(each, Raw) for each in self._planned([(start, end)]))
+        return isinstance(self._as_one_segment(start, end), Raw)
 
     def everything(self, start: int, end: int, reason: Reason) -> NewSpans:
         """All the spans of a window for which derived rows will not do."""
@@ -143,24 +150,24 @@ class DerivedTableReader:
         """Record that the answer used spans."""
         self._provenance.used_spans(reason)
 
-    def _planned(self, ranges: Sequence[Range], erased: Sequence[Range] = ()) -> list[Segment]:
-        backlogs = {each: self.freshness.backlog(*each) for each in without(ranges, erased)}
-        segments = plan_segments(erased, backlogs, self.view.settings.max_scan_size)
-        for segment in segments:
-            if isinstance(segment, Stored) and segment.complete_until is not None:
-                if not self._allow_stale:
-                    self._refuse(sum(each.rows for each in backlogs.values() if each))
-                self._provenance.stale_from(segment.complete_until)
-        return segments
+    def _as_one_segment(self, start: int, end: int) -> Segment:
+        backlog, limit = self.freshness.backlog(start, end), self.view.settings.max_scan_size
+        return self._accepted(plan_range(start, end, backlog, limit))
 
-    def _refuse(self, spans: int) -> None:
-        refuse(
-            "max_scan_size",
-            f"About {spans:,} spans are not yet in {self.derivation.table.name}, which is "
-            "more than one query may read.",
-            "Start Dagster or run `trace-platform maintain derive`, narrow the window, pass "
-            "allow_stale=true",
-        )
+    def _accepted(self, segment: Segment) -> Segment:
+        if not isinstance(segment, Stored) or segment.complete_until is None:
+            return segment
+        if not self._allow_stale:
+            spans = self.freshness.underived(segment.start, segment.end).plan().rows
+            refuse(
+                "max_scan_size",
+                f"About {spans:,} spans are not yet in {self.derivation.table.name}, which is "
+                "more than one query may read.",
+                "Start Dagster or run `trace-platform maintain derive`, narrow the window, pass "
+                "allow_stale=true",
+            )
+        self._provenance.stale_from(segment.complete_until)
+        return segment
 
     def _noted(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
         for rows in batches:

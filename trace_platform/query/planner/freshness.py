@@ -6,7 +6,7 @@ from functools import cached_property
 from trace_platform.derive.engine.affected_dates import reaching
 from trace_platform.derive.engine.derivation import Derivation
 from trace_platform.derive.engine.new_spans import NewSpans, newer_files
-from trace_platform.derive.engine.watermarks import covered_version, stale_days
+from trace_platform.derive.engine.watermarks import covered_version, invalidated_days, stale_days
 from trace_platform.query.context import QueryContext
 from trace_platform.query.planner.segments import Backlog
 from trace_platform.storage.delta.files import DataFile
@@ -29,6 +29,14 @@ class Freshness:
         """Where derived rows may still count spans that are gone."""
         days = stale_days(self._spans, self._derived, by_span=self._derivation.by_span)
         return merged((max(start, day * DAY), min(end, (day + 1) * DAY)) for day in days)
+
+    def is_outdated_before(self, moment: int) -> bool:
+        """Whether earlier dates may have wrong rows for traces that go on past this moment.
+
+        Deleting is no such cause, since it marks every date of the traces that it touches.
+        """
+        days = stale_days(self._spans, self._derived, by_span=self._derivation.by_span)
+        return any(day * DAY < moment for day in days - invalidated_days(self._spans, self.covered))
 
     def underived(self, start: int, end: int) -> NewSpans:
         """The spans not yet derived that may change this range's rows."""

@@ -9,8 +9,8 @@ from trace_platform.query.planner.derived import DerivedTableReader
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.time_ranges import Range
 
-_GROWTH = 8
-_LARGEST_STEP = 130_000
+GROWTH = 8
+LARGEST_STEP = 130_000
 _SPANS_A_TRACE = 8
 
 
@@ -46,6 +46,6 @@ def steps(
                 low, high = (low, middle) if traces_before(middle) >= goal else (middle + 1, high)
         yield (low, end) if backward else (start, low)
         start, end = (start, low) if backward else (low, end)
-        wanted = min(wanted * _GROWTH, max(first, _LARGEST_STEP))
+        wanted = min(wanted * GROWTH, max(first, LARGEST_STEP))
     if start < end:
         yield start, end

@@ -1,33 +1,30 @@
 """Counts, errors and latency of spans."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_platform.derive.engine.new_spans import NewSpans
 from trace_platform.derive.rollups import MEASURES, roll_up, with_columns
 from trace_platform.derive.tables.span_metrics import METRICS
 from trace_platform.errors import InvalidInputError
 from trace_platform.query.context import QueryContext
 from trace_platform.query.model import Answer
-from trace_platform.query.planner.derived import DerivedTableReader, Reason
-from trace_platform.query.planner.grains import GrainCover
+from trace_platform.query.planner.derived import DerivedTableReader
+from trace_platform.query.planner.segments import Reason
+from trace_platform.query.planner.span_metrics import span_count_sources
 from trace_platform.query.stats.series import SeriesQuery
 from trace_platform.query.where import FIELDS
-from trace_platform.storage.scan.evaluation import matches
-from trace_platform.storage.scan.expressions import Between, any_of, columns_of
-from trace_platform.storage.scan.scanner import gather
-from trace_platform.tables.span_metrics import LEVELS, RESOLUTIONS
+from trace_platform.storage.scan.evaluation import filtered
+from trace_platform.storage.scan.expressions import AttributeColumn, Between, all_of, columns_of
 from trace_platform.tables.trace_spans import KINDS, STATUS_ERROR, STATUSES, TRACE_SPANS
-from trace_platform.telemetry.profile import stage
-from trace_platform.time_ranges import Range, merged, without
-from trace_platform.times import MINUTE, micros
+from trace_platform.telemetry.profile import note, stage
 
 _ATTRIBUTE = "attribute:"
 _GROUPS = {name: column for name, column in FIELDS.items() if name != "duration"}
 _GROUPS |= {column: column for column in _GROUPS.values()}
+_AGGREGATED_BYTES = 16 * 2**20
 _CODE_NAMES = {"kind": KINDS, "status": STATUSES}
 
 
@@ -53,93 +50,71 @@ class SpanStats(SeriesQuery):
 
 
 class _Run:
+    """Turns each source that the planner chose into rollup rows of the query's groups."""
+
     def __init__(self, query: SpanStats, view: QueryContext) -> None:
-        self._query = query
+        self._query, self._spans = query, view.spans
         self.derived_table = DerivedTableReader(view, METRICS, allow_stale=query.allow_stale)
         self._condition = query.selection.of_one_span(view.settings.entity_attributes)
-        self._columns = set(columns_of(self._condition))
-        for name in query.group_by:
-            self._columns.update(
-                [_GROUPS[name]] if name in _GROUPS else ["attributes", "resource_attributes"]
-            )
+        self._columns = {name: _GROUPS[name] for name in query.group_by if name in _GROUPS}
+        self._attributes = {
+            name: AttributeColumn(name.removeprefix(_ATTRIBUTE))
+            for name in query.group_by
+            if name not in _GROUPS
+        }
 
     def partials(self) -> Iterator[pa.Table]:
-        query, derived_table, (start, end) = self._query, self.derived_table, self._query.window
-        level = next((name for name, kept in LEVELS.items() if self._columns <= set(kept)), None)
-        if level is None or (query.width or 0) % MINUTE:
-            yield from self._from_spans([(start, end)], "filter" if level is None else "step")
-            return
-        erased = derived_table.erased(start, end)
-        cover = GrainCover.of(without([(start, end)], erased), query.width)
-        columns = [*{"time", *self._columns, *MEASURES.names}]
-        overflowing: list[Range] = []
-        if "span_name" in self._columns:
-            # A name may hide in an overflow row, so buckets that have one are counted from spans.
-            columns = [*{*columns, "grain", "service_name", "overflow"}]
-            schema = pa.schema(METRICS.table.file_schema.field(name) for name in columns)
-            rows = gather(
-                derived_table.stored(*cover.filters(f"/{level}"), columns=columns), schema
-            )
-            overflowing = merged(self._overflowing(rows))
-            if overflowing:
-                holes = any_of(Between("time", *hole) for hole in overflowing)
-                rows = rows.filter(pc.invert(matches(rows, holes)))
-            stored = iter([rows])
-        else:
-            stored = derived_table.stored(*cover.filters(f"/{level}"), columns=columns)
-        for low, high in without(cover.rolled_up, overflowing):
-            if pending := derived_table.pending(low, high):
-                yield from self._count(pending, "not_derived")
-        yield from self._from_spans(overflowing, "overflow")
-        yield from self._from_spans(erased, "erased")
-        yield from self._from_spans(cover.ragged, "ragged_edge")
-        yield from map(self._regrouped, stored)
+        query, fields = self._query, {*self._columns.values()}
+        groups = fields | {"attributes"} if self._attributes else fields
+        sources = span_count_sources(
+            self.derived_table, query.window, query.width, self._condition, groups
+        )
+        note(plan={"from_spans": [vars(each) for each in sources.raw]})
+        columns = sorted({*fields, "duration_ns", "status_code"})
+        for underived in sources.underived:
+            spans = underived.new_spans([*columns, *columns_of(self._condition)])
+            yield from self._counted((filtered(s, [self._condition]) for s in spans), "not_derived")
+        columns += ["start_time"] if query.width else []
+        for each in sources.raw:
+            if self.derived_table.freshness.span_files(each.start, each.end):
+                self.derived_table.fall_back(each.reason)
+            where = all_of([Between("start_time", each.start, each.end), self._condition])
+            spans = self._spans.matching(where, columns, [*self._attributes.values()])
+            yield from self._counted(spans, each.reason)
+        for rows in sources.rollups:
+            with stage("execute"):
+                regrouped = with_columns(rows.select(MEASURES.names), **self._groups(rows, "time"))
+            yield regrouped
 
-    def _regrouped(self, rollups: pa.Table) -> pa.Table:
-        with stage("execute"):
-            if self._condition.operands:
-                rollups = rollups.filter(matches(rollups, self._condition))
-            return with_columns(rollups.select(MEASURES.names), **self._groups(rollups, "time"))
-
-    def _overflowing(self, rollups: pa.Table) -> Iterator[Range]:
-        services = self._query.selection.service
-        folded = rollups.select(["grain", "time", "service_name"]).filter(rollups["overflow"])
-        for row in folded.to_pylist():
-            if not services or row["service_name"] in services:
-                start = micros(row["time"])
-                yield start, start + RESOLUTIONS[row["grain"].partition("/")[0]]
-
-    def _from_spans(self, ranges: Sequence[Range], reason: Reason) -> Iterator[pa.Table]:
-        for start, end in ranges:
-            yield from self._count(self.derived_table.everything(start, end, reason), reason)
-
-    def _count(self, changes: NewSpans, reason: Reason) -> Iterator[pa.Table]:
-        # Copies of a span match alike, so the scan may filter before duplicates are sought.
-        for spans in replace(changes, filters=[self._condition]).new_spans(
-            [*self._columns, "duration_ns", "status_code"]
-        ):
+    def _counted(self, batches: Iterable[pa.Table], reason: Reason) -> Iterator[pa.Table]:
+        """Aggregating has a fixed cost, which small batches share."""
+        held, size = list[pa.Table](), 0
+        for spans in filter(len, batches):
             self.derived_table.fall_back(reason)
             with stage("execute"):
-                if self._condition.operands:
-                    spans = spans.filter(matches(spans, self._condition))
-                if not len(spans):
-                    continue
-                keys = pa.table(self._groups(spans, "start_time"))
-                rows = roll_up(
-                    keys, spans["duration_ns"], pc.equal(spans["status_code"], STATUS_ERROR)
-                )
-            yield rows
+                failed = pc.equal(spans["status_code"], STATUS_ERROR)
+                keys = self._groups(spans, "start_time")
+                held.append(pa.table({**keys, "nanos": spans["duration_ns"], "failed": failed}))
+            if (size := size + held[-1].get_total_buffer_size()) >= _AGGREGATED_BYTES:
+                yield _rolled_up(held)
+                held, size = [], 0
+        if held:
+            yield _rolled_up(held)
 
     def _groups(self, rows: pa.Table, time_column: str) -> dict[str, pa.Array]:
-        groups = {"time": self._query.buckets(rows[time_column])}
-        for name in self._query.group_by:
-            if name in _GROUPS:
-                groups[name] = rows[_GROUPS[name]]
-            else:
-                key = name.removeprefix(_ATTRIBUTE)
-                maps = (rows["attributes"], rows["resource_attributes"])
-                groups[name] = pc.coalesce(*(pc.map_lookup(values, key, "last") for values in maps))
+        # Without a step there is one bucket, and times were not read.
+        moments = rows[time_column] if self._query.width else rows.column(0)
+        groups = {"time": self._query.buckets(moments)}
+        groups |= {name: rows[column] for name, column in self._columns.items()}
+        for name, attribute in self._attributes.items():
+            groups[name] = pc.struct_field(rows[attribute.name], "text").cast(pa.string())
         return groups
+
+
+def _rolled_up(pieces: Sequence[pa.Table]) -> pa.Table:
+    with stage("execute"):
+        spans = pa.concat_tables(pieces)
+        return roll_up(spans.drop_columns(["nanos", "failed"]), spans["nanos"], spans["failed"])
 
 
 def _code_name(code: int | None, names: Sequence[str]) -> str | None:

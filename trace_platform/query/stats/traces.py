@@ -12,7 +12,9 @@ from trace_platform.errors import InvalidInputError
 from trace_platform.query.context import QueryContext
 from trace_platform.query.model import Answer
 from trace_platform.query.planner.derived import DerivedTableReader
+from trace_platform.query.search.finder import TraceFinder
 from trace_platform.query.search.matcher import TraceMatcher
+from trace_platform.query.search.summaries import WindowSummaries
 from trace_platform.query.selection import Match
 from trace_platform.query.stats.series import SeriesQuery
 from trace_platform.telemetry.profile import stage
@@ -23,7 +25,7 @@ _GROUPS |= dict.fromkeys(("operation", "span_name", "root_name"), "root_name")
 
 @dataclass(frozen=True, kw_only=True)
 class TraceStats(SeriesQuery):
-    """Over the traces that the same search finds. Groups are by the root's service and name."""
+    """Over the matching traces that start in the window, grouped by their roots."""
 
     match: Match = "trace"
 
@@ -47,18 +49,12 @@ class TraceStats(SeriesQuery):
         self, view: QueryContext, derived_table: DerivedTableReader
     ) -> Iterator[pa.Table]:
         matcher = TraceMatcher(view, self.selection, self.match)
-        columns = {
-            "start_time",
-            "error_count",
-            *matcher.columns,
-            *map(_GROUPS.__getitem__, self.group_by),
-        }
-        for summaries in derived_table.batches(*self.window, columns=[*columns]):
-            if len(rows := matcher.keep(summaries)):
-                with stage("execute"):
-                    keys = {name: rows[_GROUPS[name]] for name in self.group_by}
-                    keyed = pa.table({"time": self.buckets(rows["start_time"]), **keys})
-                    partial = roll_up(
-                        keyed, rows["duration_ns"], pc.greater(rows["error_count"], 0)
-                    )
-                yield partial
+        groups = map(_GROUPS.__getitem__, self.group_by)
+        columns = {"duration_ns", "error_count", *matcher.condition.columns, *groups}
+        summaries = WindowSummaries(derived_table, self.window, "start", columns)
+        for rows in filter(len, TraceFinder(summaries, matcher).everything()):
+            with stage("execute"):
+                keys = {name: rows[_GROUPS[name]] for name in self.group_by}
+                keyed = pa.table({"time": self.buckets(rows["start_time"]), **keys})
+                partial = roll_up(keyed, rows["duration_ns"], pc.greater(rows["error_count"], 0))
+            yield partial

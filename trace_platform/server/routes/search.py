@@ -1,13 +1,12 @@
 """Finding traces."""
 
-from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
-from trace_platform.query.search.traces import Search
+from trace_platform.query.search.choice import search_for
+from trace_platform.query.search.order import Sort
 from trace_platform.query.selection import Match
-from trace_platform.query.traceql.search import TraceQLSearch
 from trace_platform.server.selection import End, Selected, Start, Values, given
 from trace_platform.server.service import service_of
 from trace_platform.spans.trace_ids import split_trace_ids
@@ -25,12 +24,16 @@ async def search(
     end: End = None,
     match: Match = "trace",
     trace_id: Values = None,
+    by: Annotated[
+        Literal["trace_start", "span_time"], Query(description="What must lie in the window.")
+    ] = "trace_start",
+    sort: Sort = "newest",
     limit: int = 50,
     cursor: str | None = None,
     allow_stale: bool = False,
     explain: bool = False,
 ) -> Response:
-    kind = partial(TraceQLSearch, q=q, spans_per_set=spans_per_set) if q.strip() else Search
+    kind = search_for(q, spans_per_set, sort, by_span_time=by == "span_time")
     query = kind(
         start=start,
         end=end,

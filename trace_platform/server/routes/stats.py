@@ -53,12 +53,6 @@ async def trace_stats(
 
 
 @router.get("/v1/service-graph", summary="Calls, errors and latency between services")
-async def service_graph(
-    request: Request,
-    start: Start = None,
-    end: End = None,
-    allow_stale: bool = False,
-    explain: bool = False,
-) -> Response:
-    query = ServiceGraph(start=start, end=end, allow_stale=allow_stale)
+async def service_graph(request: Request, series: Series, explain: bool = False) -> Response:
+    query = ServiceGraph(**series)
     return await service_of(request).answer(request, query, "edges", explain=explain)
