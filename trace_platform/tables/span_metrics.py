@@ -50,14 +50,17 @@ SPAN_METRICS = Table(
     upstream=("trace_spans",),
     written_by="derive",
     profile=WriterProfile(
-        version=1,
+        version=2,
         reason="A dashboard reads one grain, which has row groups of its own, so a day of it is "
-        "one small range read however many spans it stands for.",
-        sort_by=("grain", "time", "service_name"),
+        "one small range read however many spans it stands for. Within a grain, so has each busy "
+        "service, whose dashboard then decodes no other's histograms.",
+        sort_by=("grain", "service_name", "time"),
+        large_runs_apart=("grain", "service_name"),
+        row_group_bytes=2**19,
         row_group_rows=8192,
         row_group_break="grain",
         target_file_rows=1_000_000,
-        statistics=("grain", "time"),
+        statistics=("grain", "service_name", "time"),
         encodings=(("histogram_buckets.list.element", "DELTA_BINARY_PACKED"),),
     ),
     maintenance=MaintenancePolicy(

@@ -203,6 +203,7 @@ def check(engine, facts, pick):
     )
 
     edges = engine.run(ServiceGraph(**window)).rows.rename_columns({"calls": "count"})
+    edges = edges.drop_columns(["source_kind", "target_kind", "query"])
     assert oracle.keyed(edges, "source", "target") == oracle.figures(
         ((source, s.service), s.duration, s.error)
         for source, s in oracle.calls(facts)

@@ -10,6 +10,8 @@ from trace_platform.query.search.traces import Search
 from trace_platform.query.selection import Selection
 from trace_platform.query.where import parse
 from trace_platform.telemetry.profile import profiled
+from trace_platform.times import rfc3339
+from trace_platform_tests.query.test_against_oracle import pages
 from trace_platform_tests.spans import (
     DAY,
     HOUR,
@@ -128,6 +130,67 @@ def test_a_span_without_a_time_neither_moves_its_trace_nor_escapes_the_search(pl
     assert found(platform, "k = 1", max_duration="5ms") == {"it"}
 
 
+def test_a_pattern_matches_the_whole_value(platform):
+    values = {"503": 503, "1503": 1503, "lines": "a\nb", "list": ["x", "500"], "path": "C:\\it's"}
+    spans = [span(trace_id(n), name=n, attributes={"k": v}) for n, v in values.items()]
+    spans += [span(trace_id("503"), parent=9, attributes={"k": 200}), span(trace_id(0), name="no")]
+    ingest(platform.lake, spans)
+    for where, expected in {
+        r'k =~ "5\d\d"': {"503", "list"},
+        r'k =~ "5\\d\\d"': {"503", "list"},
+        "k=~5..|a.b": {"503", "list", "lines"},
+        r"k =~ '(?i)c:\\\\IT''s'": {"path"},
+        # As with `!=`, some span has another value.
+        'k !~ "5.."': {"503", "1503", "lines", "path"},
+        'NOT k =~ "5.."': {"1503", "lines", "path", "no"},
+        '@operation =~ "l.*" AND @operation !~ list': {"lines"},
+    }.items():
+        assert found(platform, where) == expected, where
+
+
+@pytest.mark.parametrize("derived", [False, True])
+def test_a_child_with_a_wrong_clock_does_not_hide_its_trace(platform, derived):
+    spans = [span(trace_id(n), name=f"{n}", start=NOON + n * SECOND) for n in range(5)]
+    for n, start in ((1, NOON - 2 * DAY), (3, 5 * SECOND)):
+        spans.append(span(trace_id(n), parent=9, start=start, attributes={"k": 1}))
+    ingest(platform.lake, spans)
+    if derived:
+        derive(platform.lake.catalog, platform.lake.spans, "trace_summaries")
+    query = Search(start=moment(NOON - HOUR), end=moment(NOON + HOUR), limit=2)
+    assert [row["root_name"] for row in pages(platform.engine, query)] == [*"43210"]
+    answer = platform.engine.run(replace(query, selection=Selection(where=("k = 1",))))
+    assert answer.rows["root_name"].to_pylist() == ["3", "1"]
+    assert answer.metadata["root_start_times"] == {
+        trace_id(n): rfc3339(moment(NOON + n * SECOND)) for n in (1, 3)
+    }
+    assert not len(platform.engine.run(replace(query, end=moment(NOON - SECOND))).rows)
+
+
+def test_the_route_sorts_by_duration_and_asks_by_span_time(client):
+    spans = [span(trace_id(n), name=f"{n}", duration=n % 3 * SECOND) for n in range(1, 5)]
+    late = span(trace_id(1), parent=9, start=NOON + SECOND // 2, error=True)
+    ingest(client.platform.lake, [*spans, late])
+
+    def get(start=NOON, **more):
+        window = {"start": rfc3339(moment(start)), "end": rfc3339(moment(NOON + HOUR))}
+        return client.get("/v1/traces", params=window | more)
+
+    first = get(sort="duration", limit=1).json()
+    rest = get(sort="duration", cursor=first["next_cursor"]).json()
+    assert [each["duration_ns"] // SECOND for each in first["traces"] + rest["traces"]] == [
+        2,
+        1,
+        1,
+        0,
+    ]
+    assert "this sort" in get(cursor=first["next_cursor"]).json()["detail"]
+    assert get(sort="duration", q="{}").status_code == 400
+    assert get(NOON + MS, errors=True).json()["traces"] == []
+    behind = get(NOON + MS, errors=True, match="span", by="span_time", explain=True).json()
+    assert [each["root_name"] for each in behind["traces"]] == ["1"]
+    assert behind["explain"]["plan"]["steps"][0]["candidates_from"] == "summaries"
+
+
 class TestPlans:
     @pytest.fixture
     def month(self, platform):
@@ -180,6 +243,10 @@ class TestPlans:
         ('k = "\\ud800"', "bad escape"),
         ("@colour = red", "not a field"),
         ("@duration > soon", "not a duration"),
+        ('k =~ "a("', "not a regular expression in RE2's syntax: missing"),
+        ('k =~ "a)|(b"', "not a regular expression"),
+        ('k !~ "(?=a)"', "not a regular expression"),
+        ("@kind =~ server", "not text"),
         ("@kind = waiter", "not a kind"),
         ("(" * 100 + "a" + ")" * 100, "nest 32 deep"),
         (" or ".join("a" * 400), "500 words"),
