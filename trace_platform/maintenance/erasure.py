@@ -1,12 +1,13 @@
 """Carrying the loss of spans over to the tables that are made from them."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from trace_platform.derive.engine.watermarks import invalidation_markers
 from trace_platform.maintenance.job import Job
-from trace_platform.maintenance.tasks import derive
+from trace_platform.maintenance.tasks import derive, index
 from trace_platform.storage.delta.handle import CommitRequest
+from trace_platform.tables.declaration import Table
 
 
 def stamp_more(job: Job, days: Collection[int]) -> None:
@@ -18,9 +19,17 @@ def stamp_more(job: Job, days: Collection[int]) -> None:
 
 
 def derived_jobs(job: Job) -> list[Job]:
+    return _jobs(job, "derive", derive.applies)
+
+
+def index_jobs(job: Job) -> list[Job]:
+    return _jobs(job, "index", index.applies)
+
+
+def _jobs(job: Job, task: str, applies: Callable[[Table], bool]) -> list[Job]:
     options = replace(job.options, days=())
     return [
-        Job(job.lake, "derive", name, options)
+        Job(job.lake, task, name, options)
         for name, handle in job.lake.catalog.handles.items()
-        if derive.applies(handle.table)
+        if applies(handle.table)
     ]

@@ -85,7 +85,7 @@ def _recent(lake: Lake, name: str) -> Iterator[tuple[Table, DataFile]]:
     """Newest first. The window ends at the newest data, so that an idle lake is warmed too."""
     table, partitions = lake.catalog.handle(name).table, lake.catalog.snapshot(name).partitions
     settings, now = lake.settings, times.micros(lake.clock())
-    derived = table.written_by == "derive"
+    derived = table.written_by in ("derive", "index")
     window = times.micros(settings.warmup_derived_window if derived else settings.warmup_window)
     start = None
     for day in sorted(partitions, reverse=True) if window else ():

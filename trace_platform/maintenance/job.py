@@ -16,12 +16,14 @@ Details = Mapping[str, int | float | str | list[str]]
 
 @dataclass(frozen=True, kw_only=True)
 class TaskOptions:
+    """How a task is to be run."""
+
     dry_run: bool = False
     """Report what would be done, and change nothing."""
     thorough: bool = False
     """Do all that is of use now, rather than what pays when the task runs every few minutes."""
     days: Collection[int] = ()
-    """For derive: dates, in days since 1970, to rebuild from scratch."""
+    """For derive and index: dates, in days since 1970, to rebuild from scratch."""
     patience: float = 0
     """Seconds to wait for a lease that another holds."""
     progress: Callable[[str], None] = lambda step: None
@@ -29,6 +31,8 @@ class TaskOptions:
 
 
 class Status(StrEnum):
+    """How a task ended."""
+
     DONE = "done"
     NOTHING_TO_DO = "nothing_to_do"
     SKIPPED = "skipped"
@@ -36,6 +40,8 @@ class Status(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class TaskReport:
+    """What one task did to one table, as users see it."""
+
     task: str
     table: str
     status: Status
@@ -54,6 +60,8 @@ class TaskReport:
 
 @dataclass(frozen=True)
 class TaskResult:
+    """What a task tells the runner, which makes a `TaskReport` of it."""
+
     worked: bool
     details: Details = field(default_factory=dict)
     holder: str | None = None

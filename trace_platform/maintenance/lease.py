@@ -15,7 +15,7 @@ from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.storage.format import LEASE_TOKEN
 
 # Tasks that replace a table's files exclude each other. Any other excludes only itself.
-_REPLACE_FILES = ("derive", "compact", "cluster", "retention", "delete")
+_REPLACE_FILES = ("derive", "compact", "cluster", "index", "retention", "delete")
 
 
 class LeaseError(ConflictError):
@@ -27,6 +27,8 @@ class LeaseError(ConflictError):
 
 
 class HeldLease:
+    """A lease that this process holds, and keeps renewing while its task works."""
+
     def __init__(self, lake: Lake, lease: leases.Lease, asked_at: float) -> None:
         self._lake, self.lease, self._renewed_at = lake, lease, asked_at
         self._lifetime = lake.settings.lease_lifetime

@@ -10,7 +10,15 @@ from trace_platform.errors import ConflictError, IncompatibleError, InvalidInput
 from trace_platform.lake import Lake
 from trace_platform.maintenance.job import Job, Status, TaskOptions, TaskReport, TaskResult
 from trace_platform.maintenance.lease import LeaseError
-from trace_platform.maintenance.tasks import checkpoint, compact, derive, retention, vacuum, warmup
+from trace_platform.maintenance.tasks import (
+    checkpoint,
+    compact,
+    derive,
+    index,
+    retention,
+    vacuum,
+    warmup,
+)
 from trace_platform.storage.store import MissingObjectError
 from trace_platform.tables import TABLES
 from trace_platform.tables.declaration import Table
@@ -43,6 +51,7 @@ _TASKS = {
     "derive": _Task(derive.derive_table, derive.needed, derive.applies),
     "compact": _Task(compact.compact, compact.needs_compacting),
     "cluster": _Task(compact.cluster, compact.needs_clustering),
+    "index": _Task(index.index, index.needed, index.applies),
     "checkpoint": _Task(checkpoint.checkpoint, checkpoint.needed, pins=False, writes=False),
     "vacuum": _Task(vacuum.vacuum, vacuum.needed, pins=False),
     "warmup": _Task(warmup.warm_servers, warmup.needed, writes=False),

@@ -6,14 +6,16 @@ from datetime import date, datetime
 from trace_platform import times
 from trace_platform.derive.engine.update import is_behind
 from trace_platform.lake import Lake
+from trace_platform.maintenance.retention_periods import retention_of
 from trace_platform.maintenance.tasks import derive
-from trace_platform.maintenance.tasks.retention import retention_of
 from trace_platform.postgres import leases, pins, state
 from trace_platform.storage.delta.files import NO_DAY
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableStatus:
+    """One table's line in `trace-platform status`."""
+
     name: str
     version: int
     epoch: int | None
@@ -33,6 +35,8 @@ class TableStatus:
 
 @dataclass(frozen=True, kw_only=True)
 class LeaseStatus:
+    """A lease that some task holds now."""
+
     table: str
     date: date | None
     task: str
@@ -44,6 +48,8 @@ class LeaseStatus:
 
 @dataclass(frozen=True)
 class LakeStatus:
+    """All that `trace-platform status` shows."""
+
     lake: str
     tables: list[TableStatus]
     leases: list[LeaseStatus]

@@ -1,5 +1,6 @@
 """One module a table. To add a table, declare it and list it here."""
 
+from trace_platform.tables.attribute_index import ATTRIBUTE_INDEX
 from trace_platform.tables.dataset_registry import DATASET_REGISTRY
 from trace_platform.tables.declaration import Table
 from trace_platform.tables.eval_scenarios import EVAL_SCENARIOS
@@ -12,6 +13,7 @@ from trace_platform.tables.trace_summaries import TRACE_SUMMARIES
 
 TABLES: tuple[Table, ...] = (
     TRACE_SPANS,
+    ATTRIBUTE_INDEX,
     TRACE_SUMMARIES,
     SPAN_METRICS,
     SERVICE_EDGES,

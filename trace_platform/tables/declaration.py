@@ -1,6 +1,5 @@
 """What a table's declaration states. Writers, maintenance, assets, checks and docs all read it."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
@@ -67,6 +66,8 @@ class Merge(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class MaintenancePolicy:
+    """How maintenance merges and expires a table's files."""
+
     reason: str
     merge: Merge
     key: tuple[str, ...] = ()
@@ -82,6 +83,8 @@ class MaintenancePolicy:
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
+    """The declaration of one Delta table: its columns, its layout and its upkeep."""
+
     name: str
     """Also its path below the lake."""
     description: str
@@ -93,8 +96,6 @@ class Table:
     extra_partitions: tuple[str, ...] = ()
     profile: WriterProfile
     maintenance: MaintenancePolicy
-    file_metadata: Callable[[pa.Table], Mapping[str, str]] | None = None
-    """Describes a file's rows for its Parquet metadata, which queries find in the footer."""
     upstream: tuple[str, ...] = ()
     written_by: Literal["ingest", "derive", "index", "api"]
     format_version: int = 1

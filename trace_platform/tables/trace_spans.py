@@ -2,8 +2,6 @@
 
 import pyarrow as pa
 
-from trace_platform.tables import attribute_arrays
-from trace_platform.tables.attribute_scopes import AttributeScope
 from trace_platform.tables.declaration import (
     COMMIT_VERSION,
     TIMESTAMP,
@@ -36,15 +34,6 @@ LINK = pa.struct(
         ("dropped_attributes", pa.int64()),
     ]
 )
-
-ATTRIBUTE_VALUE_PATHS: dict[AttributeScope, str] = {
-    "span": "attributes.key_value.value",
-    "resource": "resource_attributes.key_value.value",
-    "scope": "scope_attributes.key_value.value",
-    "event": "events.list.element.attributes.key_value.value",
-    "link": "links.list.element.attributes.key_value.value",
-}
-"""The Parquet column that holds each scope's values."""
 
 KINDS = ("unspecified", "internal", "server", "client", "producer", "consumer")
 STATUSES = ("unset", "ok", "error")
@@ -112,16 +101,23 @@ TRACE_SPANS = Table(
     schema=_SCHEMA,
     time_column="start_time",
     written_by="ingest",
-    file_metadata=attribute_arrays.file_metadata,
     profile=WriterProfile(
-        version=2,
+        version=3,
         reason="A trace is adjacent rows of one small row group, so a lookup is one range read. "
-        "Blooms rule out files that overlap in time, and row groups that lack a searched value.",
+        "Blooms rule out files that overlap in time, and row groups that lack a service or an "
+        "operation. Attributes are found through `attribute_index`.",
         sort_by=("trace_id", "service_name", "span_name", "start_time"),
         row_group_rows=4096,
         target_file_rows=500_000,
-        statistics=("trace_id", "start_time", "commit_version"),
-        bloom_filters=("trace_id", *ATTRIBUTE_VALUE_PATHS.values()),
+        statistics=(
+            "trace_id",
+            "start_time",
+            "commit_version",
+            "service_name",
+            "duration_ns",
+            "status_code",
+        ),
+        bloom_filters=("trace_id", "service_name", "span_name"),
         encodings=(
             ("trace_id", "DELTA_LENGTH_BYTE_ARRAY"),
             ("span_id", "DELTA_LENGTH_BYTE_ARRAY"),

@@ -23,6 +23,7 @@ class Task(StrEnum):
     DERIVE = "derive"
     COMPACT = "compact"
     CLUSTER = "cluster"
+    INDEX = "index"
     CHECKPOINT = "checkpoint"
     RETENTION = "retention"
     VACUUM = "vacuum"

@@ -23,6 +23,8 @@ _BATCH_FILES, _BATCH_BYTES = 1024, 32 * 2**20
 
 
 class CompactionEffort(Enum):
+    """How much rewriting a merge may cost for what it gains."""
+
     TIERED = auto()
     """Rewrite a large run only to triple it, so that a row is rewritten few times."""
     THOROUGH = auto()

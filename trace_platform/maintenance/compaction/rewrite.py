@@ -10,33 +10,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform import times
-from trace_platform.derive.engine.watermarks import invalidation_markers
 from trace_platform.errors import IncompatibleError
 from trace_platform.lake import Lake
-from trace_platform.maintenance import trace_dates
 from trace_platform.maintenance.compaction.key_ranges import KeyRanges, RangeLimits
 from trace_platform.maintenance.compaction.merging import merged
 from trace_platform.maintenance.compaction.planner import is_irregular, run_name
+from trace_platform.maintenance.job import Job
+from trace_platform.maintenance.table_hooks import hooks_of
 from trace_platform.storage.delta.files import NO_DAY, DataFile
 from trace_platform.storage.delta.handle import CommitRequest
 from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.storage.format import RUN_SEPARATOR
 from trace_platform.storage.parquet import writer
 from trace_platform.storage.parquet.writer import EncodedFile, StagedFile, renewed
-from trace_platform.tables.trace_spans import TRACE_SPANS
 
 
 class Rewrite:
-    """Files are uploaded as they are made, and are orphans until `change` is committed."""
+    """Writes the files that replace some others. They are orphans until `change` commits."""
 
     def __init__(self, lake: Lake, snapshot: Snapshot, check: Callable[[], None]) -> None:
+        self._hooks = hooks_of(Job(lake, "compact", snapshot.table.name))
         self._lake, self._snapshot, self._table, self._check = lake, snapshot, snapshot.table, check
         self._limits = RangeLimits(
             self._table.profile.target_file_rows, lake.settings.rewrite_memory
         )
         self._staged: list[StagedFile] = []
         self._sources: list[DataFile] = []
-        self._moved_traces: set[str] = set()
+        self._moved_keys: set[str] = set()
         self._moved_days: set[int] = set()
         self._require_known_columns(snapshot)
 
@@ -59,17 +59,14 @@ class Rewrite:
     ) -> CommitRequest:
         """With `erased_days`, rows were taken away, from traces that touch those dates."""
         days = {*(erased_days or ()), *self._moved_days} - {NO_DAY}
-        if self._moved_traces:
-            days |= trace_dates.of_traces(self._lake, self._snapshot, sorted(self._moved_traces))
+        markers = self._hooks.invalidation_markers(self._snapshot, days, self._moved_keys)
         self._renew_uploads()
         return CommitRequest(
             operation=operation,
             add=self._staged,
             remove=self._sources,
             data_change=erased_days is not None or bool(self._moved_days),
-            version_markers=invalidation_markers(days)
-            if self._table.name == TRACE_SPANS.name
-            else (),
+            version_markers=markers,
             require=self._require_known_columns,
         )
 
@@ -90,10 +87,8 @@ class Rewrite:
             encoded = [_in_run(file, run) for file in writer.encode(table, rows, rewrites=level)]
             self._check()
             self._staged += writer.upload(store, table, encoded)
-            if table.name == TRACE_SPANS.name and encoded:
-                paths = [file.staged.path for file in encoded]
-                if not self._lake.time_index.bounds.inherit([file.path for file in files], paths):
-                    self._lake.time_index.record(rows, paths)
+            if encoded:
+                self._hooks.rewrote(files, [file.staged.path for file in encoded], rows)
             del rows, encoded  # Before the next range is read.
             pool.release_unused()
             self._renew_uploads()
@@ -103,8 +98,8 @@ class Rewrite:
         days = rows[self._table.time_column].cast(pa.int64()).to_numpy() // times.DAY
         if (moved := days != day).any():
             self._moved_days |= {day, *days[moved].tolist()}
-            if self._table.name == TRACE_SPANS.name:
-                self._moved_traces.update(pc.unique(rows["trace_id"].filter(moved)).to_pylist())
+            for name in self._table.profile.sort_by[:1]:
+                self._moved_keys.update(pc.unique(rows[name].filter(moved)).to_pylist())
 
     def _renew_uploads(self) -> None:
         self._staged = renewed(self._lake.store, self._table, self._staged)

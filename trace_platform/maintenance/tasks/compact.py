@@ -1,10 +1,8 @@
 """Compacting and clustering. They differ only in the dates they take, and in how hard they try."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from trace_platform import times
-from trace_platform.maintenance import bounds
 from trace_platform.maintenance.compaction.planner import (
     CompactionEffort,
     Files,
@@ -14,11 +12,11 @@ from trace_platform.maintenance.compaction.planner import (
 from trace_platform.maintenance.compaction.rewrite import Rewrite
 from trace_platform.maintenance.job import Job, TaskResult
 from trace_platform.maintenance.lease import HeldLease, LeaseError
-from trace_platform.storage.delta.files import NO_DAY, DataFile
+from trace_platform.maintenance.table_hooks import hooks_of
+from trace_platform.storage.delta.files import NO_DAY
 from trace_platform.storage.delta.handle import CommitConflictError
 from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.storage.store import MissingObjectError
-from trace_platform.tables.trace_spans import TRACE_SPANS
 
 _MOST_CONFLICTS = 5
 
@@ -27,17 +25,9 @@ def compact(job: Job) -> TaskResult:
     outcome = _merge_dates(
         job, CompactionEffort.THOROUGH if job.options.thorough else CompactionEffort.TIERED
     )
-    if not (uncovered := _uncovered(job)):
-        return outcome
-    if not job.options.dry_run:
-        horizon = bounds.current_horizon(job.lake)
-        job.lake.catalog.retrying(
-            lambda: bounds.record_files(
-                job.lake, job.handle.snapshot, _uncovered(job), horizon, job.tell
-            )
-        )
+    covered = hooks_of(job).cover_files()
     return TaskResult(
-        True, {**outcome.details, "files_given_bounds": len(uncovered)}, outcome.holder
+        outcome.worked or bool(covered), {**outcome.details, **covered}, outcome.holder
     )
 
 
@@ -53,16 +43,11 @@ def needs_compacting(job: Job) -> bool:
             is_irregular(job.table, file) for file in files
         ):
             return True
-    return bool(_uncovered(job))
+    return bool(hooks_of(job).uncovered_files())
 
 
 def needs_clustering(job: Job) -> bool:
     return bool(_planned(job, CompactionEffort.FINAL))
-
-
-def _uncovered(job: Job) -> Sequence[DataFile]:
-    is_spans = job.table_name == TRACE_SPANS.name
-    return job.lake.time_index.uncovered(job.handle.snapshot) if is_spans else ()
 
 
 def _planned(job: Job, effort: CompactionEffort) -> dict[int, list[Files]]:

@@ -15,7 +15,7 @@ from trace_platform.maintenance import erasure, trace_dates
 from trace_platform.maintenance.compaction.rewrite import Rewrite
 from trace_platform.maintenance.job import Job, TaskOptions
 from trace_platform.maintenance.lease import HeldLease
-from trace_platform.maintenance.tasks import derive
+from trace_platform.maintenance.table_hooks import hooks_of
 from trace_platform.spans.trace_ids import parse_trace_id
 from trace_platform.storage.delta.files import NO_DAY, DataFile
 from trace_platform.storage.delta.snapshot import Snapshot
@@ -90,8 +90,7 @@ def delete_traces(lake: Lake, selection: TracesToDelete, options: TaskOptions) -
         return _report(_find(lake, trace_dates.plans(lake, job.handle.snapshot, ids)), dry_run=True)
     with job.lease() as lease:
         report = _erase_spans(job, lease, ids, [key for key, _ in selection.attributes])
-    for each in erasure.derived_jobs(job):
-        derive.derive_table(each)
+    hooks_of(job).after_erasure()
     gone = lake.clock() + lake.settings.vacuum_grace
     return replace(report, bytes_gone_after=gone) if report.spans else report
 

@@ -1,29 +1,25 @@
 """Finding the data files that cannot be read, and taking them out of their tables."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from datetime import date, datetime
 from enum import IntEnum
 
 from trace_platform import times
 from trace_platform.datasets import registry
-from trace_platform.derive.engine.watermarks import invalidation_markers
 from trace_platform.lake import Lake
-from trace_platform.maintenance import erasure
 from trace_platform.maintenance.job import Job, TaskOptions
-from trace_platform.maintenance.tasks import derive
+from trace_platform.maintenance.table_hooks import hooks_of
+from trace_platform.maintenance.tasks import derive, index
 from trace_platform.storage.delta.damage import DamagedFileError, wrong_size
 from trace_platform.storage.delta.files import NO_DAY, DataFile
-from trace_platform.storage.delta.handle import CommitRequest
 from trace_platform.storage.delta.paths import is_outside
 from trace_platform.storage.delta.snapshot import Snapshot
-from trace_platform.storage.format import UNKNOWN_TRACES_ERASED
 from trace_platform.storage.parquet.footer import read_footer
 from trace_platform.storage.scan.scanner import Scanner
 from trace_platform.storage.store import MissingObjectError
 from trace_platform.tables import TABLES
 from trace_platform.tables.dataset_registry import DATASET_REGISTRY
-from trace_platform.tables.trace_spans import TRACE_SPANS
 
 _MISSING = "it is missing"
 
@@ -68,6 +64,7 @@ def repair(
 ) -> list[DamagedFile]:
     """Drop the damaged files of one table, or of all, and derive again what that affects."""
     found: list[DamagedFile] = []
+    repaired: list[Job] = []
     for name in _tables(lake, table_name):
         job = Job(lake, "delete", name, options)  # It takes the lease of a delete.
         options.progress(f"repair {name}: examining files")
@@ -76,10 +73,11 @@ def repair(
             causes = _causes(lake, snapshot, inspection)
         found += _described(snapshot, causes)
         if causes and not options.dry_run:
-            _drop(job, list(causes))
-    if not options.dry_run and any(each.table == TRACE_SPANS.name for each in found):
-        for job in erasure.derived_jobs(Job(lake, "derive", TRACE_SPANS.name, options)):
-            derive.derive_table(job)
+            hooks_of(job).drop_damaged(list(causes))
+            repaired.append(job)
+    # Only now, since what follows an erasure reads tables that may have been damaged too.
+    for job in repaired:
+        hooks_of(job).after_erasure()
     return found
 
 
@@ -151,26 +149,7 @@ def _described(snapshot: Snapshot, causes: dict[DataFile, str]) -> list[DamagedF
                 date=times.from_day_number(file.day) if dated else None,
                 first_time=times.from_micros(first) if dated else None,
                 last_time=times.from_micros(last) if dated else None,
-                rows_lost=not derive.applies(table),
+                rows_lost=not (derive.applies(table) or index.applies(table)),
             )
         )
     return described
-
-
-def _drop(job: Job, files: Sequence[DataFile]) -> None:
-    days = {file.day for file in files}
-    if derive.applies(job.table):
-        # One commit replaces those dates, so that no query sees them with rows missing.
-        derive.derive_table(replace(job, task="derive", options=replace(job.options, days=days)))
-        return
-    change = CommitRequest(operation="REPAIR", remove=files)
-    if job.table_name == TRACE_SPANS.name:
-        change = replace(
-            change, version_markers=[UNKNOWN_TRACES_ERASED, *invalidation_markers(days - {NO_DAY})]
-        )
-    with job.lease() as lease:
-        if job.table_name == DATASET_REGISTRY.name:
-            change = replace(
-                change, transactions=registry.revisions_without(job.lake.datasets, files)
-            )
-        job.handle.commit(lease.fenced(change))

@@ -8,16 +8,13 @@ from trace_platform.errors import InvalidInputError
 from trace_platform.maintenance.job import Job, TaskResult
 from trace_platform.maintenance.oldest_kept_version import oldest_kept_version, version_before
 from trace_platform.maintenance.safety import ORPHAN_AGE, vacuum_hazards
+from trace_platform.maintenance.table_hooks import hooks_of
 from trace_platform.postgres import pins
 from trace_platform.storage.delta.history import History
 from trace_platform.storage.delta.paths import is_outside
-from trace_platform.storage.format import PROBES_FOLDER
 from trace_platform.storage.store import StoredObject
-from trace_platform.tables.trace_spans import TRACE_SPANS
 
 _DELETES_AT_ONCE = 1000
-_LOOSE_FOLDERS = (PROBES_FOLDER,)
-"""Folders of the lake that belong to no table, and in which nothing is meant to last."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +50,7 @@ def vacuum(job: Job) -> TaskResult:
             job.tell(f"deleted {start:,} of {len(keys):,} files")
             some = keys[start : start + _DELETES_AT_ONCE]
             lease.check()
-            if job.table_name == TRACE_SPANS.name:
-                lake.time_index.bounds.forget_files([key.partition("/")[2] for key in some])
+            hooks_of(job).vacuuming([key.partition("/")[2] for key in some])
             lake.store.delete(some)
     return _outcome(garbage)
 
@@ -95,9 +91,8 @@ def _find(job: Job) -> _Garbage:
             removed.append(stored)
         elif _may_be_orphan(path) and times.micros(stored.modified) < orphaned_before:
             orphans.append(stored)
-    if job.table_name == TRACE_SPANS.name:
-        loose = (stored for folder in _LOOSE_FOLDERS for stored in store.list(folder))
-        orphans += [each for each in loose if times.micros(each.modified) < orphaned_before]
+    loose = (stored for folder in hooks_of(job).loose_folders for stored in store.list(folder))
+    orphans += [each for each in loose if times.micros(each.modified) < orphaned_before]
     return _Garbage(kept, removed, orphans, spared, _holders(job, history) if spared else ())
 
 

@@ -15,8 +15,8 @@ from trace_platform.errors import PlatformError, UnavailableError
 from trace_platform.lake import Lake
 from trace_platform.maintenance.footer_preload import WarmupReport, warm
 from trace_platform.maintenance.job import Job, TaskResult
+from trace_platform.maintenance.table_hooks import hooks_of
 from trace_platform.postgres import pins, warmups
-from trace_platform.tables.trace_spans import TRACE_SPANS
 
 _TICK_SECONDS = 0.25
 _CATCH_UP_SECONDS = 5
@@ -105,9 +105,9 @@ class Warmer:
     def _work(self) -> None:
         try:
             _log.info("Warmed the caches", extra=asdict(warm(self._lake, stop=self._stop)))
-            # The first lookup would otherwise ask Postgres which of all the files have bounds.
             with suppress(UnavailableError):
-                self._lake.time_index.uncovered(self._lake.catalog.snapshot(TRACE_SPANS))
+                for name in self._lake.catalog.handles:
+                    hooks_of(Job(self._lake, "warmup", name)).load_caches()
         finally:
             self._warmed.set()
         lake = self._lake

@@ -81,7 +81,7 @@ class AttributeIndex:
         found.add(self._batches(plan), needs)
 
         rest = {
-            test: all_of([_entries(test.key, Section.FREQUENT_VALUES), OneOf("value", values)])
+            test: all_of([whole[test], _FREQUENT, OneOf("value", values)])
             for test in tests
             if needs[test] != whole[test] and (values := found.frequent_values(test))
         }
@@ -195,6 +195,7 @@ def _entries(key: str, first: Section, last: Section | None = None) -> Expressio
 
 
 _GROUPS = _entries("", Section.GROUPS)
+_FREQUENT = Compare("section", "=", int(Section.FREQUENT_VALUES))
 
 
 def _for_columns(attributes: Sequence[AttributeColumn], columns: Sequence[str]) -> list[Expression]:
