@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from trace_platform import times
-from trace_platform.checks.model import Verdict, Violation, nothing_to_judge
+from trace_platform.checks.model import Verdict, Violation, skipped
 from trace_platform.maintenance.tasks.index import unindexed_files
 from trace_platform.runtime import Platform
 from trace_platform.spans.attribute_index.reader import AttributeIndex
@@ -50,7 +50,7 @@ def check_attribute_index(platform: Platform) -> Verdict:
         index = AttributeIndex(lake.scanner, lake.catalog.snapshot(ATTRIBUTE_INDEX))
         covered = [file for file in spans.files() if index.covers(file)]
         if not covered:
-            return nothing_to_judge("the index covers no file yet")
+            return skipped("the index covers no file yet")
         sampled = chance.sample(covered, min(len(covered), _SAMPLED_FILES))
         violations = [
             Violation(file.path, fault)
@@ -61,7 +61,7 @@ def check_attribute_index(platform: Platform) -> Verdict:
         detail = "The index differs from the spans. Run `trace-platform rebuild`."
     else:
         detail = f"It agrees with {len(sampled)} of the {len(covered):,} files that it covers."
-    figures = {"files_covered": len(covered), "files_sampled": len(sampled)}
+    figures = {"files_covered": len(covered), "sample_size": len(sampled)}
     return Verdict(passed=not violations, detail=detail, figures=figures, violations=violations)
 
 

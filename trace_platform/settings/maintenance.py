@@ -29,7 +29,7 @@ class MaintenanceSettings(Group):
     warmup_window: Duration = timedelta(hours=24)
     """How far back from its newest data a server warms a table; 0 turns warmup off."""
     warmup_derived_window: Duration = timedelta(days=90)
-    """The same for derived tables, which are small."""
+    """The same for derived tables and the attribute index, whose footers are small."""
     warmup_files: int = Field(default=2000, ge=1)
     """The most files that one warmup tries."""
     warmup_size: Size = 128 * MIB

@@ -1,5 +1,6 @@
 """Maintenance keeps the index in step with the span files."""
 
+import tarfile
 from datetime import timedelta
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from trace_platform.maintenance.tasks.repair import Inspection, repair
 from trace_platform.spans.attribute_index.reader import AttributeIndex
 from trace_platform.storage.scan.expressions import Attribute
 from trace_platform.telemetry.profile import profiled
+from trace_platform_tests.compatibility.stored import FOLDER
 from trace_platform_tests.maintenance.lakes import NO_GRACE, files, later, outside, run
 from trace_platform_tests.spans import DAY, HOUR, NOON, ingest, moment, span, trace_id
 
@@ -155,7 +157,7 @@ def test_the_checks_notice_an_index_that_is_behind_or_wrong(connect, monkeypatch
     assert not check_index_freshness(connect(clock=later(days=1))).passed
     run(platform.lake, "index", INDEX)
     assert check_index_freshness(connect(clock=later(days=1))).passed
-    assert check_attribute_index(platform).figures["files_sampled"] == 1
+    assert check_attribute_index(platform).figures["sample_size"] == 1
     assert check_attribute_index(platform).passed
 
     real = index_task.entries_of
@@ -166,3 +168,13 @@ def test_the_checks_notice_an_index_that_is_behind_or_wrong(connect, monkeypatch
     )
     rebuild(platform.lake, TaskOptions())
     assert "'user'" in check_attribute_index(platform).violations[0].fault
+
+
+def test_a_lake_of_the_first_format_gains_the_index(connect, tmp_path):
+    with tarfile.open(FOLDER / "format_1.tar.gz") as stored:
+        stored.extractall(tmp_path, filter="data")
+    platform = connect()
+    for task, table in [("compact", "trace_spans"), ("index", INDEX)]:
+        assert run(platform.lake, task, table).status == "done"
+    assert is_covered(platform.lake)
+    assert check_attribute_index(platform).passed

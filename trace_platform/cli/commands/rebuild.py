@@ -11,7 +11,7 @@ app = typer.Typer()
 
 @app.command()
 def rebuild(as_json: JsonFlag = False) -> None:
-    """Rebuild Postgres state and the derived tables from the lake. Servers may keep running."""
+    """Rebuild Postgres state, the derived tables and the index. Servers may keep running."""
     from trace_platform.maintenance.job import TaskOptions
     from trace_platform.maintenance.tasks import rebuild
 
@@ -24,3 +24,4 @@ def rebuild(as_json: JsonFlag = False) -> None:
     say(f"Restored {report.tables} tables' state, and {report.files_given_bounds:,} files' bounds.")
     for table, rows in report.derived_rows.items():
         say(f"Derived {table} again: {rows:,} rows.")
+    say(f"Indexed the attributes of {report.files_indexed:,} files again.")
