@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -42,7 +42,10 @@ class Reservation:
 class Batcher:
     """A server's queue of requests, and the thread that commits them in batches."""
 
-    def __init__(self, appender: SpanAppender) -> None:
+    def __init__(
+        self, appender: SpanAppender, before_answers: Callable[[], None] = lambda: None
+    ) -> None:
+        self._before_answers = before_answers
         self._appender, self._settings = appender, appender.settings
         self._changed = threading.Condition()
         self._queue: deque[_QueuedRequest] = deque()
@@ -99,6 +102,7 @@ class Batcher:
         while (batch := self._next_batch()) is not None:
             self._began = time.monotonic()
             outcomes = self._commit(batch)
+            self._before_answers()
             self._answered, self._last_count = time.monotonic(), len(batch)
             for request, outcome in zip(batch, outcomes, strict=True):
                 if isinstance(outcome, IngestResult):

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import ipaddress
 import logging
 import os
 import signal
@@ -15,9 +14,10 @@ import uvicorn
 
 from trace_platform.errors import InvalidInputError
 from trace_platform.runtime import open_platform
-from trace_platform.server.access import Tokens
 from trace_platform.server.app import create_app
+from trace_platform.server.listening import listen, listening_address
 from trace_platform.server.service import Service, open_service
+from trace_platform.server.siblings import ALONE, Siblings
 from trace_platform.settings import Settings
 
 if TYPE_CHECKING:
@@ -29,34 +29,23 @@ _log = logging.getLogger(__name__)
 
 def serve(settings: Settings, host: str, port: int, grpc_port: int | None = None) -> None:
     """Until SIGTERM or SIGINT, after which requests in hand are finished and pins released."""
+    with listen(listening_address(settings, host), port) as listener:
+        serve_on(settings, listener, grpc_port, ALONE)
+
+
+def serve_on(
+    settings: Settings, listener: socket.socket, grpc_port: int | None, siblings: Siblings
+) -> None:
     # uvicorn raises the signal again once it has drained. That must unwind, not kill, the process.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: sys.exit(0))
-    address = listening_address(settings, host)
     _check_tls(settings)
     with (
-        _listen(address, port) as listener,
         open_platform(settings, "server", writes=True) as platform,
-        open_service(platform) as service,
+        open_service(platform, siblings) as service,
     ):
-        _Server(service, address, listener.getsockname()[1], grpc_port).run([listener])
-
-
-def listening_address(settings: Settings, host: str) -> str:
-    """The host's IP address. Raises if listening there would open the data to other machines."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        address = str(socket.getaddrinfo(host.strip("[]"), None, family)[0][4][0])
-    except (OSError, UnicodeError) as error:
-        raise InvalidInputError(f"Cannot listen on {host!r}: {error}") from None
-    guarded = Tokens(settings).required or ipaddress.ip_address(address).is_loopback
-    if not (guarded or settings.allow_anonymous):
-        raise InvalidInputError(
-            f"On {host} with no tokens, anyone who can reach this machine could read and change "
-            "its data. Set TRACE_PLATFORM_INGEST_TOKENS, TRACE_PLATFORM_READ_TOKENS and "
-            "TRACE_PLATFORM_ADMIN_TOKENS, or pass --allow-anonymous."
-        )
-    return address
+        host, port = listener.getsockname()[:2]
+        _Server(service, host, port, grpc_port).run([listener])
 
 
 class _Server(uvicorn.Server):
@@ -113,13 +102,3 @@ def _check_tls(settings: Settings) -> None:
             ) from None
     elif certificate or key:
         raise InvalidInputError(f"Set both of {names}, or neither.")
-
-
-def _listen(address: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    try:
-        # Listening at once claims the port. Two servers that had only bound it would both go on.
-        return socket.create_server((address, port), family=family, dualstack_ipv6=address == "::")
-    except (OSError, OverflowError) as error:
-        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
-        raise InvalidInputError(f"Cannot listen on {address}:{port}: {cause}") from error

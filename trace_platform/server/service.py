@@ -2,15 +2,17 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fastapi import HTTPException, Request, Response
 
-from trace_platform.errors import OverloadedError, PlatformError
+from trace_platform.datasets.registry import open_registered
+from trace_platform.errors import NotFoundError, OverloadedError, PlatformError, UnavailableError
 from trace_platform.ingest.batcher import Batcher
 from trace_platform.ingest.decode import IngestResult
 from trace_platform.maintenance.tasks.warmup import Warmer
@@ -22,7 +24,11 @@ from trace_platform.server.access import Tokens
 from trace_platform.server.problems import problem_for
 from trace_platform.server.responses import PiecewiseResponse
 from trace_platform.server.sessions import Sessions
+from trace_platform.server.siblings import ALONE, Siblings
+from trace_platform.storage.delta.catalog import Catalog
 from trace_platform.storage.scan.budget import POLL_SECONDS, HasLeft, check_caller, on_behalf_of
+from trace_platform.tables.dataset_registry import DATASET_REGISTRY
+from trace_platform.telemetry import metrics
 from trace_platform.telemetry.export import SpanExporter
 from trace_platform.telemetry.profile import Profile, Workload, profiled, stage
 
@@ -49,14 +55,50 @@ class Service:
     tokens: Tokens
     sessions: Sessions
     sql: SqlRunner
+    siblings: Siblings
     _lookups: _Lane
     _queries: _Lane
 
+    def ask_every_worker(self, question: str, *arguments: object) -> list[Any]:
+        """One of `own_answers`, from this process and from the server's other workers."""
+        own = self.own_answers()[question](*arguments)
+        return [own, *self.siblings.ask(question, *arguments)]
+
+    def own_answers(self) -> dict[str, Callable[..., object]]:
+        return {
+            "metrics": metrics.collect,
+            "is_ready": lambda: self.warmer.ready,
+            "statements": self._statements,
+            "cancel": self._cancel,
+            "read_up_to": self._read_up_to,
+        }
+
+    def _read_up_to(self, versions: Mapping[str, int]) -> None:
+        catalog = self.platform.lake.catalog
+        for name, version in versions.items():  # The registry comes before its datasets.
+            if name in catalog.handles:
+                catalog.handle(name).read_up_to(version)
+            if name == DATASET_REGISTRY.name:
+                open_registered(self.platform.lake.datasets)
+
+    def _statements(self) -> list[dict[str, object]]:
+        return [
+            {"id": each.query.statement.id, "query": each.query.text, "started_at": each.at}
+            for each in self.sql.admitted()
+        ]
+
+    def _cancel(self, statement_id: str) -> NotFoundError | None:
+        try:
+            self.sql.cancel(statement_id)
+        except NotFoundError as error:
+            return error
+        return None
+
     async def commit(self, payload: bytes) -> IngestResult:
         """Wait until an OTLP request's spans are stored. The caller holds its reservation."""
-        return (
-            await asyncio.wrap_future(self.batcher.submit(payload)) if payload else IngestResult(0)
-        )
+        if not payload:
+            return IngestResult(0)
+        return await asyncio.wrap_future(self.batcher.submit(payload))
 
     async def respond(
         self, workload: Workload, work: Callable[[Profile], Response], caller: Request | None = None
@@ -73,9 +115,12 @@ class Service:
         loop = asyncio.get_running_loop()
         try:
             with _watching(caller) as has_left:
-                return await loop.run_in_executor(
+                response = await loop.run_in_executor(
                     lane.pool, self._profiled, workload, work, has_left
                 )
+            if caller is None and self.siblings.count > 1:
+                await asyncio.to_thread(_share_commits, self.platform.lake.catalog, self.siblings)
+            return response
         finally:
             lane.waiting -= 1
 
@@ -133,6 +178,14 @@ def _watching(caller: Request | None) -> Iterator[HasLeft]:
             each.cancel()
 
 
+def _share_commits(catalog: Catalog, siblings: Siblings) -> None:
+    """Before a write is answered, every worker must see it: any may get the next request."""
+    if siblings.count > 1:
+        versions = {name: handle.snapshot.version for name, handle in catalog.handles.items()}
+        with suppress(UnavailableError):  # One that is starting or stopping. The write stands.
+            siblings.ask("read_up_to", versions)
+
+
 def service_of(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
@@ -146,16 +199,20 @@ def json_response(document: dict[str, Any], explained: Profile | None = None) ->
 
 
 @contextmanager
-def open_service(platform: Platform) -> Iterator[Service]:
+def open_service(platform: Platform, siblings: Siblings = ALONE) -> Iterator[Service]:
     """Leaving the block commits every request that is still queued."""
     with ExitStack() as stack:
         if exporter := SpanExporter.from_environment():
             stack.callback(exporter.close)
         stack.callback((warmer := Warmer(platform.lake)).close)
-        stack.callback((batcher := Batcher(platform.lake.appender)).close)
+        share = partial(_share_commits, platform.lake.catalog, siblings)
+        stack.callback((batcher := Batcher(platform.lake.appender, share)).close)
         lanes = _Lane("lookup"), _Lane("query")
         for lane in lanes:
             stack.callback(lane.pool.shutdown, wait=False, cancel_futures=True)
         tokens = Tokens(platform.settings, platform.lake.clock)
         sessions, sql = Sessions(tokens, platform.lake.database), SqlRunner(platform.engine)
-        yield Service(platform, batcher, warmer, exporter, tokens, sessions, sql, *lanes)
+        parts = batcher, warmer, exporter, tokens, sessions, sql
+        service = Service(platform, *parts, siblings, *lanes)
+        stack.enter_context(siblings.answering(service.own_answers()))
+        yield service

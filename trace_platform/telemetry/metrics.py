@@ -1,6 +1,10 @@
 """The process's Prometheus metrics. No label takes its values from a request."""
 
-from prometheus_client import Counter, Gauge, Histogram
+from collections.abc import Iterable, Sequence
+
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.samples import Sample
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _P = "trace_platform_"
@@ -58,3 +62,35 @@ for _metric, _values in (
 def table_label(name: str) -> str:
     """Users name their datasets, so those share one label."""
     return name.split("/", 1)[0]
+
+
+_NOT_ADDED = ("table_version", "postgres_up", "_created", "_info", "start_time_seconds", "max_fds")
+"""How the names end of figures that mean nothing as a sum. A server gives its workers' least."""
+
+
+def collect() -> list[Metric]:
+    """This process's metrics as they are now."""
+    return list(REGISTRY.collect())
+
+
+class Combined(Collector):
+    """The metrics of a server's worker processes, as those of one server."""
+
+    def __init__(self, by_worker: Sequence[Sequence[Metric]]) -> None:
+        self._by_worker = by_worker
+
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        samples: dict[str, dict[object, Sample]] = {}
+        for family in (family for some in self._by_worker for family in some):
+            families.setdefault(family.name, family)
+            known = samples.setdefault(family.name, {})
+            for sample in family.samples:
+                if earlier := known.get(key := (sample.name, *sample.labels.items())):
+                    values = [earlier.value, sample.value]
+                    value = min(values) if sample.name.endswith(_NOT_ADDED) else sum(values)
+                    sample = sample._replace(value=value)
+                known[key] = sample
+        for name, family in families.items():
+            family.samples = list(samples[name].values())
+        return families.values()

@@ -11,9 +11,9 @@ from pydantic import BaseModel
 from trace_platform import times
 from trace_platform.errors import InvalidInputError, UnavailableError
 from trace_platform.server.access import SESSION_COOKIE, Tokens, needed_scope
+from trace_platform.server.listening import listening_address
 from trace_platform.server.parameters import FREE_FORM, refuse_unknown_parameters
 from trace_platform.server.problems import handle_errors
-from trace_platform.server.serve import listening_address
 from trace_platform.settings import load_settings
 from trace_platform_tests.server.sending import stored_rows
 from trace_platform_tests.spans import PROTOBUF, payload, post, span, trace_id

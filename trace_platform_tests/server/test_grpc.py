@@ -133,7 +133,7 @@ def test_a_port_is_never_shared_and_only_a_busy_default_is_forgiven(
         for taken in (listen(client), other.getsockname()[1]):
             with pytest.raises(InvalidInputError, match=f"gRPC on 127.0.0.1:{taken}"):
                 listen(client, taken)
-            monkeypatch.setattr(grpc_receiver, "DEFAULT_PORT", taken)
+            monkeypatch.setattr(grpc_receiver, "DEFAULT_GRPC_PORT", taken)
             assert listen(client, None) is None
     assert caplog.text.count("gRPC is off") == 2
 

@@ -44,6 +44,10 @@ class Kept:
         self._thread = threading.Thread(target=self._keep, daemon=True)
         self._thread.start()
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def signal(self, number):
         with self._lock, suppress(ProcessLookupError):
             if self._process:

@@ -1,6 +1,7 @@
 """What goes wrong. Each fault lasts as long as `wait` takes, and then is mended."""
 
 import signal
+import time
 
 import psycopg
 
@@ -23,6 +24,37 @@ def pause_server(cluster, random, wait):
 
 def pause_maintainer(cluster, random, wait):
     _pause(random.choice(cluster.maintainers), wait)
+
+
+def kill_committer(cluster, random, wait):
+    _committer(cluster, random).signal(signal.SIGKILL)
+    wait()
+
+
+def pause_committer(cluster, random, wait):
+    _pause(_committer(cluster, random), wait)
+
+
+def _committer(cluster, random):
+    """The server that is committing for the others, caught before or just after its PUT.
+
+    Any server, if none has had to queue for a few seconds.
+    """
+    schema = cluster.environment.get("TRACE_PLATFORM_POSTGRES_SCHEMA", "trace_platform")
+    at_work = (
+        f"SELECT owner FROM {schema}.leases JOIN {schema}.commit_queue ON taken_under = token "
+        "WHERE version IS NULL"
+    )
+    url, deadline = cluster.environment["TRACE_PLATFORM_POSTGRES_URL"], time.monotonic() + 3
+    with psycopg.connect(url, autocommit=True) as connection:
+        while time.monotonic() < deadline:
+            if row := connection.execute(at_work).fetchone():
+                time.sleep(random.uniform(0, 0.01))
+                for server in cluster.servers:
+                    if f":{server.pid}:" in row[0]:
+                        return server
+            time.sleep(0.002)
+    return random.choice(cluster.servers)
 
 
 def restart_postgres(cluster, random, wait):
@@ -65,5 +97,6 @@ def _inject(cluster, random, wait, effect, **details):
 
 FAULTS = (
     *(kill_server, kill_maintainer, pause_server, pause_maintainer),
+    *(kill_committer, pause_committer),
     *(restart_postgres, lose_notifications, store_errors, store_stalls, lose_answers),
 )

@@ -16,12 +16,12 @@ from trace_platform.errors import (
 )
 from trace_platform.server.access import refusal
 from trace_platform.server.bodies import SILENCE_SECONDS
+from trace_platform.server.listening import DEFAULT_GRPC_PORT
 from trace_platform.server.otlp.replies import export_response, rpc_status
 from trace_platform.server.problems import RETRY_SECONDS, status_of
 from trace_platform.server.service import Service
 from trace_platform.telemetry import metrics
 
-DEFAULT_PORT = 4317
 _SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
 _READ_AT_ONCE = 8
 _TURN_SECONDS = 5
@@ -43,7 +43,7 @@ class Receiver:
         self._server = grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler(_SERVICE, {"Export": export})],
             options=[
-                ("grpc.so_reuseport", 0),
+                ("grpc.so_reuseport", 1 if service.siblings.count > 1 and port else 0),
                 ("grpc.max_receive_message_length", min(settings.max_request_size, 2**31 - 1)),
                 # Probing widens the window, and so what is buffered for calls not yet read.
                 ("grpc.http2.bdp_probe", 0),
@@ -52,7 +52,8 @@ class Receiver:
             ],
         )
         self.port: int | None = None
-        address = f"{f'[{host}]' if ':' in host else host}:{DEFAULT_PORT if port is None else port}"
+        wanted = DEFAULT_GRPC_PORT if port is None else port
+        address = f"{f'[{host}]' if ':' in host else host}:{wanted}"
         try:
             self.port = self._bind(address)
         except RuntimeError:

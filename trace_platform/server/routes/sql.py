@@ -78,17 +78,17 @@ async def post_sql(
 
 
 @router.get("", summary="The statements that this server is running, or has waiting")
-async def get_statements(request: Request) -> Response:
-    statements = [
-        {"id": each.query.statement.id, "query": each.query.text, "started_at": each.at}
-        for each in service_of(request).sql.admitted()
-    ]
-    return json_response({"statements": statements})
+def get_statements(request: Request) -> Response:
+    by_worker = service_of(request).ask_every_worker("statements")
+    return json_response({"statements": [each for some in by_worker for each in some]})
 
 
 @router.delete("/{statement_id}", summary="Cancel a statement", status_code=204)
 async def cancel_statement(request: Request, statement_id: str) -> None:
-    service_of(request).sql.cancel(statement_id)
+    # Not on the threads of queries, which the statement to be cancelled may be keeping busy.
+    ask = service_of(request).ask_every_worker
+    if all(refusals := await asyncio.to_thread(ask, "cancel", statement_id)):
+        raise refusals[0]
 
 
 def _statement(body: bytes, explain: bool) -> Statement:
