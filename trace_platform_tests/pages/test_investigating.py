@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from trace_platform_tests.pages.shop import LONG_NAME, ORDERS, STAGING_ORDERS, WINDOW
+from trace_platform_tests.pages.shop import FAILED_ORDERS, LONG_NAME, ORDERS, STAGING_ORDERS, WINDOW
 from trace_platform_tests.processes import eventually
 
 
@@ -18,12 +18,17 @@ def tile(page, label):
 
 
 def test_the_environment_applies_to_every_page_or_is_refused(shop, visit):
-    page = visit(shop, f"/ui/services?{WINDOW}", expects=[400])
+    page = visit(shop, f"/ui/services?{WINDOW}")
     page.get_by_title("Environment").click()
     page.get_by_role("link", name="staging").click()
     expect(page.locator("tbody .meter")).to_have_text([str(2 * STAGING_ORDERS)] * 2)
     page.get_by_role("link", name="pay").click()
     expect(tile(page, "Spans")).to_have_text(str(STAGING_ORDERS))
+    for title in ("Called by", "Calls"):
+        expect(card(page, title).locator(".meter")).to_have_text([str(STAGING_ORDERS)])
+    page.get_by_label("Sections").get_by_role("link", name="Graph").click()
+    expect(page.locator(".graph .peer")).to_contain_text(f"{STAGING_ORDERS} calls")
+    expect(page.locator(".graph .peer title")).to_have_text("postgresql/ledger (database)")
     page.get_by_label("Sections").get_by_role("link", name="Traces").click()
     expect(page.locator("tbody tr")).to_have_count(STAGING_ORDERS)
     page.goto(page.url.replace("/ui/search?", "/ui/genai?min_duration=1s&"))
@@ -31,7 +36,7 @@ def test_the_environment_applies_to_every_page_or_is_refused(shop, visit):
 
 
 def test_a_service_starts_with_its_server_spans_and_breaks_down_by_an_attribute(shop, visit):
-    page = visit(shop, f"/ui/service?service=pay&{WINDOW}", expects=[400, 404])
+    page = visit(shop, f"/ui/service?service=pay&{WINDOW}")
     expect(tile(page, "Spans")).to_have_text(str(ORDERS))
     page.get_by_role("link", name="All spans").click()
     expect(tile(page, "Spans")).to_have_text(str(2 * ORDERS))
@@ -55,6 +60,8 @@ def test_a_service_starts_with_its_server_spans_and_breaks_down_by_an_attribute(
         ("where=customer_tier = gold", "has the attribute customer_tier. Try customer.tier."),
         ("where=resource:bank = acme", "bank is on the span, not the resource. Try span:bank."),
         ("operation=charge", 'no operation "charge". Try "charge ". Mind the space.'),
+        ("where=http.status_code = 200", 'stored as text. Try http.status_code = "200".'),
+        ("where=region = eu", 'Try region = "eu ". Mind the space.'),
         ("service=Pay", 'no service "Pay". Try "pay".'),
     ],
 )
@@ -86,7 +93,7 @@ def test_back_returns_to_the_same_place_in_a_list_that_pages_from_below(shop, vi
 
 
 def test_another_window_keeps_what_is_typed_and_days_are_named_by_their_zone(shop, visit):
-    page = visit(shop, "/ui/search?start=now-15m", zone="America/Los_Angeles", expects=[404])
+    page = visit(shop, "/ui/search?start=now-15m", zone="America/Los_Angeles")
     page.clock.set_fixed_time("2025-03-10T20:00:00Z")
     page.get_by_label("Refresh").click()
     page.get_by_label("Where").fill("bank = acme")
@@ -160,3 +167,34 @@ def test_what_differs_names_the_cause_of_failures_and_of_slowness(shop, visit):
     expect(first).to_have_text(["customer.tier span", "gold", "100%", "0%", "Search"])
     first.get_by_role("link").click()
     expect(page.locator("tbody a.title")).to_have_count(ORDERS // 4)
+
+
+def test_failed_traces_include_one_that_began_before_the_window(shop, visit):
+    page = visit(shop, f"/ui/service?service={LONG_NAME}&{WINDOW}")
+    expect(tile(page, "Errors")).to_have_text("100%")
+    page.get_by_role("link", name="Failed traces").click()
+    expect(page.locator("tbody a.title")).to_have_text(["nightly"])
+
+
+def test_a_trace_with_a_wrong_clock_is_found_marked_and_sorted(shop, visit):
+    page = visit(shop, f"/?{WINDOW}&limit=50")
+    page.get_by_label("Order").select_option("duration")
+    expect(page.locator(".paging a")).to_have_text(["Shorter"])
+    expect(page.locator("tbody tr").first).to_contain_text("skewedclock skew")
+
+
+def test_traceql_is_completed_and_shows_its_spans_and_an_edge_opens_its_traces(shop, visit):
+    page = visit(shop, f"/?{WINDOW}")
+    box = page.get_by_label("Where")
+    for typed, offered in (("{ ban", "span.bank"), (' = "ac', '"acme"')):
+        box.press_sequentially(typed)
+        expect(page.get_by_role("listbox").get_by_role("option")).to_contain_text([offered])
+        box.press("ArrowDown")
+        box.press("Enter")
+    box.press_sequentially(" }\n")
+    expect(box).to_have_value('{ span.bank = "acme" }')
+    expect(page.locator(".matches a")).to_have_text(["pay: charge"] * FAILED_ORDERS)
+
+    page.goto(page.url.split("?")[0] + f"ui/graph?{WINDOW}&environment=staging")
+    page.locator("tr", has_text="ledger").get_by_title("Show these traces").click()
+    expect(page.locator("tbody a.title")).to_have_count(STAGING_ORDERS)

@@ -19,7 +19,8 @@ export const toTrace = (id, span) => windowed(`/ui/trace/${encodeURIComponent(id
 export const toConversation = (id) => windowed("/ui/conversation", { id });
 
 /** The traces of the spans that a dashboard's figure counts. */
-export const toTracesBehind = (query) => toSearch({ ...spanFilters(), match: "span", ...query });
+export const toTracesBehind = (query) =>
+  toSearch({ ...spanFilters(), match: "span", by: "span_time", ...query });
 
 /** Servers and proxies refuse a long address, so a long statement goes in the part never sent. */
 export function toSql(query) {

@@ -26,13 +26,22 @@ import { loaded, nothingFound, staleNotice } from "../parts/states.js";
 import { figure, table } from "../parts/table.js";
 
 const LIMITS = ["50", "200", "1000"];
+/** By the API's `sort`: the words for the order and for paging, and the column that shows it. */
+const ORDERS = new Map([
+  ["", { first: "newest", back: "Newer", on: "Older", column: "-Started" }],
+  ["duration", { first: "longest", back: "Longer", on: "Shorter", column: "-Duration" }],
+]);
 const MOST_DOTS = 8;
 const MOST_MATCHES = 3;
+
+/** TraceQL gives only the newest first. */
+const chosenOrder = () => (param("q") ? "" : param("first"));
 
 export function searchPage() {
   const limit = param("limit") || LIMITS[1];
   const filters = params(...SEARCH_FILTERS);
-  const answer = get("/v1/traces", { ...windowQuery(), ...filters, ...params("cursor"), limit });
+  const paging = { ...params("cursor"), sort: chosenOrder(), limit };
+  const answer = get("/v1/traces", { ...windowQuery(), ...filters, ...paging });
   const clear =
     Object.keys(filters).length > 0 &&
     h("a.button", { href: toSearch({ environment: null }) }, "Clear the filters");
@@ -52,7 +61,23 @@ export function searchPage() {
   ];
 }
 
-function results({ traces, next_cursor: older, previous_cursor: newer }, limit) {
+function results(found, limit) {
+  const { next_cursor: next, previous_cursor: previous, root_start_times: roots = {} } = found;
+  // A trace that a child's wrong clock puts before the window is shown at its root's time.
+  const traces = found.traces.map((trace) => {
+    const root = roots[trace.trace_id];
+    return root ? { ...trace, start_time: root, earliest_time: trace.start_time } : trace;
+  });
+  const order = ORDERS.get(chosenOrder()) ?? ORDERS.get("");
+  const first = select(
+    {
+      id: "first",
+      "aria-label": "Order",
+      onchange: () => go(changed({ first: first.value, sort: null })),
+    },
+    [...ORDERS].map(([value, words]) => [value, `The ${words.first} first`]),
+    param("first"),
+  );
   const turn = (label, cursor) => cursor && h("a.button", { href: changed({ cursor }) }, label);
   const sizes = [...new Set([...LIMITS, limit])].map((each) => [each, `${each} a page`]);
   const size = select(
@@ -64,6 +89,7 @@ function results({ traces, next_cursor: older, previous_cursor: newer }, limit) 
     sizes,
     limit,
   );
+  const turns = () => [turn(order.back, previous), turn(order.on, next)];
   const amount = format.plural(traces.length, "trace");
   return [
     card(
@@ -72,14 +98,11 @@ function results({ traces, next_cursor: older, previous_cursor: newer }, limit) 
       h("span.note", "Click a dot to open its trace; drag to narrow the window"),
     ),
     card(
-      older && !newer ? `The newest ${amount}` : amount,
-      [
-        traceTable(traces),
-        (newer || older) && h("footer.paging", turn("Newer", newer), turn("Older", older)),
-      ],
+      next && !previous ? `The ${order.first} ${amount}` : amount,
+      [traceTable(traces, order.column), (previous || next) && h("footer.paging", turns())],
+      !param("q") && first,
       size,
-      turn("Newer", newer),
-      turn("Older", older),
+      turns(),
     ),
   ];
 }
@@ -110,7 +133,7 @@ function matches(trace) {
   );
 }
 
-function traceTable(traces) {
+function traceTable(traces, order) {
   const longest = greatest(traces.map((trace) => trace.duration_ns));
   const title = (trace) =>
     h(
@@ -121,6 +144,14 @@ function traceTable(traces) {
         trace.root_name || "(no name)",
       ),
       errorBadge(trace.error_count),
+      trace.earliest_time &&
+        h(
+          "span.badge.warning",
+          {
+            title: `A span starts before the root, at ${format.moment(trace.earliest_time)}. The duration counts from there.`,
+          },
+          "clock skew",
+        ),
       !trace.has_root &&
         h(
           "span.badge",
@@ -169,6 +200,6 @@ function traceTable(traces) {
       },
     ],
     traces,
-    { order: "-Started" },
+    { order },
   );
 }

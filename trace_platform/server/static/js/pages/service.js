@@ -107,7 +107,7 @@ function drawDashboard(whole, series, filters) {
     ),
     breakdown(filters),
     param("service") &&
-      loaded(getCalls({ ...filters, service: null, kind: null }), ({ edges }) =>
+      loaded(getCalls({ ...filters, kind: null }), ({ edges }) =>
         h(
           "div.columns",
           neighbours("Called by", edges, "target", "source"),

@@ -61,16 +61,18 @@ export const greatest = (values) => values.reduce((most, each) => Math.max(most,
 export const sum = (rows, name) => rows.reduce((total, row) => total + (row[name] ?? 0), 0);
 
 /** A link for each value of a parameter, which takes that value away. */
-export function chips(name) {
+export const chips = (name) => labelledChips(name, (value) => `${name}: ${value}`);
+
+export function labelledChips(name, label) {
   const values = params(name)[name] ?? [];
   return values.map((value) =>
     h(
       "a.badge",
       {
         href: changed({ [name]: values.filter((each) => each !== value) }),
-        title: `Remove the filter ${name}: ${value}`,
+        title: `Remove: ${label(value)}`,
       },
-      h("span.clipped", `${name}: ${value}`),
+      h("span.clipped", label(value)),
       icon("close"),
     ),
   );

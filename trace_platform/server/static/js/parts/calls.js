@@ -26,5 +26,7 @@ export const endColumn = (label, end, wide = false) => ({
 export function toTracesOfCalls(edge, onlyFailed) {
   const q = !onlyFailed && edge.query;
   // A call passes these if either of its spans does, so they need not hold on any one span.
-  return q && toSection("search", { ...params("operation", "status", "errors"), q });
+  return (
+    q && toSection("search", { ...params("operation", "status", "errors"), q, by: "span_time" })
+  );
 }

@@ -4,7 +4,7 @@ import { h, onKey } from "../core/dom.js";
 import { ALL_KINDS, isTraceQl, SEARCH_FILTERS, SPAN_FILTERS } from "../core/filters.js";
 import { changed, go, keepTyped, pageSignal, param, params } from "../core/location.js";
 import { fieldValues } from "../core/names.js";
-import { chips, select } from "./blocks.js";
+import { chips, labelledChips, select } from "./blocks.js";
 import { completing } from "./completion.js";
 import { icon } from "./icons.js";
 import { notice } from "./states.js";
@@ -26,7 +26,10 @@ export const textInput = (name, label, placeholder, value = param(name)) =>
 /** A chip for each filter's value that no field shows. A field shows its filter's first value. */
 const otherFilters = (names, inFields) =>
   names
-    .filter((name) => name !== "environment" && !(name === "kind" && param(name) === ALL_KINDS))
+    .filter(
+      (name) =>
+        !["environment", "by"].includes(name) && !(name === "kind" && param(name) === ALL_KINDS),
+    )
     .flatMap((name) => chips(name).slice(inFields.includes(name) ? 1 : 0));
 
 /** The parameters for fields that were edited, given the text of each. */
@@ -77,7 +80,10 @@ export function searchForm() {
     "match",
     inBox,
   ];
-  const others = otherFilters(SEARCH_FILTERS, inFields);
+  const others = [
+    ...otherFilters(SEARCH_FILTERS, inFields),
+    ...labelledChips("by", () => "Also traces that began before the window"),
+  ];
   const form = filterForm(
     "form.card.filters",
     read,
@@ -127,7 +133,9 @@ export function filterBar(...shownElsewhere) {
 
 /** Says which of the address's filters the page leaves out, given those that it applies. */
 export function refusedFilters(applied) {
-  const refused = SEARCH_FILTERS.filter((name) => name !== "match" && !applied.includes(name));
+  const refused = SEARCH_FILTERS.filter(
+    (name) => !["match", "by"].includes(name) && !applied.includes(name),
+  );
   const shown = refused.flatMap(chips);
   return (
     shown.length > 0 && notice("This page cannot apply these filters, and ignores them: ", shown)
