@@ -16,7 +16,8 @@ from trace_platform.query.selection import SelectingQuery
 from trace_platform.settings import Settings
 from trace_platform.storage.scan.expressions import Attribute, AttributeColumn, all_of
 from trace_platform.tables import attribute_values as stored
-from trace_platform.tables.trace_spans import TRACE_SPANS, AttributeScope
+from trace_platform.tables.attribute_scopes import AttributeScope
+from trace_platform.tables.trace_spans import TRACE_SPANS
 
 MAX_VALUES = 10_000
 LONGEST_VALUE_BYTES = 256

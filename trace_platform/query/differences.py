@@ -51,11 +51,11 @@ class Differences(SelectingQuery):
 
     def run(self, view: QueryContext) -> Answer:
         entity_keys = view.settings.entity_attributes
-        among = [self.within("start_time"), self.selection.of_one_span(entity_keys)]
+        among = all_of([self.within("start_time"), self.selection.of_one_span(entity_keys)])
         is_selected = where.parse(self.select, entity_keys)
 
         def spans(side: Expression) -> Iterator[pa.Table]:
-            return view.spans.matching(all_of([*among, side]), ["span_name", *_MAPS.values()])
+            return view.spans.matching(all_of([among, side]), ["span_name", *_MAPS.values()])
 
         selected, counts = _count_values(spans(is_selected))
         # A value that only one of several spans has is most likely an id.

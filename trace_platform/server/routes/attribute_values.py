@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from trace_platform.query.attribute_values import AttributeValues
 from trace_platform.server.selection import End, Selected, Start
 from trace_platform.server.service import service_of
-from trace_platform.tables.trace_spans import AttributeScope
+from trace_platform.tables.attribute_scopes import AttributeScope
 
 router = APIRouter(tags=["Traces"])
 
