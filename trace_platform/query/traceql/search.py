@@ -43,7 +43,7 @@ _LARGEST_CHUNK = 100_000
 
 @dataclass(frozen=True, kw_only=True)
 class TraceQLSearch(SelectingQuery):
-    """The traces that start within the window and of which a query leaves some spans.
+    """The traces of which a query leaves some spans, and which or whose root starts in the window.
 
     A row is the trace's summary, as in any search, and the columns of `results.SCHEMA`. The
     selection, `match` and `trace_ids` narrow the traces further, as they do without a query.
@@ -57,7 +57,7 @@ class TraceQLSearch(SelectingQuery):
     match: Match = "trace"
     trace_ids: tuple[str, ...] = ()
     overlapping: bool = False
-    """Also finds the traces that start before the window and go on into it, as Tempo does."""
+    """Also finds any trace that starts before the window and goes on into it, as Tempo does."""
     with_entities: bool = True
     """Without them `entity_ids` is empty, and far less of each span is decoded."""
     limit: int = 50
@@ -139,11 +139,11 @@ class _Run:
             yield Lot(pa.table({"trace_id": named, "start": [first] * len(named)}), first)
             return
         earlier = Candidates(self.summaries, needs, self._query.window).begun_earlier
-        if self._query.overlapping and not self.newest_first:
+        if not self.newest_first and self._start == self._query.window[0]:
             yield Lot(earlier().sort_by("start"), self._start)
         if self._start < self._end:
             yield from candidates.lots(self._wanted, newest_first=self.newest_first)
-        if self._query.overlapping and self.newest_first:
+        if self.newest_first:
             yield Lot(earlier(), 0)
 
     def _that_can_enter(self, candidates: pa.Table) -> pa.Table:
@@ -181,7 +181,7 @@ class _Run:
                 rows = np.flatnonzero(span_sets(self._stage, spans).kept)
                 rows = rows[np.unique(spans.traces[rows], return_index=True)[1]]
                 starts = spans.trace_starts[spans.traces[rows]]
-                within = (starts < self._end) & ((starts >= self._start) | self._query.overlapping)
+                within = starts < self._end
                 columns = [spans.column("trace_id").take(rows[within]), starts[within]]
                 found.append(pa.table(columns, schema=found[0].schema))
         order = "descending" if self.newest_first else "ascending"
@@ -204,7 +204,7 @@ class _Run:
                 for name in skipped:
                     kind = TRACE_SPANS.schema.field(name).type
                     table = table.append_column(name, pa.nulls(len(table), kind))
-                summaries = self._within_window(SUMMARIES.outline(table, view.settings))
+                summaries = self._within_window(SUMMARIES.outline(table, view.settings), spans)
             if self._narrowed:
                 summaries = TraceMatcher(view, query.selection, query.match).keep(summaries)
             found = found.take(
@@ -213,11 +213,15 @@ class _Run:
             columns_found = [*summaries.select(COLUMNS).columns, *found.columns[1:]]
             yield pa.table(columns_found, self._page.column_names)
 
-    def _within_window(self, summaries: pa.Table) -> pa.Table:
+    def _within_window(self, summaries: pa.Table, spans: SpanBatch) -> pa.Table:
         start, end = self._query.window
         last = summaries["last_start_time" if self._query.overlapping else "start_time"]
+        # A child with a wrong clock must not hide a trace from the time of its root.
+        roots = spans.roots[spans.roots >= 0]
+        roots = roots[(spans.start_micros[roots] >= start) & (spans.start_micros[roots] < end)]
+        by_root = pc.is_in(summaries["trace_id"], spans.column("trace_id").take(roots))
         within = pc.and_(
-            pc.greater_equal(last.cast(pa.int64()), start),
+            pc.or_(pc.greater_equal(last.cast(pa.int64()), start), by_root),
             pc.less(summaries["start_time"].cast(pa.int64()), end),
         )
         summaries = summaries.filter(within)

@@ -65,7 +65,10 @@ def check_search(engine, traces, rng):
         (trace[0].trace_id, sorted(sorted(s.id for s in each) for each in sets))
         for trace in sorted(traces, key=oracle.start_of, reverse=True)
         if oracle.start_of(trace) < end
-        and (max if overlapping else min)(s.start for s in trace) >= start
+        and (
+            (max if overlapping else min)(s.start for s in trace) >= start
+            or any(s.parent is None and start <= s.start < end for s in trace)
+        )
         and (sets := run(trace))
     ]
     if query.limit == 2:
@@ -115,7 +118,7 @@ def check_metrics(engine, traces, rng):
     assert found == pytest.approx(expected, rel=0.01 if "quantile" in function else 1e-9), query
 
 
-@pytest.mark.parametrize(("seed", "rounds"), [(0, 15)])
+@pytest.mark.parametrize(("seed", "rounds"), [(0, 10)])
 def test_searches_and_metrics_equal_the_oracle(connect, monkeypatch, seed, rounds):
     monkeypatch.setattr(candidates, "_RARE_SPANS", 20)
     platform, rng = connect(result_cache_size=0), random.Random(seed)

@@ -159,6 +159,19 @@ class SpanBatch:
         return (self._first_starts // np.uint64(1000)).astype(np.int64)
 
     @cached_property
+    def roots(self) -> Indices:
+        """The row of each trace's earliest root, or -1."""
+        rows = np.flatnonzero(as_mask(self.column("parent_span_id").is_null()))
+        keys = pa.table(
+            {"start": self._timed_starts[rows], "id": self.column("span_id").take(rows)}
+        )
+        latest_first = pc.sort_indices(keys, [("start", "descending"), ("id", "descending")])
+        rows = rows[latest_first.to_numpy()]
+        roots = np.full(self.trace_count, -1)
+        roots[self.traces[rows]] = rows
+        return roots
+
+    @cached_property
     def _timed_starts(self) -> NDArray[np.uint64]:
         return np.where(self.start_nanos > 0, self.start_nanos, _NEVER)
 
@@ -198,15 +211,8 @@ class SpanBatch:
         return Values.of_floats(durations, DURATION)
 
     def _of_roots(self, column: str) -> Values:
-        """A column of each trace's earliest root. It is empty text where no root has arrived."""
-        rows = np.flatnonzero(as_mask(self.column("parent_span_id").is_null()))
-        keys = pa.table(
-            {"start": self._timed_starts[rows], "id": self.column("span_id").take(rows)}
-        )
-        latest_first = pc.sort_indices(keys, [("start", "descending"), ("id", "descending")])
-        rows = rows[latest_first.to_numpy()]
-        roots = np.full(self.trace_count, -1)
-        roots[self.traces[rows]] = rows
+        """A column of each trace's root. It is empty text where no root has arrived."""
+        roots = self.roots
         texts = self.column(column).take(pa.array(roots, mask=roots < 0))
         return Values.of_texts(texts.fill_null("")).take(self.traces)
 
