@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform.query.planner.derived import DerivedTableReader
+from trace_platform.query.planner.segments import Raw
 from trace_platform.query.search.walk import steps
 from trace_platform.query.traceql.pushdown import Requirements
 from trace_platform.query.traceql.summaries import SummaryFilter
@@ -100,7 +101,7 @@ class Candidates:
         """The ids of the traces that may have a resulting span in the window, in no order."""
         if (named := self.named()) is not None:
             return pa.array(named, pa.string())
-        if self._needs.of_trace and self._prefers_summaries:
+        if self._filter.columns and self._prefers_summaries:
             batches = self._summaries.batches(self._start, self._end, columns=self._columns)
             parts = [*map(self._sifted, batches), self.begun_earlier()]
         elif self._estimates[self._anchor] * _FAR_FEWER >= self._estimates[self._needs.result]:
@@ -137,7 +138,11 @@ class Candidates:
         if self._anchor == ALWAYS:
             return True
         helpful = bool(self._needs.of_trace) or self._filter.knows(self._anchor)
-        return helpful and self._estimates[self._anchor] > _RARE_SPANS
+        if not helpful or self._estimates[self._anchor] <= _RARE_SPANS:
+            return False
+        # Summaries that are not stored would be made from every span.
+        segments = self._summaries.segments(*self._window)
+        return not all(isinstance(segment, Raw) for segment in segments)
 
     def _lots_from_spans(self, wanted: int) -> Iterator[Lot]:
         """A trace starts no later than its anchor span, so slices of time go from the newest back.

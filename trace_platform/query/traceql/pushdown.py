@@ -1,6 +1,7 @@
 """Compiling TraceQL to the expression tree, so that a scan reads only the spans that may matter."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import cast
 
 import pyarrow as pa
@@ -46,6 +47,8 @@ from trace_platform.tables.trace_spans import TRACE_SPANS
 
 _SUMMARIZED = {syntax.TRACE_DURATION, syntax.ROOT_NAME, syntax.ROOT_SERVICE}
 _LONGEST_EXACT_DURATION = 2**53
+_MOST_OTHERS = 8
+"""Each costs an estimate. Leaving one out only lets more traces through to be evaluated."""
 
 
 @dataclass(frozen=True)
@@ -77,34 +80,28 @@ class Requirements:
     """Conditions that hold, and that the trace's summary can answer."""
 
 
-_NOTHING = Requirements()
-
-
-def requirements(stage: Stage, before: Requirements = _NOTHING) -> Requirements:
+def requirements(stage: Stage) -> Requirements:
     match stage:
         case Pipeline(stages):
-            for each in stages:
-                before = requirements(each, before)
-            return before
+            return reduce(_in_sequence, map(requirements, stages))
         case Filter(condition):
             of_trace = tuple(
                 term
                 for term in conjuncts(condition)
                 if (fields := {*syntax.fields_of(term)}) and fields <= _SUMMARIZED
             )
-            result = all_of([before.result, bounds(condition).necessary])
-            return Requirements(result, before.others, before.of_trace + of_trace)
+            return Requirements(bounds(condition).necessary, of_trace=of_trace)
         case Combination(operator, operands):
-            sides = [requirements(each, before) for each in operands]
+            sides = [*map(requirements, operands)]
             result = any_of(side.result for side in sides)
-            return _with_all(result, sides if operator == "&&" else [before])
+            return _with_all(result, sides if operator == "&&" else [])
         case Structural(negated=True):
-            return requirements(stage.right, before)
+            return requirements(stage.right)
         case Structural():
-            left, right = requirements(stage.left, before), requirements(stage.right, before)
+            left, right = requirements(stage.left), requirements(stage.right)
             result = any_of([left.result, right.result]) if stage.union else right.result
             return _with_all(result, [left, right])
-    return before
+    return Requirements()
 
 
 def is_exact(stage: Stage) -> bool:
@@ -204,4 +201,13 @@ def _negated(expression: Expression) -> Expression:
 def _with_all(result: Expression, sides: list[Requirements]) -> Requirements:
     others = (each for side in sides for each in (side.result, *side.others))
     of_trace = (term for side in sides for term in side.of_trace)
-    return Requirements(result, tuple(dict.fromkeys(others)), tuple(dict.fromkeys(of_trace)))
+    return Requirements(
+        result, tuple(dict.fromkeys(others))[:_MOST_OTHERS], tuple(dict.fromkeys(of_trace))
+    )
+
+
+def _in_sequence(first: Requirements, second: Requirements) -> Requirements:
+    """The second stage sees only the spans that the first has left."""
+    others = (*first.others, *(all_of([first.result, each]) for each in second.others))
+    result = all_of([first.result, second.result])
+    return Requirements(result, others[:_MOST_OTHERS], first.of_trace + second.of_trace)
