@@ -125,7 +125,7 @@ def bounds(condition: Term) -> Bounds:
             join, parts = all_of if operator == "&&" else any_of, [*map(bounds, operands)]
             return Bounds(join(p.necessary for p in parts), join(p.sufficient for p in parts))
         case Comparison(operator, left, Constant() as right) if left in COLUMNS:
-            return _of_column(operator, cast(Field, left), right)
+            return _of_column(operator, left, right)
         case Comparison(operator, syntax.Attribute() as left, Constant() as right):
             found = _of_attribute(operator, left, right)
             # The tree cannot say that several conditions hold of the same event or link.

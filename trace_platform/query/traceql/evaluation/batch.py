@@ -22,7 +22,7 @@ from trace_platform.query.traceql.evaluation.values import (
 from trace_platform.query.traceql.language import syntax
 from trace_platform.query.traceql.language.syntax import Attribute, Field, Scope, Type
 from trace_platform.storage.scan.expressions import AttributeColumn
-from trace_platform.tables.trace_spans import AttributeScope
+from trace_platform.tables.attribute_scopes import AttributeScope
 
 COLUMNS: dict[Field, str] = {
     syntax.SERVICE: "service_name",
@@ -146,12 +146,12 @@ class SpanBatch:
     def start_nanos(self) -> NDArray[np.uint64]:
         """Unsigned, since OTLP's times run past the year 2262."""
         nanos = self.column("start_time_nanos").fill_null(0).to_numpy().astype(np.uint64)
-        return self.start_micros.astype(np.uint64) * np.uint64(1000) + nanos
+        return np.asarray(self.start_micros.astype(np.uint64) * np.uint64(1000) + nanos)
 
     @cached_property
     def durations(self) -> NDArray[np.int64]:
         """A span that ends before it starts lasts no time."""
-        return np.maximum(self.column("duration_ns").fill_null(0).to_numpy(), 0)
+        return np.asarray(self.column("duration_ns").fill_null(0)).clip(0)
 
     @cached_property
     def trace_starts(self) -> NDArray[np.int64]:

@@ -169,7 +169,8 @@ def reduce_by(
         return results
     sizes = np.bincount(groups, minlength=count)
     divisors = sizes if function == "avg" else 1
-    return np.divide(np.bincount(groups, numbers, count), divisors, out=results, where=sizes > 0)
+    np.divide(np.bincount(groups, numbers, count), divisors, out=results, where=sizes > 0)
+    return results
 
 
 def _check_time() -> None:

@@ -230,7 +230,7 @@ def _compared(symbol: str, left: Term, right: Term) -> Term:
             is_root = Comparison("=", syntax.IS_ROOT, syntax.TRUE)
             return is_root if _ROOT_TESTS[symbol, cast(int, value)] else Negation(is_root)
         if left in _ID_DIGITS and symbol in ("=", "!=") and isinstance(value, str) and value:
-            right = Constant(Type.STRING, value.lower().zfill(_ID_DIGITS[cast(Intrinsic, left)]))
+            right = Constant(Type.STRING, value.lower().zfill(_ID_DIGITS[left]))
     return Comparison(symbol, left, right)
 
 

@@ -93,7 +93,7 @@ class ComparedSeries:
             value = Label(row["key"], row["text"], row["type"])
             cells.append(((_side(row["selected"]), value), row["step"], row["count"]))
         for row in _added(counts, ["selected", "key", "step"]).to_pylist():
-            labels = (_side(row["selected"], "_total"), _nil(row["key"]))
+            labels: Labels = (_side(row["selected"], "_total"), _nil(row["key"]))
             cells.append((labels, row["step"], row["count"]))
         error = Label("__meta_error", "__too_many_values__", stored.STRING)
         cells += [((error, _nil(key)), 0, 0.0) for key in crowded.to_pylist()]

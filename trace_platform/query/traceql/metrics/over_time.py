@@ -53,7 +53,8 @@ class _Cells:
         figures = self.figures
         if figures is not None:
             figures = reduce_by(function, groups, figures, len(members))
-        return _Cells(self.keys[members], np.bincount(groups, self.counts, len(members)), figures)
+        counts = np.bincount(groups, self.counts, len(members)).astype(np.float64)
+        return _Cells(self.keys[members], counts, figures)
 
 
 class OverTimeSeries:
@@ -219,7 +220,8 @@ class OverTimeSeries:
         exemplars = []
         for exemplar in found:
             first = self._series[exemplar.labels] * len(quantiles)
-            distances = samples[first : first + len(quantiles), exemplar.step] - exemplar.value
+            distances = samples[first : first + len(quantiles), exemplar.step]
+            distances = distances - (exemplar.value or 0)
             exemplars.append(replace(exemplar, labels=named[first + np.abs(distances).argmin()]))
         return SeriesSet(named, samples, exemplars)
 
@@ -232,7 +234,7 @@ def evenly(count: int, limit: int) -> Indices:
 def _bucket_of(numbers: Floats) -> NDArray[np.int64]:
     """Buckets are in the order of their numbers, and none is negative."""
     exponents = np.ceil(np.log(np.where(numbers == 0, 1, np.abs(numbers))) / np.log(_GROWTH))
-    return (np.sign(numbers) * (exponents + _BUCKET_OF_ONE) + _BUCKETS // 2).astype(np.int64)
+    return np.asarray(np.sign(numbers) * (exponents + _BUCKET_OF_ONE) + _BUCKETS // 2, np.int64)
 
 
 def _value_of(buckets: NDArray[np.int64]) -> Floats:

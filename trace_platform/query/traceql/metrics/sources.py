@@ -188,4 +188,5 @@ class SeriesSource:
         found = pc.extract_regex(spans.column("trace_state"), _SAMPLING_THRESHOLD)
         thresholds = pc.struct_field(found, "hex").fill_null("0").dictionary_encode()
         dropped = [int(text.ljust(14, "0"), 16) for text in thresholds.dictionary.to_pylist()]
-        return np.array([2**56 / (2**56 - each) for each in dropped])[thresholds.indices.to_numpy()]
+        weights: Floats = np.array([2**56 / (2**56 - each) for each in dropped])
+        return weights[np.asarray(thresholds.indices)]
