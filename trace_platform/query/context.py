@@ -6,6 +6,7 @@ from trace_platform.spans.reader import SpanReader
 from trace_platform.spans.source import SpanSource
 from trace_platform.storage.delta.catalog import Catalog
 from trace_platform.storage.delta.snapshot import Snapshot
+from trace_platform.tables.attribute_index import ATTRIBUTE_INDEX
 from trace_platform.tables.declaration import Table
 from trace_platform.tables.trace_spans import TRACE_SPANS
 
@@ -29,4 +30,4 @@ class QueryContext:
 
     @cached_property
     def spans(self) -> SpanReader:
-        return SpanReader(self.source, self[TRACE_SPANS])
+        return SpanReader(self.source, self[TRACE_SPANS], self._snapshots.get(ATTRIBUTE_INDEX.name))

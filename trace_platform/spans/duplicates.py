@@ -20,8 +20,11 @@ def collisions(rows: pa.Table, key: Sequence[str]) -> NDArray[np.intp]:
     if len(rows) <= _FEW_ROWS and any(len(rows[name].unique()) == len(rows) for name in key[1:2]):
         return np.empty(0, np.intp)
     # A chance collision of hashes only costs a comparison of whole rows.
-    hashes = pl.DataFrame(rows.select(key)).hash_rows()
-    return np.flatnonzero(hashes.is_duplicated().to_numpy())
+    return np.flatnonzero(key_hashes(rows, key).is_duplicated().to_numpy())
+
+
+def key_hashes(rows: pa.Table, key: Sequence[str]) -> pl.Series:
+    return pl.DataFrame(rows.select(key)).hash_rows()
 
 
 def distinct(rows: pa.Table, key: Sequence[str]) -> pa.Table:
@@ -56,10 +59,14 @@ def first_copies(rows: pa.Table, hashed: NDArray[np.uint64]) -> pa.Table:
     if VERSION_COLUMN in rows.column_names:
         versions = rows[VERSION_COLUMN].take(suspects).to_numpy()
         suspects = suspects[np.argsort(versions, kind="stable")]
-    first = pl.DataFrame(hashed[suspects], orient="row").to_struct().is_first_distinct().to_numpy()
     keep = np.ones(len(rows), dtype=bool)
-    keep[suspects[~first]] = False
+    keep[suspects[~is_first(hashed[suspects])]] = False
     return rows if keep.all() else rows.filter(keep)
+
+
+def is_first(hashed: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """For each of some `digests`, whether no equal one comes before it."""
+    return pl.DataFrame(hashed, orient="row").to_struct().is_first_distinct().to_numpy()
 
 
 def _without_maps(kind: pa.DataType) -> pa.DataType:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform.derive.engine.slices import SLICE_BYTES
-from trace_platform.spans.duplicates import digests
+from trace_platform.spans.duplicates import digests, key_hashes
 from trace_platform.spans.reading import KEY
 from trace_platform.storage.scan.evaluation import matches
 from trace_platform.storage.scan.expressions import Between, Committed, Expression, OneOf, all_of
@@ -121,7 +121,7 @@ class DistinctSpanReader:
 
 
 def _key_hashes(spans: pa.Table) -> pl.Series:
-    return pl.DataFrame(spans.select(KEY)).hash_rows()
+    return key_hashes(spans, KEY)
 
 
 def _row_hashes(spans: pa.Table) -> pa.Array:

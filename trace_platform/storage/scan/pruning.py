@@ -96,9 +96,16 @@ def groups_that_may_match(
             return groups
 
 
+def sure_time_span(table: Table, file: DataFile) -> tuple[int, int]:
+    """Unlike `DataFile.time_span`, this does not trust another tool to have partitioned by date."""
+    if table.time_column in file.min_max:
+        return file.time_span(table)
+    return -(2**63), 2**63 - 1
+
+
 def left_to_test_in_file(expression: Expression, table: Table, file: DataFile) -> Expression:
     """Without the parts that the Delta log decides for every row of the file."""
-    first, last = file.time_span(table)
+    first, last = sure_time_span(table, file)
 
     def decided(leaf: Leaf) -> Expression:
         if not file_may_match(leaf, file):

@@ -147,7 +147,18 @@ def gather(pieces: Iterable[pa.Table], schema: pa.Schema) -> pa.Table:
         if budget:
             held += piece.get_total_buffer_size()
             budget.hold(held)
-    return pa.concat_tables(tables) if tables else schema.empty_table()
+    return concatenated(tables) if tables else schema.empty_table()
+
+
+def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
+    """Unlike `pa.concat_tables`, this keeps the length of tables that have no columns."""
+    if tables[0].num_columns:
+        return pa.concat_tables(tables)
+    return without_columns(sum(map(len, tables)))
+
+
+def without_columns(length: int) -> pa.Table:
+    return pa.table({"": pa.nulls(length)}).select([])
 
 
 def _few_keys(plan: ScanPlan) -> OneOf | None:
