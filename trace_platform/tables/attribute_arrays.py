@@ -12,7 +12,6 @@ from trace_platform.tables import attribute_values as stored
 from trace_platform.tables.attribute_scopes import SCOPE_COLUMNS, AttributeScope
 
 NESTED_LETTERS = (ord(stored.PLAIN_JSON), ord(stored.TYPED_JSON))
-AT_MOST_ONE_STRING = r'^\[("([^"\\]|\\.)*")?\]$'
 
 
 def attribute_lists(

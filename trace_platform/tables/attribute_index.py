@@ -43,7 +43,7 @@ class Section(IntEnum):
     """A distinct value. If many spans have it, their numbers are under `FREQUENT_VALUES`, so that
     testing a key's values reads no more for a million spans than for a thousand."""
     ARRAYS = 1
-    """An array or a map, which may match by an element. An array of one string is in `VALUES`."""
+    """An array or a map, which may match by an element. One of a plain string is in `VALUES`."""
     LONG_VALUES = 2
     """The spans whose value was left out."""
     FREQUENT_VALUES = 3

@@ -91,6 +91,16 @@ def test_a_deleted_value_is_in_no_file_of_the_index_after_a_vacuum(connect):
     assert users(lake) == ["ann", "bob"]
 
 
+def test_a_damaged_index_file_does_not_hold_up_a_delete(lake):
+    fill(lake)
+    run(lake, "index", INDEX)
+    Path(lake.store.url, files(lake, INDEX)[0].key).write_bytes(b"torn")
+    delete_traces(lake, TracesToDelete(trace_ids=[trace_id(SECRET)]), TaskOptions())
+    assert not files(lake, INDEX)
+    run(lake, "index", INDEX)
+    assert users(lake) == ["ann", "bob"]
+
+
 def test_a_file_that_is_erased_while_it_is_indexed_leaves_no_entries(connect, monkeypatch):
     lake, other = connect().lake, connect().lake
     fill(lake, [NOON])

@@ -14,6 +14,7 @@ from trace_platform.maintenance.lease import HeldLease, LeaseError
 from trace_platform.spans.attribute_index.builder import SPAN_COLUMNS, entries_of
 from trace_platform.spans.attribute_index.merging import merged_entries
 from trace_platform.spans.attribute_index.runs import Run, as_run, runs_of, span_file_id
+from trace_platform.storage.delta.damage import DamagedFileError
 from trace_platform.storage.delta.files import DataFile
 from trace_platform.storage.delta.handle import CommitConflictError, CommitRequest
 from trace_platform.storage.delta.snapshot import Snapshot
@@ -29,6 +30,8 @@ _ERASURE_PATIENCE = 600
 
 
 class _Goal(Enum):
+    """The state that a date of the index is to be brought to."""
+
     CURRENT = auto()
     """Every compacted span file has entries, and no other file has."""
     PURGED = auto()
@@ -57,7 +60,7 @@ def needed(job: Job) -> bool:
 
 def index(job: Job) -> TaskResult:
     """Newest dates first. The dates in the job's options are indexed again from scratch."""
-    totals, holder = Counter[str](), None
+    totals, holder, faults = Counter[str](), None, list[Exception]()
     _spans(job, refresh=True)
     for day in _days(job):
         try:
@@ -65,6 +68,10 @@ def index(job: Job) -> TaskResult:
         except LeaseError as error:
             holder = error.holder
             totals["dates_skipped"] += 1
+        except (DamagedFileError, MissingObjectError) as error:  # The other dates still get done.
+            faults.append(error)
+    if faults:
+        raise faults[0]
     return TaskResult(bool(totals["commits"]), dict(totals), holder)
 
 
@@ -116,7 +123,7 @@ def _steps(job: Job, day: int, goal: _Goal) -> list[_Step]:
     if goal is _Goal.CURRENT and (missing := unindexed_files(spans, index, day)):
         missing.sort(key=lambda file: file.time_span(spans.table), reverse=True)
         return [_Step(span_file=file) for file in missing]
-    together = goal is _Goal.CURRENT and _is_closed(job, day)
+    together = goal is _Goal.CURRENT and len(runs) > 1 and _is_closed(job, day)
     return [
         _Step([file for run in some for file in run.files], kept)
         for some in (_batches(runs, live) if together else ([run] for run in runs))
@@ -173,7 +180,7 @@ def _bring_date_to(job: Job, day: int, goal: _Goal, totals: Counter[str]) -> Non
         ]:
             try:
                 for step in steps:
-                    _take(job, lease, day, step, totals)
+                    _take_or_drop(job, lease, day, step, totals)
             except (CommitConflictError, MissingObjectError):
                 conflicts += 1
                 if conflicts > _MOST_CONFLICTS:
@@ -181,6 +188,16 @@ def _bring_date_to(job: Job, day: int, goal: _Goal, totals: Counter[str]) -> Non
                 job.handle.refresh("maintenance")
             # A file that was erased while it was being indexed must lose its entries at once.
             _spans(job, refresh=True)
+
+
+def _take_or_drop(job: Job, lease: HeldLease, day: int, step: _Step, totals: Counter[str]) -> None:
+    """Index files that cannot be read are dropped, so that they never hold up an erasure."""
+    try:
+        _take(job, lease, day, step, totals)
+    except (DamagedFileError, MissingObjectError):
+        if not step.keep:
+            raise
+        _take(job, lease, day, _Step(remove=step.remove), totals)
 
 
 def _take(job: Job, lease: HeldLease, day: int, step: _Step, totals: Counter[str]) -> None:

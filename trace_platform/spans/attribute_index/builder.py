@@ -18,7 +18,7 @@ from trace_platform.spans.attribute_index.occurrences import (
 )
 from trace_platform.spans.attribute_index.runs import span_file_id
 from trace_platform.storage.delta.files import DataFile
-from trace_platform.tables.attribute_arrays import AT_MOST_ONE_STRING, NESTED_LETTERS
+from trace_platform.tables.attribute_arrays import NESTED_LETTERS
 from trace_platform.tables.attribute_index import (
     ATTRIBUTE_INDEX,
     GROUPED_SCOPES,
@@ -40,6 +40,7 @@ _WORKING_COPIES = 4
 _GROUPED = [scope for scope in SCOPES if scope in GROUPED_SCOPES]
 _UNGROUPED = [scope for scope in SCOPES if scope not in GROUPED_SCOPES]
 _SHARED_COLUMNS = [name for scope in _GROUPED for name in SCOPE_COLUMNS[scope]]
+_ONE_PLAIN_STRING = r'^\["[^"\\]*"\]$'
 _LETTERS = pa.array([chr(code) if code < 128 else "?" for code in range(256)])
 
 
@@ -196,7 +197,7 @@ def _sections(values: pa.ChunkedArray, letters: NDArray[np.uint8]) -> Numbers:
     sections = np.full(len(values), Section.VALUES, np.int32)
     nested = np.flatnonzero(np.isin(letters, NESTED_LETTERS))
     # An equality finds these by their text, as it finds a string.
-    plain = pc.match_substring_regex(values.take(nested), AT_MOST_ONE_STRING).fill_null(False)
+    plain = pc.match_substring_regex(values.take(nested), _ONE_PLAIN_STRING).fill_null(False)
     sections[nested[~plain.to_numpy()]] = Section.ARRAYS
     sections[values.is_null().to_numpy()] = Section.LONG_VALUES
     return sections

@@ -31,11 +31,6 @@ def span_file_id(file: DataFile) -> int:
     return file.checksum
 
 
-def is_indexable(file: DataFile) -> bool:
-    """Only compacted files are indexed: appended ones are small, and are soon replaced."""
-    return bool(file.rewrites and file.rows and file.checksum)
-
-
 def runs_of(index: Snapshot, day: int) -> list[Run]:
     """The usable runs of a date. No span file is in two of them.
 
