@@ -24,6 +24,8 @@ class TaskOptions:
     """Do all that is of use now, rather than what pays when the task runs every few minutes."""
     days: Collection[int] = ()
     """For derive and index: dates, in days since 1970, to rebuild from scratch."""
+    only_days: Collection[int] = ()
+    """For derive, cluster and index: leave every other date to other runs, where that can be."""
     patience: float = 0
     """Seconds to wait for a lease that another holds."""
     progress: Callable[[str], None] = lambda step: None

@@ -29,35 +29,95 @@ __all__ = [
     "Status",
     "TaskOptions",
     "TaskReport",
+    "dates_needing",
+    "description",
     "needs",
     "run_task",
     "run_tasks",
+    "splits_by_date",
     "tables_for",
 ]
 
 
 @dataclass(frozen=True)
 class _Task:
+    description: str
     run: Callable[[Job], TaskResult]
     needed: Callable[[Job], bool]
     applies: Callable[[Table], bool] = lambda table: True
     pins: bool = True
     """False for a task that cleans up to the oldest pin, which its own would hold back."""
     writes: bool = True
+    days: Callable[[Job], list[int]] | None = None
+    """For a task that can be split by date: the dates that have work."""
 
 
 _TASKS = {
-    "retention": _Task(retention.expire, retention.needed),
-    "derive": _Task(derive.derive_table, derive.needed, derive.applies),
-    "compact": _Task(compact.compact, compact.needs_compacting),
-    "cluster": _Task(compact.cluster, compact.needs_clustering),
-    "index": _Task(index.index, index.needed, index.applies),
-    "checkpoint": _Task(checkpoint.checkpoint, checkpoint.needed, pins=False, writes=False),
-    "vacuum": _Task(vacuum.vacuum, vacuum.needed, pins=False),
-    "warmup": _Task(warmup.warm_servers, warmup.needed, writes=False),
+    "retention": _Task(
+        "Drops the dates that are past their retention, where one is set.",
+        retention.expire,
+        retention.needed,
+    ),
+    "derive": _Task(
+        "Brings each derived table up to date with the spans.",
+        derive.derive_table,
+        derive.needed,
+        derive.applies,
+    ),
+    "compact": _Task(
+        "Merges the small files of active partitions.", compact.compact, compact.needs_compacting
+    ),
+    "cluster": _Task(
+        "Brings closed partitions to their final layout.",
+        compact.cluster,
+        compact.needs_clustering,
+        days=compact.days_to_cluster,
+    ),
+    "index": _Task(
+        "Indexes the attributes of compacted span files.",
+        index.index,
+        index.needed,
+        index.applies,
+        days=index.days_to_index,
+    ),
+    "checkpoint": _Task(
+        "Checkpoints each Delta log, and deletes its expired commits.",
+        checkpoint.checkpoint,
+        checkpoint.needed,
+        pins=False,
+        writes=False,
+    ),
+    "vacuum": _Task(
+        "Deletes the files that no reader or writer can still need.",
+        vacuum.vacuum,
+        vacuum.needed,
+        pins=False,
+    ),
+    "warmup": _Task(
+        "Has every live server load the footers of recent files.",
+        warmup.warm_servers,
+        warmup.needed,
+        writes=False,
+    ),
 }
 TASKS = tuple(_TASKS)
 """In the order that `all` runs them, in which none makes work for an earlier one."""
+
+
+def description(task: str) -> str:
+    return _named(task).description
+
+
+def splits_by_date(task: str) -> bool:
+    """Whether runs with different `only_days` can share the task's work."""
+    return _named(task).days is not None
+
+
+@workload("maintenance")
+def dates_needing(lake: Lake, task: str, table_name: str) -> list[int]:
+    """For a task that splits by date: the days since 1970 on which it has work."""
+    days = _named(task).days
+    return days(_job(lake, task, table_name, TaskOptions())) if days else []
 
 
 def tables_for(lake: Lake, task: str) -> list[str]:

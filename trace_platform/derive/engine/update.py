@@ -65,18 +65,28 @@ def is_behind(catalog: Catalog, table_name: str) -> bool:
     )
 
 
+def days_behind(catalog: Catalog, table_name: str) -> set[int]:
+    """The dates with spans that are not derived yet, or with derived rows that are out of date."""
+    derived, spans = catalog.snapshot(table_name), catalog.snapshot(TRACE_SPANS)
+    stale = stale_days(spans, derived, by_span=DERIVATIONS[table_name].by_span)
+    return stale | {file.day for file in _underived(spans, covered_version(derived))}
+
+
 def derive(
     catalog: Catalog,
     source: SpanSource,
     table_name: str,
     *,
     days: Collection[int] = (),
+    catch_up: bool = True,
     dry_run: bool = False,
     check: Callable[[], None] = lambda: None,
 ) -> DeriveReport:
     """Derive what is new, and these days from scratch. `check` may raise to stop between steps.
 
     A rival run makes this one start again or find nothing to do, so a lease only saves work.
+    Without `catch_up`, new spans are left for a later run, unless some date is out of date. Runs
+    for different days then do not conflict.
     """
     handle, report = catalog.handle(table_name), DeriveReport(table_name, -1)
     conflicts, newest = 0, None
@@ -87,12 +97,15 @@ def derive(
         report.covered_version = covered = covered_version(derived)
         files = [file for file in _underived(spans, covered) if covered < newest]
         stale = stale_days(spans, derived, by_span=DERIVATIONS[table_name].by_span)
+        if only_days := not (catch_up or stale or upgraded_metadata(derived)):
+            files, newest = [], covered
         rebuilt = stale | set(days) & {*spans.partitions, *derived.partitions}
         if not (files or rebuilt or (upgraded_metadata(derived) and not dry_run)):
             return report
         postponed = set() if dry_run else _postponed(outdated_days(spans, derived), spans)
         rebuilt -= postponed
         until = spans.version if dry_run else _step(files, spans.version)
+        until = covered if only_days else until
         if not dry_run:
             run = _Run(
                 catalog, source, DERIVATIONS[table_name], derived, spans, until, rebuilt, check

@@ -50,12 +50,17 @@ def needs_clustering(job: Job) -> bool:
     return bool(_planned(job, CompactionEffort.FINAL))
 
 
+def days_to_cluster(job: Job) -> list[int]:
+    return list(_planned(job, CompactionEffort.FINAL))
+
+
 def _planned(job: Job, effort: CompactionEffort) -> dict[int, list[Files]]:
     """The first merges of each date that has any, newest first."""
     closed_before = job.now - times.micros(job.table.maintenance.closed_after)
     return {
         day: planned
         for day, partition in sorted(job.handle.snapshot.partitions.items(), reverse=True)
+        if not job.options.only_days or day in job.options.only_days
         if effort is not CompactionEffort.FINAL or (day + 1) * times.DAY <= closed_before
         if (planned := merges(job.table, partition.files.values(), effort, job.now))
     }

@@ -58,6 +58,11 @@ def needed(job: Job) -> bool:
     return any(_steps(job, day, _Goal.CURRENT) for day in _days(job))
 
 
+def days_to_index(job: Job) -> list[int]:
+    _spans(job, refresh=True)
+    return [day for day in _days(job) if _steps(job, day, _Goal.CURRENT)]
+
+
 def index(job: Job) -> TaskResult:
     """Newest dates first. The dates in the job's options are indexed again from scratch."""
     totals, holder, faults = Counter[str](), None, list[Exception]()
@@ -78,7 +83,7 @@ def index(job: Job) -> TaskResult:
 def purge(job: Job) -> None:
     """Take out the copies of erased values, waiting for whoever is indexing their dates."""
     patience = max(job.options.patience, _ERASURE_PATIENCE)
-    job = replace(job, options=replace(job.options, days=(), patience=patience))
+    job = replace(job, options=replace(job.options, days=(), only_days=(), patience=patience))
     job.handle.refresh("maintenance")
     _spans(job, refresh=True)
     for day in _days(job):
@@ -102,7 +107,8 @@ def _spans(job: Job, *, refresh: bool = False) -> Snapshot:
 
 
 def _days(job: Job) -> list[int]:
-    return sorted({*_spans(job).partitions, *job.handle.snapshot.partitions}, reverse=True)
+    days = {*_spans(job).partitions, *job.handle.snapshot.partitions}
+    return sorted(days.intersection(job.options.only_days or days), reverse=True)
 
 
 def _files(snapshot: Snapshot, day: int) -> list[DataFile]:

@@ -43,6 +43,7 @@ def _restore_state(lake: Lake, name: str) -> None:
     snapshot = lake.catalog.handle(name).refresh("maintenance")
     recovery.rewind(lake.database, snapshot.table_id, snapshot.version)
     lake.catalog.announce(lake.catalog.handle(name).refresh("maintenance"))
+    recovery.forget_namesakes(lake.database, snapshot.table_id, name)
 
 
 def _restore_bounds(job: Job) -> int:
