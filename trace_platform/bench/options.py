@@ -25,6 +25,8 @@ class Options:
     replay: Path | None = None
     keep: Path | None = None
     """A folder in which the prepared lake stays for later runs."""
+    tempo: Path | None = None
+    """Grafana Tempo's program, to ask it the scenario `questions` too."""
     settings: Mapping[str, str] = field(default_factory=dict)
     """For the measured servers, by field name. What a scenario itself sets comes first."""
 
@@ -33,6 +35,8 @@ class Options:
             raise InvalidInputError(f"The latency must be from 0 to {MAX_LATENCY_MS:,} ms.")
         if self.seed < 0:
             raise InvalidInputError("The seed must not be negative.")
+        if self.tempo and not (self.peers and "questions" in (self.scenarios or ["questions"])):
+            raise InvalidInputError("Tempo is a peer in the scenario `questions`: run both.")
         for name in self.settings:
             if name in _PLACEMENT:
                 raise InvalidInputError(f"`{name}` cannot be set: a benchmark has its own.")

@@ -80,9 +80,14 @@ def prepare(
     return scratch, prepared
 
 
+def table_formats() -> str:
+    """A digest that changes when a release stores any table differently."""
+    formats = [(table.name, table.format_version, table.schema, table.profile) for table in TABLES]
+    return hashlib.sha256(repr(formats).encode()).hexdigest()
+
+
 def _identity(workload: Workload) -> str:
-    formats = [(table.name, table.format_version, table.profile) for table in TABLES]
-    digest = hashlib.sha256(repr((workload.shape, workload.seed, formats)).encode())
+    digest = hashlib.sha256(repr((workload.shape, workload.seed, table_formats())).encode())
     for request in workload.recording:
         digest.update(request)
     return digest.hexdigest()
@@ -107,9 +112,9 @@ def _fill(scratch: ScratchLake, workload: Workload, identity: str, tell: Tell) -
     began, builder = time.monotonic(), scratch.builder
     builder.call(LakeBuilder.begin, workload)
     upkeep = (_stream if workload.shape.streamed else _write_settled)(scratch, workload, tell)
-    tell("preparing: deriving, clustering and checkpointing")
+    tell("preparing: deriving, clustering, indexing and checkpointing")
     builder.call(LakeBuilder.set_clock, workload.end + CLOSED_AFTER)
-    builder.call(LakeBuilder.maintain, "derive", "cluster", "checkpoint", thorough=True)
+    builder.call(LakeBuilder.maintain, "derive", "cluster", "index", "checkpoint", thorough=True)
     truth = builder.call(LakeBuilder.truth)
     figures = {
         "spans": truth.spans,

@@ -14,12 +14,12 @@ import psutil
 
 from trace_platform import times
 from trace_platform.bench.options import Options
-from trace_platform.bench.peers import clickhouse
+from trace_platform.bench.peers import clickhouse, tempo
 from trace_platform.bench.prepare import Tell
 from trace_platform.bench.results import Measurement, Report, Setting
 from trace_platform.bench.sampling import measure_floor
 from trace_platform.bench.scales import SCALES
-from trace_platform.bench.scenarios import SCENARIOS, beside_peers
+from trace_platform.bench.scenarios import SCENARIOS, beside_peers, incident
 from trace_platform.bench.scenarios.context import Context
 from trace_platform.bench.services import open_rig
 from trace_platform.bench.targets import judge
@@ -36,6 +36,8 @@ def run(options: Options, tell: Tell = lambda step: None) -> Report:
     This process's environment is neither used for settings nor changed.
     """
     names, began, started = _chosen(options), time.monotonic(), times.now()
+    if options.tempo:
+        tempo.require_programs(options.tempo)
     load = os.getloadavg()[0]
     tell("making traces")
     pool_traces = options.scale.effort.pool_traces
@@ -51,6 +53,8 @@ def run(options: Options, tell: Tell = lambda step: None) -> Report:
         rows, peers = _scenarios(context, names), list[Measurement]()
         if options.peers:
             peers += beside_peers.measure_peers(context, names)
+        if options.tempo:
+            peers += incident.ask_tempo(context, options.tempo)
     setting = Setting(
         scale=options.scale,
         seed=options.seed,
@@ -73,7 +77,7 @@ def run(options: Options, tell: Tell = lambda step: None) -> Report:
         scenarios=rows,
         peers=peers,
         lake=context.prepared.figures if context.prepared else {},
-        notes=_notes(options, setting),
+        notes=_notes(options, setting, peers),
     )
     return replace(report, targets=judge(report))
 
@@ -95,7 +99,7 @@ def _scenarios(context: Context, names: Sequence[str]) -> list[Measurement]:
     return rows
 
 
-def _notes(options: Options, setting: Setting) -> list[str]:
+def _notes(options: Options, setting: Setting, peers: Sequence[Measurement]) -> list[str]:
     notes, shape = [], options.scale.shape
     if (named := SCALES.get(options.scale.name)) and named.shape != shape:
         notes.append(
@@ -108,7 +112,8 @@ def _notes(options: Options, setting: Setting) -> list[str]:
         notes.append("The store was moto, which is slow under parallel requests. MinIO is better.")
     if setting.load > setting.cpus / 2:
         notes.append(f"The machine was busy: its load average was {setting.load}.")
-    return notes
+    faults = (row for row in peers if row.subject == tempo.NAME and row.note)
+    return [*notes, *(f"At {row.name}, {row.subject} {row.note}" for row in faults)]
 
 
 def _hardware() -> str:

@@ -14,6 +14,8 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+from urllib.parse import quote
+from xml.etree import ElementTree
 
 from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -62,6 +64,23 @@ class S3Server:
         if status != 200 and b"BucketAlreadyOwnedByYou" not in body:
             raise UnavailableError(f"Bucket {name!r} could not be made: {status} {body!r}")
         return f"s3://{name}"
+
+    def sizes(self, bucket: str) -> dict[str, int]:
+        """The size of every object in a bucket, by its key."""
+        sizes: dict[str, int] = {}
+        while True:
+            after = quote(max(sizes, default=""), safe="")
+            status, body = self._call("GET", f"/{bucket}?list-type=2&start-after={after}")
+            if status != 200:
+                raise UnavailableError(f"Bucket {bucket!r} could not be listed: {status} {body!r}")
+            if not (objects := ElementTree.fromstring(body).findall("{*}Contents")):
+                return sizes
+            for each in objects:
+                sizes[each.findtext("{*}Key", "")] = int(each.findtext("{*}Size", "0"))
+
+    def read(self, bucket: str, key: str) -> bytes | None:
+        status, body = self._call("GET", f"/{bucket}/{quote(key)}")
+        return body if status == 200 else None
 
     def is_ready(self) -> bool:
         with suppress(OSError, http.client.HTTPException):

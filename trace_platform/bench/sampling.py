@@ -14,7 +14,7 @@ from trace_platform.bench.proxy import Proxy, TimedRequest, serial_round_trips
 from trace_platform.bench.results import Measurement
 from trace_platform.bench.server import Client, Server
 from trace_platform.bench.services import BUCKET
-from trace_platform.bench.usage import peak_memory
+from trace_platform.bench.usage import cpu_seconds, peak_memory
 from trace_platform.workloads.questions import Question
 from trace_platform.workloads.store_requests import FLOOR_BYTES
 
@@ -94,6 +94,8 @@ class Meter:
     def __init__(self, proxy: Proxy) -> None:
         self._proxy = proxy
         self.timings: list[Timing] = []
+        self.cpu_seconds = 0.0
+        """Of the servers, over all the samples."""
         self._requests: list[TimedRequest] = []
         self._counted = Counter[tuple[str, ...]]()
         self._memory = 0
@@ -101,7 +103,9 @@ class Meter:
     def watch(self, server: Server, sample: Callable[[], Iterable[Timing]]) -> "Meter":
         before = server.metrics()
         self._proxy.reset()
+        idle = cpu_seconds(server.pid)
         self.timings += sample()
+        self.cpu_seconds += cpu_seconds(server.pid) - idle
         self._requests += self._proxy.requests()
         self._counted += server.metrics() - before
         self._memory = max(self._memory, peak_memory(server.pid))

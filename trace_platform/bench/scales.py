@@ -29,6 +29,8 @@ class Effort:
     small_files: int = 300
     ingest_spans: int = 500_000
     llm_calls: int = 50_000
+    copies: int = 24
+    """Of the recording, for the questions of an incident."""
     writer_seconds: float = 15
     live_seconds: float = 65
     """A whole period between two runs of derive, and the next run."""
@@ -73,6 +75,7 @@ _QUICK = Effort(
     small_files=12,
     ingest_spans=10_000,
     llm_calls=500,
+    copies=2,
     writer_seconds=1,
     live_seconds=1,
     mixed_seconds=1,

@@ -10,6 +10,7 @@ from trace_platform.bench.lake_builder import LakeBuilder
 from trace_platform.bench.results import Measurement
 from trace_platform.bench.server import Server, run_server
 from trace_platform.bench.services import Services
+from trace_platform.bench.usage import cpu_seconds
 from trace_platform.bench.worker import Worker, run_worker
 from trace_platform.errors import UnavailableError
 from trace_platform.tables.trace_spans import TRACE_SPANS
@@ -62,6 +63,12 @@ class ScratchLake:
             if time.monotonic() > deadline:
                 raise UnavailableError(f"A server never saw version {newest} of the spans.")
             time.sleep(0.02)
+
+    def cpu_of(self, task: str) -> float:
+        """Run a maintenance task to its end, and give the CPU seconds that it took."""
+        before = cpu_seconds(self.builder.pid)
+        self.builder.call(LakeBuilder.maintain, task, thorough=True)
+        return cpu_seconds(self.builder.pid) - before
 
     def described(self, row: Measurement, note: str = "") -> Measurement:
         return replace(row, tables=self.builder.call(LakeBuilder.facts), note=note)

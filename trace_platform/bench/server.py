@@ -7,7 +7,8 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -18,6 +19,7 @@ from trace_platform.errors import UnavailableError
 from trace_platform.workloads.questions import Reply, stats_target
 
 _PATIENCE_SECONDS = 300
+_SENDERS = 8
 _METRICS = tuple(
     f"trace_platform_{name}"
     for name in ("cache_events_total", "lookups_total", "snapshot_refreshes_total", "table_version")
@@ -48,6 +50,26 @@ class Client:
     def get(self, target: str) -> Reply:
         return self.request("GET", target, None, {})
 
+    def send(self, payload: bytes) -> Reply:
+        """Post an OTLP request."""
+        headers = {"content-type": "application/x-protobuf"}
+        return self.request("POST", "/v1/traces", payload, headers)
+
+    def send_all(self, payloads: Iterable[bytes]) -> None:
+        """Post OTLP requests a few at a time, and retry those refused as too many, as SDKs do."""
+
+        def deliver(payload: bytes) -> None:
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            while (reply := self.send(payload)).status in (429, 503):
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(0.5)
+            reply.expect(200)
+
+        with ThreadPoolExecutor(_SENDERS) as pool:
+            list(pool.map(deliver, payloads))
+        self.close()
+
     def close(self) -> None:
         while self._connections:
             self._connections.popitem()[1].close()
@@ -60,10 +82,6 @@ class Server(Client):
         super().__init__(port)
         self.pid, self.launched = pid, launched
         self.ready = launched
-
-    def send(self, payload: bytes) -> Reply:
-        headers = {"content-type": "application/x-protobuf"}
-        return self.request("POST", "/v1/traces", payload, headers)
 
     def metrics(self) -> Counter[tuple[str, ...]]:
         """By a short name and its labels' values, like `("lookups", "miss")`."""

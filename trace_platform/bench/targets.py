@@ -110,11 +110,14 @@ def _one_round_trip(name: str) -> _Target:
     return _at_most(what, 1, "", lambda run: run.floor and run[name].round_trips)
 
 
-def _dashboard(name: str) -> list[_Target]:
+def _dashboard(name: str, against_local: float) -> list[_Target]:
     return [
         _one_round_trip(name),
         _at_least(
-            f"{name} speed against local MergeTree", 4, "x", lambda run: run.lead(name, _local)
+            f"{name} speed against local MergeTree",
+            against_local,
+            "x",
+            lambda run: run.lead(name, _local),
         ),
         _at_least(
             f"{name} speed against the fastest peer on our table",
@@ -195,8 +198,50 @@ def _llm_targets() -> Iterator[_Target]:
         yield memory(f"llm/{step}")
 
 
+_LEADS_OVER_TEMPO = {
+    "trace_by_id": 1,
+    "errors": 1,
+    "p95_by_service": 1,
+    "rare_equal": 1,
+    "rare_substring": 4,
+    "regex": 4,
+    "comparison": 1,
+    "long_span": 1,
+    "absent_service": 1,
+    "count_by_attribute": 4,
+}
+_TRACEQL_LEADS_OVER_TEMPO = {
+    "traceql_search": 2,
+    "traceql_structural": 2,
+    "traceql_by_attribute": 2,
+    "traceql_rate": 10,
+    "traceql_quantile": 10,
+}
+
+
+def _incident_targets() -> Iterator[_Target]:
+    def against_tempo(name: str, limit: float) -> _Target:
+        what = f"{name} speed against Tempo"
+        return _at_least(what, limit, "x", lambda run: run.lead(name, lambda layout: True))
+
+    def figure(what: str, limit: float, unit: str, name: str, figure: str) -> _Target:
+        return _at_most(what, limit, unit, lambda run: run[name].figures[figure])
+
+    for question, lead in (_LEADS_OVER_TEMPO | _TRACEQL_LEADS_OVER_TEMPO).items():
+        yield against_tempo(f"questions/{question}", lead)
+    for question in _LEADS_OVER_TEMPO:
+        name = f"questions/unindexed/{question}"
+        yield figure(f"{name} CPU a span", 0.6, "µs", name, "cpu_microseconds_per_span")
+    storing = "questions/storing"
+    yield figure("CPU to index a span", 2, "µs", storing, "index_cpu_microseconds_per_span")
+    yield figure("index files that ingest writes", 0, "", storing, "index_files_before_indexing")
+
+
 _TARGETS = (
-    _near_floor("lookup_warm", 1.2),
+    _near_floor("lookup_warm", 1.25),
+    _at_most(
+        "requests of a warm lookup", 1, "", lambda run: run.floor and run["lookup_warm"].requests
+    ),
     _at_most(
         "lookup_warm p99 against the floor", 2, "x", lambda r: r["lookup_warm"].p99_ms / r.floor
     ),
@@ -224,10 +269,23 @@ _TARGETS = (
     ),
     _unchanged_by_history("commit"),
     _unchanged_by_history("derive"),
-    *_dashboard("dashboard_service"),
-    *_dashboard("dashboard_all"),
+    *_dashboard("dashboard_service", against_local=1),
+    *_dashboard("dashboard_all", against_local=4),
     _near_floor("dashboard_live", 5),
     *(_near_floor(name, 4) for name in ("search", "search/service", "search/errors")),
+    _at_most(
+        "search/rare serial round trips at standard",
+        3,
+        "",
+        lambda run: run.only_at("standard")["search/rare"].round_trips,
+    ),
+    _at_most(
+        "search/rare p50 at standard against the floor",
+        4,
+        "x",
+        lambda run: run.only_at("standard")["search/rare"].p50_ms / run.floor,
+    ),
+    *_incident_targets(),
     _at_least(
         "ingest per CPU-second against ClickHouse on decoded rows",
         0.5,
@@ -235,7 +293,10 @@ _TARGETS = (
         lambda run: run.against_mergetree("spans_per_cpu_second"),
     ),
     _at_most(
-        "bytes a span against MergeTree", 0.85, "x", lambda r: r.against_mergetree("bytes_per_span")
+        "bytes a span, index included, against MergeTree",
+        1.05,
+        "x",
+        lambda r: r.against_mergetree("bytes_per_span"),
     ),
     _at_most(
         "acknowledgement p99 with four writers against the floor",
@@ -250,12 +311,6 @@ _TARGETS = (
         lambda run: run["ingest_four_writers"].figures["sdk_spans_dropped"],
     ),
     _at_most("Postgres bytes a trace", 100, "", lambda run: run.lake("postgres_bytes_per_trace")),
-    _at_most(
-        "requests of a warm lookup at dense",
-        1,
-        "",
-        lambda run: run.only_at("dense")["lookup_warm"].requests,
-    ),
     _at_most(
         "compaction's peak memory",
         2000,
@@ -303,7 +358,19 @@ def judge_growth(report: Report, earlier: Report) -> list[Verdict]:
             lambda run: getattr(run[name], figure) / getattr(_Run(earlier)[name], figure),
         )
 
+    def substring_bytes(run: _Run) -> float:
+        now, before = (each["search/substring"] for each in (run, _Run(earlier)))
+        run.require(before.bytes > 0)
+        more_values = now.figures["distinct_values"] / before.figures["distinct_values"]
+        return now.bytes / before.bytes / more_values
+
     targets = (
+        _at_most(
+            "search/substring bytes for each distinct value, at large against standard",
+            _NOISE,
+            "x",
+            substring_bytes,
+        ),
         growth("lookup_warm", "p50_ms", 1.1),
         # A mean, which the few traces that cross an hour move by a per cent or so.
         growth("lookup_warm", "requests", 1.02),

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -39,7 +39,9 @@ class Oracle:
         sample = workload.traces(workload.pieces // 2)
         [busiest] = pc.mode((names := _encoded(sample["service_name"])).indices).to_pylist()
         self._service: str = names.dictionary[busiest["mode"]].as_py()
-        self._pages = [_Page(search) for search in _searches(sample, self._service)]
+        searches = _searches(sample, self._service)
+        self._pages = [_Page(search) for search in searches]
+        self._unforeseen = [_Page(search) for search in _unforeseen_searches(searches)]
         self._everything, self._one_service, self._last_hour = _Tally(), _Tally(), _Tally()
         self._probes: list[Probe] = []
         self._spans = self._traces = 0
@@ -58,7 +60,7 @@ class Oracle:
         self._one_service.add(spans, starts // step * step, _is(spans, self._service))
         recent = starts >= self._workload.end - HOUR
         self._last_hour.add(spans, starts // MINUTE * MINUTE, recent)
-        for page in self._pages:
+        for page in (*self._pages, *self._unforeseen):
             page.add(spans, trace_starts[owner])
         wanted = min(len(trace_starts), -(-_PROBES // self._workload.pieces))
         for trace in self._random.sample(range(len(trace_starts)), wanted):
@@ -79,6 +81,7 @@ class Oracle:
             one_service=Dashboard(self._service, self._one_service.buckets()),
             last_hour=Dashboard(None, self._last_hour.buckets()),
             searches=[page.search() for page in self._pages],
+            unforeseen_searches=[page.search() for page in self._unforeseen],
         )
 
 
@@ -120,7 +123,7 @@ class _Tally:
 
 class _Page:
     def __init__(self, search: ExpectedSearch) -> None:
-        self._search, self._matches = search, 0
+        self._search, self._matches, self._values = search, 0, 0
         self._newest: dict[str, list[tuple[int, str]]] = {"trace_max": [], "span_max": []}
 
     def add(self, spans: pa.Table, trace_starts: NDArray[np.int64]) -> None:
@@ -129,6 +132,10 @@ class _Page:
         matching = rows.filter(_matches(spans, self._search)).group_by("id", use_threads=False)
         traces = matching.aggregate([("trace", "max"), ("span", "max")])
         self._matches += len(traces)
+        if self._search.kind == "substring":
+            attributes = spans["attributes"].combine_chunks()
+            values = attributes.items.filter(pc.equal(attributes.keys, self._search.key))
+            self._values += len(values.unique())
         for column, newest in self._newest.items():
             top = traces.sort_by([(column, "descending")]).slice(0, truth.PAGE)
             newest += zip(top[column].to_pylist(), top["id"].to_pylist(), strict=True)
@@ -136,7 +143,13 @@ class _Page:
 
     def search(self) -> ExpectedSearch:
         page, by_span = (tuple(id_ for _, id_ in newest) for newest in self._newest.values())
-        return replace(self._search, matches=self._matches, page=page, page_by_span=by_span)
+        return replace(
+            self._search,
+            matches=self._matches,
+            distinct_values=self._values,
+            page=page,
+            page_by_span=by_span,
+        )
 
 
 def _searches(sample: pa.Table, service: str) -> list[ExpectedSearch]:
@@ -169,15 +182,35 @@ def _searches(sample: pa.Table, service: str) -> list[ExpectedSearch]:
     ]
 
 
+def _unforeseen_searches(searches: Sequence[ExpectedSearch]) -> list[ExpectedSearch]:
+    varied_keys = [search.key for search in searches if search.kind == "rare"]
+    return [
+        *(ExpectedSearch("substring", key, "needle") for key in varied_keys),
+        ExpectedSearch("comparison", "http.response.status_code", "590"),
+        ExpectedSearch("long_span", "", "3000"),
+        ExpectedSearch("absent_service", "", "no-such-service"),
+    ]
+
+
 def _matches(spans: pa.Table, search: ExpectedSearch) -> Mask:
     if search.kind == "newest":
         return np.ones(len(spans), bool)
-    if search.kind == "service":
+    if search.kind in ("service", "absent_service"):
         return _is(spans, search.value)
     if search.kind == "errors":
         return np.asarray(spans["status_code"].to_numpy() == STATUS_ERROR)
+    if search.kind == "long_span":
+        return np.asarray(spans["duration_ns"].to_numpy() > int(search.value) * 10**9)
     attributes = spans["attributes"].combine_chunks()
-    found = pc.and_(pc.equal(attributes.keys, search.key), pc.equal(attributes.items, search.value))
+    named = pc.equal(attributes.keys, search.key)
+    if search.kind == "substring":
+        found = pc.and_(named, pc.match_substring(attributes.items, search.value))
+    elif search.kind == "comparison":
+        is_number = pc.and_(named, np.isin(attribute_letters(spans), [b"i", b"d"]))
+        numbers = pc.if_else(is_number, attributes.items, None).cast(pa.float64())
+        found = pc.greater(numbers, float(search.value))
+    else:
+        found = pc.and_(named, pc.equal(attributes.items, search.value))
     entries = pc.indices_nonzero(found).to_numpy().astype(np.int64)
     mask = np.zeros(len(spans), bool)
     mask[np.searchsorted(attributes.offsets.to_numpy(), entries, "right") - 1] = True

@@ -67,7 +67,15 @@ def dashboard(truth: Truth, true: Dashboard) -> Question:
 
 def search(truth: Truth, true: ExpectedSearch) -> Question:
     attribute = {"where": f'{true.key} = "{true.value}"'}
-    conditions = {"newest": {}, "service": {"service": true.value}, "errors": {"errors": "true"}}
+    conditions = {
+        "newest": {},
+        "service": {"service": true.value},
+        "absent_service": {"service": true.value},
+        "errors": {"errors": "true"},
+        "substring": {"where": f'span:{true.key} ~ "{true.value}"'},
+        "comparison": {"where": f"span:{true.key} > {true.value}"},
+        "long_span": {"where": f"@duration > {true.value}s", "match": "span"},
+    }
     query = window(truth.start, truth.end) | conditions.get(true.kind, attribute)
     return Question(
         f"/v1/traces?{urlencode(query)}&limit={PAGE}",

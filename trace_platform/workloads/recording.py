@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -57,14 +58,20 @@ def span_count(request: bytes) -> int:
     return sum(len(scope.spans) for resource in resources for scope in resource.scope_spans)
 
 
+def restamped_id(old: bytes, seed: int) -> bytes:
+    """The id that a trace or span has in the copy with this seed."""
+    return _salted(old, random.Random(seed).getrandbits(128))
+
+
+def _salted(old: bytes, salt: int) -> bytes:
+    if not any(old):
+        return old
+    return (int.from_bytes(old) ^ salt % (1 << 8 * len(old))).to_bytes(len(old))
+
+
 def restamped(requests: Sequence[bytes], seed: int, shift_ns: int) -> list[bytes]:
     """The same requests at another time, with ids that no other seed gives."""
-    salt = random.Random(seed).getrandbits(128)
-
-    def fresh(old: bytes) -> bytes:
-        if not any(old):
-            return old
-        return (int.from_bytes(old) ^ salt % (1 << 8 * len(old))).to_bytes(len(old))
+    fresh = partial(_salted, salt=random.Random(seed).getrandbits(128))
 
     def shifted(nanos: int) -> int:
         return (nanos + shift_ns) % 2**64

@@ -15,7 +15,17 @@ _TOLERANCE = 0.01 + (FINE_GROWTH - 1)
 
 SpanFacts = tuple[str, int, int, str, Sequence[str]]
 """A span's id, start and duration in nanoseconds, name, and attribute keys."""
-SearchKind = Literal["newest", "service", "errors", "rare", "common"]
+SearchKind = Literal[
+    "newest",
+    "service",
+    "errors",
+    "rare",
+    "common",
+    "substring",
+    "comparison",
+    "long_span",
+    "absent_service",
+]
 
 
 class WrongAnswerError(PlatformError):
@@ -71,10 +81,12 @@ class ExpectedSearch:
 
     kind: SearchKind
     key: str
-    """Of the attribute, for `rare` and `common`."""
+    """Of the attribute, if one is tested."""
     value: str
-    """Of the attribute, or the service's name."""
+    """What the attribute, the service's name or the duration in seconds is compared with."""
     matches: int = 0
+    distinct_values: int = 0
+    """For `substring`: the sum of the key's distinct values in each piece of the workload."""
     page: tuple[str, ...] = ()
     """The newest traces that match, by the trace's start."""
     page_by_span: tuple[str, ...] = ()
@@ -107,6 +119,8 @@ class Truth:
     last_hour: Dashboard
     """By minute."""
     searches: Sequence[ExpectedSearch]
+    unforeseen_searches: Sequence[ExpectedSearch] = ()
+    """Those that few or no spans match, so that the whole window must be ruled out."""
 
 
 def digest(spans: Iterable[SpanFacts]) -> str:

@@ -66,6 +66,7 @@ def bench(*arguments):
 def test_targets_are_ratios_within_the_run_and_only_those_it_measured():
     assert [(each.what, each.value, each.met) for each in report().targets] == [
         ("lookup_warm p50 against the floor", 1.1, True),
+        ("requests of a warm lookup", 1, True),
         ("lookup_warm p99 against the floor", 1.1, True),
         ("lookup_warm speed against the fastest peer on the store", 3, False),
     ]

@@ -68,6 +68,8 @@ def test_a_run_measures_every_scenario_and_leaves_the_users_settings_alone(tmp_p
     assert row("llm/compaction").requests_by_kind["put"] > 0
     assert "llm/compaction peak memory" in {verdict.what for verdict in report.targets}
     lookups = {(peer.subject, peer.layout) for peer in report.peers if peer.name == "lookup_warm"}
+    assert row("questions/storing").figures["index_bytes_per_span"] > 0
+    assert row("questions/storing").figures["index_files_before_indexing"] == 0
     assert len(lookups) == (10 if clickhouse.is_installed() else 6)
     assert all(peer.requests for peer in report.peers if peer.layout != "local MergeTree")
 

@@ -105,8 +105,8 @@ def _scenario(row: Measurement) -> dict[str, str]:
 
 
 def _by_scenario(report: Report) -> list[Measurement]:
-    """An insert's time compares with nothing of ours, so that row gives only its figures."""
-    rows = [row for row in report.peers if row.name != "ingest"]
+    """The time of storing compares with nothing of ours, so those rows give only their figures."""
+    rows = [row for row in report.peers if row.name not in ("ingest", "questions/storing")]
     order = list(dict.fromkeys(row.name for row in rows))
     return sorted(rows, key=lambda row: (order.index(row.name), row.p50_ms))
 

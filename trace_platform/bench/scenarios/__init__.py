@@ -6,6 +6,7 @@ from trace_platform.bench.results import Measurement
 from trace_platform.bench.scenarios import (
     compaction,
     history,
+    incident,
     ingest,
     live,
     llm,
@@ -32,6 +33,7 @@ SCENARIOS: dict[str, Callable[[Context], Iterator[Measurement]]] = {
     "small_files": compaction.compaction,
     "lookup_under_load": compaction.compaction,
     "compacted": compaction.compaction,
+    "questions": incident.questions,
     "llm": llm.llm,
     "history": history.history,
     "commit_rate": history.commit_rate,

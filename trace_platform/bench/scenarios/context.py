@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from trace_platform import times
+from trace_platform.bench.incident_stores import IncidentStores
 from trace_platform.bench.lake_builder import LakeBuilder
 from trace_platform.bench.options import Options
 from trace_platform.bench.prepare import Prepared, Tell, prepare
@@ -119,12 +120,17 @@ class Context:
     @contextmanager
     def empty_site(self) -> Iterator[ScratchLake]:
         """It takes the main lake's keeper, so the scenarios on that lake must have run."""
-        self.stop_readers()
-        yield (scratch := self._open(new_name()))
+        yield (scratch := self.open_lake(new_name()))
         if self.options.keep:
             scratch.builder.call(LakeBuilder.discard)
 
-    def _open(self, name: str) -> ScratchLake:
+    @cached_property
+    def incident_stores(self) -> IncidentStores:
+        return IncidentStores(self.services, self.recording, self.effort.copies, self.tell)
+
+    def open_lake(self, name: str) -> ScratchLake:
+        """It takes the builder from the lake that was opened before."""
+        self.stop_readers()
         if self._scratch:
             self._keeper.call(LakeBuilder.close)
         self._scratch = open_site(self.services, name, self.options.settings, self._keeper)
@@ -134,7 +140,7 @@ class Context:
     def _main(self) -> tuple[ScratchLake, Prepared]:
         workload, peers = self.workload(self.options.scale.shape), self.with_copies
         scratch, self.prepared = prepare(
-            self.services, workload, self._open, peers=peers, tell=self.tell
+            self.services, workload, self.open_lake, peers=peers, tell=self.tell
         )
         return scratch, self.prepared
 

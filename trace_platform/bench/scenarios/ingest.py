@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from trace_platform import times
+from trace_platform.bench.lake_builder import LakeBuilder
 from trace_platform.bench.results import Measurement
 from trace_platform.bench.sampling import Meter, Timing
 from trace_platform.bench.scenarios import sdk
@@ -17,7 +18,7 @@ from trace_platform.bench.usage import cpu_seconds
 from trace_platform.bench.worker import run_worker
 from trace_platform.spans import duplicates
 from trace_platform.spans.reading import KEY
-from trace_platform.storage.parquet import writer
+from trace_platform.tables.attribute_index import ATTRIBUTE_INDEX
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.workloads.pool import microseconds
 from trace_platform.workloads.recording import generated, restamped, span_count, spans_of
@@ -48,7 +49,7 @@ def copies_to_ingest(context: Context) -> tuple[list[bytes], int]:
 def ingest(context: Context) -> Iterator[Measurement]:
     requests, distinct = copies_to_ingest(context)
     recorded = spans_of(context.recording)
-    size = sum(file.staged.size for file in writer.encode(TRACE_SPANS, recorded))
+    size = _stored_size(context)
     senders = min(_MOST_SENDERS, 1 + _BYTES_IN_FLIGHT * len(requests) // sum(map(len, requests)))
     with context.empty_site() as scratch, scratch.server() as server:
         # The first commit loads code and makes a table of bounds.
@@ -73,6 +74,15 @@ def ingest(context: Context) -> Iterator[Measurement]:
             "bytes_per_span": size / len(recorded),
         }
         yield scratch.described(replace(meter.row("ingest", alone=False), figures=figures))
+
+
+def _stored_size(context: Context) -> int:
+    """Of the recording's spans and their index. Copies of it would compress too well."""
+    with context.empty_site() as scratch:
+        scratch.builder.call(LakeBuilder.append, [b"".join(context.recording)])
+        scratch.builder.call(LakeBuilder.maintain, "cluster", "index", thorough=True)
+        tables = scratch.builder.call(LakeBuilder.facts)
+    return tables[TRACE_SPANS.name].bytes + tables[ATTRIBUTE_INDEX.name].bytes
 
 
 def ingest_four_writers(context: Context) -> Iterator[Measurement]:

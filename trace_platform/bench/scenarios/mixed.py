@@ -65,7 +65,9 @@ def mixed_load(context: Context) -> Iterator[Measurement]:
             *[(4 * gap, send)] * 4,
             (
                 DERIVE_EVERY.total_seconds(),
-                lambda: builder.call(LakeBuilder.maintain, "derive", "compact", "checkpoint"),
+                lambda: builder.call(
+                    LakeBuilder.maintain, "derive", "compact", "index", "checkpoint"
+                ),
             ),
             (seconds / _MEMORY_SAMPLES, lambda: sizes.append(process.memory_info().rss)),
         ]

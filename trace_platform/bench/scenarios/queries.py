@@ -21,7 +21,8 @@ def dashboard_all(context: Context) -> Iterator[Measurement]:
 
 
 def search(context: Context) -> Iterator[Measurement]:
-    for true in context.truth.searches:
-        condition = " = ".join(filter(None, (true.key, true.value)))
+    for true in (*context.truth.searches, *context.truth.unforeseen_searches):
+        condition = ", ".join(filter(None, (true.key, true.value)))
         row = context.repeat(true.row_name, questions.search(context.truth, true), condition)
-        yield replace(row, figures={"matching_traces": true.matches})
+        variety = {"distinct_values": true.distinct_values} if true.distinct_values else {}
+        yield replace(row, figures={"matching_traces": true.matches, **variety})

@@ -43,6 +43,9 @@ def bench(
     keep: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the prepared lake here, or reuse it.")
     ] = None,
+    tempo: Annotated[
+        Path | None, typer.Option(metavar="BINARY", help="Ask this Grafana Tempo the questions.")
+    ] = None,
     spans: Annotated[int | None, typer.Option(help="In place of the scale's count.")] = None,
     duration: Annotated[
         str | None, typer.Option(help="In place of the scale's, like 10m or 2d.")
@@ -86,6 +89,7 @@ def bench(
         seed=seed,
         replay=replay,
         keep=keep,
+        tempo=tempo,
         settings=dict(map(_assignment, setting or ())),
     )
     earlier = comparison.load(compare) if compare else None

@@ -1,0 +1,119 @@
+"""The questions of an incident: before the index covers the spans, after it does, and of Tempo."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from trace_platform.bench.lake_builder import LakeBuilder
+from trace_platform.bench.peers import tempo
+from trace_platform.bench.results import Measurement
+from trace_platform.bench.sampling import Meter, Timing, ask, summarize, timed, within
+from trace_platform.bench.scenarios.context import Context
+from trace_platform.bench.scratch_lake import ALL_FOOTERS, NO_DATA_CACHES, ScratchLake
+from trace_platform.bench.usage import peak_memory
+from trace_platform.tables.attribute_index import ATTRIBUTE_INDEX
+from trace_platform.tables.trace_spans import TRACE_SPANS
+from trace_platform.workloads.incident.questions import IncidentQuestion, incident_questions
+from trace_platform.workloads.questions import Question
+from trace_platform.workloads.truth import WrongAnswerError
+
+_UNTIMED = 2
+"""The first requests of a row fill each side's caches of footers."""
+_ROWS_PER_TIME_LIMIT = 6
+"""There are many rows, so this many share the time that one row of another scenario has."""
+
+
+def questions(context: Context) -> Iterator[Measurement]:
+    stores = context.incident_stores
+    scratch, filled = stores.lake(context.open_lake)
+    asked, spans = list(incident_questions(stores.copies)), stores.copies.span_count
+    indexed_early = scratch.builder.call(LakeBuilder.facts)[ATTRIBUTE_INDEX.name].files
+    yield from _ask_us(context, scratch, asked, "questions/unindexed")
+
+    context.tell("questions: index")
+    timing, seconds = timed(lambda: scratch.cpu_of("index"))
+    spent = {**filled.cpu_seconds, "index": seconds}
+    tables = scratch.builder.call(LakeBuilder.facts)
+    span_bytes, index_bytes = (tables[each.name].bytes for each in (TRACE_SPANS, ATTRIBUTE_INDEX))
+    figures = {
+        "spans": spans,
+        **{f"{step}_cpu_microseconds_per_span": each / spans * 1e6 for step, each in spent.items()},
+        "total_cpu_microseconds_per_span": sum(spent.values()) / spans * 1e6,
+        "index_files_before_indexing": indexed_early,
+        "index_bytes_per_span": index_bytes / spans,
+        "bytes_per_span": (span_bytes + index_bytes) / spans,
+        "all_tables_bytes_per_span": sum(table.bytes for table in tables.values()) / spans,
+    }
+    row = summarize("questions/storing", [timing], [], alone=False)
+    yield scratch.described(replace(row, figures=figures), "the time is that of indexing")
+    yield from _ask_us(context, scratch, asked, "questions")
+
+
+def _ask_us(
+    context: Context, scratch: ScratchLake, asked: Sequence[IncidentQuestion], prefix: str
+) -> Iterator[Measurement]:
+    spans = context.incident_stores.copies.span_count
+    with scratch.server(**ALL_FOOTERS, **NO_DATA_CACHES) as server:
+        has_tempo_api = server.get("/tempo/api/echo").status == 200
+        for question in asked:
+            if question.ours[0].target.startswith("/tempo") and not has_tempo_api:
+                context.tell(f"{prefix}/{question.name} is left out: the server has no /tempo")
+                continue
+            context.tell(name := f"{prefix}/{question.name}")
+            untimed, samples = _turns(context, question.ours)
+            for each in untimed:
+                ask(server, each)
+            meter = Meter(context.services.proxy).ask(server, samples)
+            row = meter.row(name)
+            figures = {"cpu_microseconds_per_span": meter.cpu_seconds / row.samples / spans * 1e6}
+            yield scratch.described(replace(row, figures=figures), question.text)
+
+
+def ask_tempo(context: Context, binary: Path) -> Iterator[Measurement]:
+    """A wrong answer of Tempo's does not end the run: its row says so."""
+    stores, proxy = context.incident_stores, context.services.proxy
+    bucket, spans = stores.bucket(binary), stores.copies.span_count
+    layout = f"{bucket.blocks} block{'s' if bucket.blocks > 1 else ''}"
+    context.tell("questions: starting Tempo with an empty disk")
+    with tempo.run_tempo(binary, proxy.front, bucket.name, context.services.folder) as running:
+        running.await_blocks()
+        for question in incident_questions(stores.copies):
+            context.tell(f"{tempo.NAME}: {(name := f'questions/{question.name}')}")
+            untimed, samples = _turns(context, question.tempos)
+            for each in untimed:
+                running.api.get(each.target).expect(200)
+            proxy.reset()
+            timings, note = [], ""
+            for each in samples:
+                timing, reply = timed(partial(running.api.get, each.target))
+                timings.append(timing)
+                reply.expect(200)
+                try:
+                    each.check(reply)
+                except WrongAnswerError as error:
+                    note = f"answered wrongly: {str(error)[:160]}"
+            yield replace(
+                summarize(name, timings, proxy.requests()),
+                subject=tempo.NAME,
+                layout=layout,
+                peak_memory_bytes=peak_memory(running.pid),
+                note=note,
+            )
+    figures = {
+        "total_cpu_microseconds_per_span": bucket.cpu_seconds / spans * 1e6,
+        "bytes_per_span": bucket.bytes / spans,
+    }
+    untimed_row = summarize("questions/storing", [Timing(0, 0)], [], alone=False)
+    yield replace(untimed_row, subject=tempo.NAME, layout=layout, figures=figures)
+
+
+def _turns(
+    context: Context, requests: Sequence[Question]
+) -> tuple[list[Question], Iterator[Question]]:
+    """The requests that are not timed, and those that are."""
+    turns, effort = itertools.cycle(requests), context.effort
+    untimed = list(itertools.islice(turns, _UNTIMED))
+    samples = itertools.islice(turns, effort.queries)
+    return untimed, within(effort.row_seconds / _ROWS_PER_TIME_LIMIT, samples)
