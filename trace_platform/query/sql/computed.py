@@ -1,11 +1,11 @@
 """Columns that SQL works out as it reads, since they depend on more than what is stored."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from trace_platform.query.context import QueryContext
+from trace_platform.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,9 +15,8 @@ class ComputedColumn:
     field: pa.Field
     needs: Sequence[str]
     """The stored columns that `compute` is given."""
-    compute: Callable[[QueryContext, pa.Table], pa.Array | pa.ChunkedArray]
-    data_version: Callable[[QueryContext], Hashable]
-    """Of whatever else `compute` depends on, for the result cache."""
+    compute: Callable[[pa.Table, Settings], pa.Array | pa.ChunkedArray]
+    """From those and the settings alone, since answers are cached by the tables' versions."""
 
 
 COMPUTED_COLUMNS: Mapping[str, Sequence[ComputedColumn]] = {}

@@ -87,8 +87,7 @@ class CurrentDerivedTable(SqlTable):
 
     def data_version(self) -> Hashable:
         spans = self._view[TRACE_SPANS]
-        computed = tuple(column.data_version(self._view) for column in self._computed)
-        return super().data_version(), spans.table_id, spans.version, computed
+        return super().data_version(), spans.table_id, spans.version
 
     def estimated_rows(self) -> int | None:
         return estimated_rows(self._view, self._derivation)
@@ -103,7 +102,7 @@ class CurrentDerivedTable(SqlTable):
             dates = pa.array(days.astype(np.int32), pa.date32())
             rows = rows.append_column(table.partition_column, dates)
             for column in wanted:
-                rows = rows.append_column(column.field, column.compute(self._view, rows))
+                rows = rows.append_column(column.field, column.compute(rows, self._view.settings))
             yield rows.select(scan.columns)
 
 
