@@ -27,7 +27,9 @@ def test_the_footer_shows_the_profile(written):
     parquet = pq.ParquetFile(written[1])
     groups = [parquet.metadata.row_group(n) for n in range(parquet.metadata.num_row_groups)]
     assert [group.num_rows for group in groups] == [4096, 904]
-    assert parquet.metadata.metadata[b"trace_platform.profile"] == b"2"
+    assert (
+        parquet.metadata.metadata[b"trace_platform.profile"] == b"%d" % TRACE_SPANS.profile.version
+    )
     for group in groups:
         chunks = {
             (chunk := group.column(n)).path_in_schema: chunk for n in range(group.num_columns)
