@@ -21,6 +21,7 @@ from trace_platform.query.traceql.evaluation.values import (
 )
 from trace_platform.query.traceql.language import syntax
 from trace_platform.query.traceql.language.syntax import Attribute, Field, Scope, Type
+from trace_platform.spans.reader import START_SECOND
 from trace_platform.storage.scan.expressions import AttributeColumn
 from trace_platform.tables.attribute_scopes import AttributeScope
 
@@ -140,7 +141,9 @@ class SpanBatch:
 
     @cached_property
     def start_micros(self) -> NDArray[np.int64]:
-        return np.asarray(self.column("start_time").cast(pa.int64()))
+        """Cut to the second, if only that was read."""
+        name = "start_time" if "start_time" in self.table.column_names else START_SECOND
+        return np.asarray(self.column(name).cast(pa.int64()))
 
     @cached_property
     def start_nanos(self) -> NDArray[np.uint64]:

@@ -98,7 +98,7 @@ class OverTimeSeries:
             cells = np.repeat(cells, pc.list_value_length(lists[0]).to_numpy())
             ours = _bucket_of(histogram.value_of(np.arange(histogram.BUCKETS)))
             # Few of these keys repeat, and `_quantiles` does not mind those that do.
-            self._cells.append(_Cells(cells * _BUCKETS + ours[buckets], counts.astype(np.float64)))
+            self._hold(_Cells(cells * _BUCKETS + ours[buckets], counts.astype(float)), merge=False)
             return
         counts = rollups.column("count").to_numpy()[rows].astype(np.float64)
         sums = None
@@ -178,8 +178,8 @@ class OverTimeSeries:
             self._label_bytes += sum(_LABEL_BYTES + len(label.text or "") for label in labels)
         return self._series[labels]
 
-    def _hold(self, cells: _Cells) -> None:
-        self._cells.append(cells.merged(self._reducer))
+    def _hold(self, cells: _Cells, *, merge: bool = True) -> None:
+        self._cells.append(cells.merged(self._reducer) if merge else cells)
         self._held += len(self._cells[-1].keys)
         if self._held > self._merge_at:
             self._cells = [self._merged()]

@@ -13,6 +13,7 @@ from trace_platform.derive.tables.trace_summaries import SUMMARIES
 from trace_platform.query.context import QueryContext
 from trace_platform.query.paging import coalesced
 from trace_platform.query.planner.derived import DerivedTableReader
+from trace_platform.query.planner.span_metrics import span_count_sources
 from trace_platform.query.traceql.candidates import Candidates
 from trace_platform.query.traceql.evaluation.batch import Projection, SpanBatch
 from trace_platform.query.traceql.evaluation.span_sets import (
@@ -21,12 +22,17 @@ from trace_platform.query.traceql.evaluation.span_sets import (
     structure_columns,
 )
 from trace_platform.query.traceql.evaluation.values import Mask, as_mask
-from trace_platform.query.traceql.language.syntax import CompareAttributes, OverTime, fields_of
+from trace_platform.query.traceql.language.syntax import (
+    DURATION,
+    CompareAttributes,
+    OverTime,
+    fields_of,
+)
 from trace_platform.query.traceql.metrics import compare
 from trace_platform.query.traceql.metrics.over_time import OverTimeSeries, evenly
-from trace_platform.query.traceql.metrics.rollups import rolled_up
 from trace_platform.query.traceql.metrics.series import Floats, SeriesSet, Steps
 from trace_platform.query.traceql.pushdown import Requirements, is_exact, requirements
+from trace_platform.spans.reader import START_SECOND
 from trace_platform.storage.scan.evaluation import matches
 from trace_platform.storage.scan.expressions import (
     ALWAYS,
@@ -39,11 +45,13 @@ from trace_platform.storage.scan.expressions import (
 from trace_platform.storage.scan.plan import prune_files
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.telemetry.profile import stage
-from trace_platform.time_ranges import Range
+from trace_platform.time_ranges import Range, merged
+from trace_platform.times import SECOND
 
 Counted = tuple[SpanBatch, Mask]
 """Spans, and which of them count."""
 
+_ROLLED_UP = ("rate", "count_over_time", "sum_over_time", "avg_over_time", "quantile_over_time")
 _EXEMPLAR_COLUMNS = ("trace_id", "span_id", "duration_ns")
 _EXEMPLAR_READS = 6
 _BATCH_SPANS = 65_536
@@ -98,19 +106,28 @@ class SeriesSource:
 
     def _add_rollups(self, metric: OverTime, series: OverTimeSeries) -> list[Range]:
         """Counts what rollups can answer. Returns the times that are left for spans."""
-        if self._extrapolate:
-            self._rollups.fall_back("filter")
+        rollups, steps = self._rollups, self._steps
+        keys = Projection.of(fields_of(metric.spans, *metric.by), *columns_of(self._selection))
+        measurable = metric.function in _ROLLED_UP and metric.operand in (None, DURATION)
+        if not measurable or keys.attributes or self._extrapolate or relates_spans(metric):
+            rollups.fall_back("filter")
             return [self._window]
-        found = rolled_up(self._rollups, metric, self._selection, self._steps)
-        if found.rows is not None:
+        condition = all_of([requirements(metric.spans).result, self._selection])
+        width = steps.width if steps.count > 1 else None
+        sources = span_count_sources(rollups, self._window, width, condition, keys.columns)
+        for rows in coalesced(sources.rollups, _BATCH_SPANS):
             with stage("execute"):
-                series.add_rollups(*self._counted(metric, found.rows))
-        columns = self._projection(metric, filtered=False).columns
-        for underived in found.underived:
+                series.add_rollups(*self._counted(metric, rows))
+        columns = self._projection(metric, "start_time", filtered=False).columns
+        for underived in sources.underived:
             for spans in coalesced(underived.new_spans(columns), _BATCH_SPANS):
+                rollups.fall_back("not_derived")
                 with stage("execute"):
                     series.add(*self._counted(metric, spans))
-        return found.rest
+        for each in sources.raw:
+            if rollups.freshness.span_files(each.start, each.end):
+                rollups.fall_back(each.reason)
+        return merged((each.start, each.end) for each in sources.raw)
 
     def _spans(
         self, metric: OverTime | CompareAttributes, ranges: Sequence[Range], more: Sequence[str]
@@ -123,7 +140,11 @@ class SeriesSource:
             return
         times = any_of(Between("start_time", *each) for each in ranges)
         exact = is_exact(metric.spans)
-        needed = self._projection(metric, *more, filtered=exact)
+        # The index knows each span's second, so with whole seconds a count may read no span at all.
+        steps = self._steps
+        by_second = not more and (steps.start % SECOND, steps.width % SECOND) == (0, 0)
+        time = START_SECOND if by_second else "start_time"
+        needed = self._projection(metric, time, *more, filtered=exact)
         where = all_of([needs.result, self._selection, times])
         batches = self._view.spans.matching(where, needed.columns, needed.attributes)
         for table in batches if more else coalesced(batches, _BATCH_SPANS):
@@ -139,7 +160,7 @@ class SeriesSource:
         self, metric: OverTime | CompareAttributes, needs: Requirements, more: Sequence[str]
     ) -> Iterator[Counted]:
         ids = Candidates(self._summaries, needs, self._window).with_spans_in_window().to_pylist()
-        needed = self._projection(metric, *more, filtered=False)
+        needed = self._projection(metric, "start_time", *more, filtered=False)
         for table in self._view.spans.of_traces(
             ids, needed.columns, needed.attributes, near=self._window
         ):
@@ -164,7 +185,7 @@ class SeriesSource:
         self, metric: OverTime | CompareAttributes, *more: str, filtered: bool
     ) -> Projection:
         """`filtered` says that the scan has already applied the query's filters."""
-        columns = ["start_time", *more, *(["trace_state"] if self._extrapolate else [])]
+        columns = [*more, *(["trace_state"] if self._extrapolate else [])]
         if isinstance(metric, OverTime):
             fields = fields_of(metric.operand, *metric.by)
         else:
