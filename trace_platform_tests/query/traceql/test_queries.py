@@ -1,18 +1,24 @@
 """What the oracle does not cover: the answers' form, their sources, and the rarer functions."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
+import yaml
 
 from trace_platform.errors import InvalidInputError, QueryLimitError
 from trace_platform.query.render import json_rows
 from trace_platform.query.selection import Selection
+from trace_platform.query.traceql.language.parser import is_metrics
+from trace_platform.query.traceql.language.source import TraceQLError
 from trace_platform.query.traceql.metrics.query import TraceQLMetrics
 from trace_platform.query.traceql.search import TraceQLSearch
 from trace_platform.tables.span_metrics import MAX_SPAN_NAMES
+from trace_platform.telemetry.profile import profiled
 from trace_platform_tests.query.traceql.lakes import maintain
 from trace_platform_tests.spans import (
     DAY,
+    HOUR,
     MINUTE,
     MS,
     NOON,
@@ -179,3 +185,26 @@ def test_odd_traces(platform):
         "{ span.n / 2 = -3 && span.n % 2 = -1 && span.n / 2.0 = -3.5 && span.n / 0 = nil }": [6],
     }.items():
         assert matched(platform, q) == expected, q
+
+
+def test_each_of_tempos_examples_is_answered_or_refused(shop, corpus):
+    examples = yaml.safe_load((corpus.parent / "traceql/test_examples.yaml").read_text("utf-8"))
+    maintain(shop.lake)
+    answered = []
+    for q in (*examples["valid"], *examples["unsupported"]):
+        with suppress(TraceQLError):
+            (metrics if is_metrics(q) else search)(shop, q)
+            answered.append(q)
+    assert answered[: len(examples["valid"])] == examples["valid"]
+
+
+def test_a_full_page_leaves_older_files_unread(platform):
+    for hour in range(4):
+        starts = range(NOON + hour * HOUR, NOON + hour * HOUR + 300 * SECOND, SECOND)
+        spans = [span(trace_id(start), start=start, attributes={"a": 1}) for start in starts]
+        ingest(platform.lake, spans)
+    with profiled("search") as profile:
+        rows = search(platform, "{ span.a = 1 }", limit=3, end=moment(NOON + DAY))
+    assert [row["trace_id"] for row in rows] == [trace_id(start) for start in starts[:-4:-1]]
+    read = [scan for scan in profile.scans if scan.table == "trace_spans" and scan.columns]
+    assert len({path for scan in read for path in scan.files}) == 1
