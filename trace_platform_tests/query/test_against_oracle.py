@@ -19,6 +19,7 @@ from trace_platform.query.selection import Selection
 from trace_platform.query.stats.graph import ServiceGraph
 from trace_platform.query.stats.spans import SpanStats
 from trace_platform.query.stats.traces import TraceStats
+from trace_platform.spans.attribute_index.reader import AttributeIndex
 from trace_platform_tests.query import oracle
 from trace_platform_tests.spans import DAY, HOUR, MINUTE, MS, NOON, SECOND, ingest, moment, trace_id
 
@@ -48,6 +49,7 @@ SPAN_TESTS = [
     ),
     (Selection(errors=False, service=("b",)), lambda s: not s.error and s.service == "b"),
     (Selection(where=("k = 1",)), lambda s: s.has("k", is_one)),
+    (Selection(where=('k !~ "1.?"',)), lambda s: s.has("k", lambda v: v == 1.5)),
     (
         Selection(where=("k > 1 OR NOT k",)),
         lambda s: s.has("k", lambda v: v in (10, 1.5)) or not s.has("k"),
@@ -63,6 +65,13 @@ TRACE_TESTS = [
     (Selection(entity=("e",)), anywhere(lambda s: s.has("entity.id"))),
     (Selection(min_duration="1m"), lambda spans: oracle.summary(spans)["duration_ns"] >= MINUTE),
     (Selection(where=('k = "1"',)), anywhere(lambda s: s.has("k", lambda v: v == "1"))),
+    (
+        Selection(errors=True, where=("k ~ 0 OR @service = c",)),
+        lambda spans: (
+            any(s.error for s in spans)
+            and any(s.has("k", lambda v: v == 10) or s.service == "c" for s in spans)
+        ),
+    ),
     (
         Selection(service=("a",), where=("k = 1 AND NOT @operation = put",)),
         lambda spans: (
@@ -125,6 +134,10 @@ class World:
     def compact(self):
         for name in ("trace_spans", "trace_summaries", "span_metrics", "service_edges"):
             run_task(self.lake, self.random.choice(["compact", "cluster"]), name)
+
+    def index(self):
+        run_task(self.lake, "cluster", "trace_spans")
+        run_task(self.lake, "index", "attribute_index")
 
     def delete(self):
         doomed = self.some(1)[0].trace
@@ -227,7 +240,7 @@ def test_every_query_equals_the_oracle_after_every_step(connect, monkeypatch, se
     world = World(lake, seed)
     world.new_traces()
     actions = [world.new_traces, world.late_spans, world.late_spans, world.resend]
-    actions += [world.derive, world.derive, world.compact, world.delete]
+    actions += [world.derive, world.derive, world.compact, world.index, world.delete]
     for action in [each for _ in range(2) for each in world.random.sample(actions, len(actions))]:
         action()
         check(uncached, world.metadata, world.random.choice)
@@ -245,3 +258,31 @@ def test_every_query_equals_the_oracle_after_every_step(connect, monkeypatch, se
     assert sorted(stored.to_pylist(), key=lambda r: r["trace_id"]) == sorted(
         expected, key=lambda r: r["trace_id"]
     )
+
+
+def test_answers_are_the_same_with_the_index_absent_whole_partial_and_stale(connect, monkeypatch):
+    monkeypatch.setattr(finder, "steps", lambda c, s, e, _, **k: walk.steps(c, s, e, 1, **k))
+    platform = connect(result_cache_size=0)
+    lake, world = platform.lake, World(platform.lake, 7)
+
+    def check_all(covered):
+        index = AttributeIndex(lake.scanner, lake.catalog.snapshot("attribute_index"))
+        assert set(map(index.covers, lake.catalog.snapshot("trace_spans").files())) == covered
+        for _ in range(2):
+            check(platform.engine, world.metadata, world.random.choice)
+
+    for _ in range(3):
+        world.new_traces()
+    world.late_spans()
+    for name in ("trace_summaries", "span_metrics", "service_edges"):
+        update.derive(lake.catalog, lake.spans, name)
+    run_task(lake, "cluster", "trace_spans")
+    check_all({False})
+    world.index()
+    check_all({True})
+    world.late_spans()
+    world.resend()
+    check_all({True, False})
+    # Some files that have entries are now gone.
+    run_task(lake, "cluster", "trace_spans")
+    check_all({True, False})

@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 from trace_platform.derive.engine.update import derive
 from trace_platform.errors import InvalidInputError
+from trace_platform.maintenance.runner import run_task
+from trace_platform.query.search import finder
 from trace_platform.query.search.traces import Search
 from trace_platform.query.selection import Selection
 from trace_platform.query.where import parse
@@ -191,46 +193,46 @@ def test_the_route_sorts_by_duration_and_asks_by_span_time(client):
     assert behind["explain"]["plan"]["steps"][0]["candidates_from"] == "summaries"
 
 
-class TestPlans:
-    @pytest.fixture
-    def month(self, platform):
-        for day in range(10):
-            ingest(
-                platform.lake,
-                [
-                    span(
-                        trace_id((day, n)),
-                        name=f"{day}/{n}",
-                        start=NOON - day * DAY + n * MS,
-                        attributes={"order": f"{day}/{n}"},
-                    )
-                    for n in range(3000)
-                ],
-            )
-        derive(platform.lake.catalog, platform.lake.spans, "trace_summaries")
+def test_each_question_takes_few_round_trips(on_s3, proxy, connect, monkeypatch):
+    monkeypatch.setattr(finder, "_TESTED_BY_SPANS", 20)
+    monkeypatch.setattr(finder, "_TESTED_BY_SUMMARIES", 20)
+    monkeypatch.setattr(finder, "FEW_SPANS", 50)
+    platform = connect(result_cache_size=0, range_cache_size=0)
+    lake = platform.lake
+    spans = [
+        span(
+            trace_id((day, n)),
+            name=f"{day}/{n}",
+            start=NOON - day * DAY + n * MS,
+            error=n % 2 == 1,
+            attributes={"order": f"{day}/{n}", "code": 200},
+        )
+        for day in range(5)
+        for n in range(100)
+    ]
+    ingest(lake, spans)
+    run_task(lake, "cluster", "trace_spans")
+    run_task(lake, "index", "attribute_index")
+    derive(lake.catalog, lake.spans, "trace_summaries")
+    proxy.set_latency(150)
 
-        def files_read(query):
-            with profiled("search") as profile:
-                answer = platform.engine.run(query)
-            files = {"trace_spans": set(), "trace_summaries": set()}
-            for scan in profile.scans:
-                files[scan.table].update(scan.files)
-            return (
-                answer.rows["root_name"].to_pylist(),
-                len(files["trace_summaries"]),
-                len(files["trace_spans"]),
-            )
+    def cost(*where, sort="newest", **filters):
+        query = Search(selection=Selection(where=where, **filters), sort=sort, limit=2, **WINDOW)
+        platform.engine.run(query)  # Loads the footers.
+        proxy.reset()
+        with profiled("search") as profile:
+            names = platform.engine.run(query).rows["root_name"].to_pylist()
+        source = profile.notes["plan"]["steps"][-1]["candidates_from"]
+        return names, source, proxy.round_trips(".parquet")
 
-        return files_read
-
-    def test_reading_stops_once_the_page_is_full_and_windows_and_blooms_prune(self, month):
-        assert month(Search(limit=2, **WINDOW)) == (["0/2999", "0/2998"], 1, 0)
-        common = Selection(where=('order ~ "99"',))
-        assert month(Search(selection=common, limit=2, **WINDOW)) == (["0/2999", "0/2998"], 1, 1)
-        rare = Selection(where=("order = 8/17",))
-        assert month(Search(selection=rare, **WINDOW)) == (["8/17"], 1, 1)
-        old = {"start": moment(NOON - 5 * DAY), "end": moment(NOON - 5 * DAY + HOUR)}
-        assert month(Search(selection=Selection(where=("nothing",)), **old)) == ([], 1, 1)
+    assert cost(errors=True) == (["0/99", "0/97"], "summaries", 1)
+    assert cost(sort="duration") == (["0/99", "0/98"], "summaries", 1)
+    assert cost("order = 3/17") == (["3/17"], "spans", 3)
+    assert cost(service=("absent",)) == ([], "spans", 1)
+    assert cost("code > 590") == ([], "spans", 1)
+    assert cost("@duration > 3000s") == ([], "spans", 1)
+    assert cost(min_duration="3000s") == ([], "summaries", 0)
+    assert cost("code = 200")[:2] == (["0/99", "0/98"], "summaries")
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,6 @@ from trace_platform.query.selection import Selection
 from trace_platform.query.stats.spans import SpanStats
 from trace_platform.query.where import parse
 from trace_platform.tables import attribute_arrays
-from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform_tests.spans import HOUR, NOON, ingest, key_values, moment, span, trace_id
 
 WINDOW = {"start": moment(NOON - HOUR), "end": moment(NOON + HOUR)}
@@ -59,10 +58,10 @@ def test_other_spellings_mean_the_same(typed, plain):
         ("span:'tier = gold", "close each quote"),
         *((text, "key = value") for text in ("tier:gold", "NOT tier: gold", 'tier:"gold"')),
         *((text, "key = value") for text in ("span:tier:gold", "@service:shop", "code:>500")),
-        *((text, "AND or OR") for text in ("a = 1, b = 2", "a = 1 & b", "a|b", "a = 1;", "{a=1}")),
-        *((text, "k ~ part") for text in ("k LIKE 'a%'", "k != a*", "k ~ *a")),
-        *((text, "OR k = b") for text in ("k in (a, b)", "k != [a,b]", 'k = ["a"]')),
-        *((text, "NOT k") for text in ("k = null", "k IS NULL")),
+        *((text, "AND or OR") for text in ("a = 1, b = 2", "a = 1 & b", "a|b", "{a=1}")),
+        ("k LIKE 'a%'", "k ~ part"),
+        *((text, "OR k = b") for text in ("k in (a, b)", 'k = ["a"]')),
+        ("k IS NULL", "NOT k"),
         *((text, "plain number") for text in ("duration > 500ms", "k < 1,000")),
         ("k => 1", ">="),
         ("@duration > 1 5 s", "not a duration"),
@@ -137,15 +136,6 @@ def test_an_array_matches_by_its_elements(platform, monkeypatch, files_list_thei
         assert delete_traces(platform.lake, doomed, TaskOptions(dry_run=True)).traces == len(
             expected
         )
-
-
-def test_blooms_still_prune_for_headers_and_beside_other_keys_arrays(platform):
-    for value in ("a", "b"):
-        attributes = {"header": [value], "plain": value * 2, "args": ["x", value * 3]}
-        ingest(platform.lake, [span(trace_id(value), attributes=attributes)])
-    snapshot = platform.lake.catalog.handle(TRACE_SPANS).snapshot
-    for where, rows in {"header = a": 1, "plain = aa": 1, "plain = c": 0, "args = aaa": 2}.items():
-        assert platform.lake.scanner.plan(snapshot, parse(where)).rows == rows, where
 
 
 @pytest.mark.parametrize("value", ["True", "null", "None", "a*", "[a,b]", "{id}", "1;"])

@@ -172,6 +172,7 @@ class TraceFinder:
         if spans > most_spans:
             return None
         where = all_of([test, starting_within(*near)])
+        most_traces = min(most_traces, self._summaries.table.view.settings.max_query_ids)
         if (ids := self._traces_with(where, most_traces) if spans else []) is None:
             return None
         self._note("spans", start, end, test=describe(test), estimate=spans, traces=len(ids))
