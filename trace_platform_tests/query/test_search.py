@@ -223,7 +223,7 @@ def test_each_question_takes_few_round_trips(on_s3, proxy, connect, monkeypatch)
         with profiled("search") as profile:
             names = platform.engine.run(query).rows["root_name"].to_pylist()
         source = profile.notes["plan"]["steps"][-1]["candidates_from"]
-        return names, source, proxy.round_trips(".parquet")
+        return names, source, proxy.round_trips(r"\.parquet$")
 
     assert cost(errors=True) == (["0/99", "0/97"], "summaries", 1)
     assert cost(sort="duration") == (["0/99", "0/98"], "summaries", 1)

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trace_platform import times
 from trace_platform.derive.rollups import MEASURES, roll_up, with_columns
 from trace_platform.derive.tables.span_metrics import METRICS
 from trace_platform.errors import InvalidInputError
 from trace_platform.query.context import QueryContext
 from trace_platform.query.model import Answer
 from trace_platform.query.planner.derived import DerivedTableReader
-from trace_platform.query.planner.segments import Reason
+from trace_platform.query.planner.segments import Raw, Reason
 from trace_platform.query.planner.span_metrics import span_count_sources
 from trace_platform.query.stats.series import SeriesQuery
 from trace_platform.query.where import FIELDS
@@ -69,7 +70,7 @@ class _Run:
         sources = span_count_sources(
             self.derived_table, query.window, query.width, self._condition, groups
         )
-        note(plan={"from_spans": [vars(each) for each in sources.raw]})
+        note(plan={"from_spans": [*map(_explained, sources.raw)]})
         columns = sorted({*fields, "duration_ns", "status_code"})
         for underived in sources.underived:
             spans = underived.new_spans([*columns, *columns_of(self._condition)])
@@ -109,6 +110,11 @@ class _Run:
         for name, attribute in self._attributes.items():
             groups[name] = pc.struct_field(rows[attribute.name], "text").cast(pa.string())
         return groups
+
+
+def _explained(segment: Raw) -> dict[str, str]:
+    start, end = (times.rfc3339(times.from_micros(each)) for each in (segment.start, segment.end))
+    return {"start": start, "end": end, "reason": segment.reason}
 
 
 def _rolled_up(pieces: Sequence[pa.Table]) -> pa.Table:
