@@ -147,6 +147,16 @@ class SpanReader:
             total += sum(part.rows for _, part in parts_of(self._scanner, unknown))
         return total
 
+    def counted_by_index(self, where: Expression) -> tuple[list[DataFile], list[DataFile]]:
+        """The files for which the index's own counts are the answer, and those that must be read.
+
+        Every span of the first passes, and none is stored twice.
+        """
+        filters = self._filters(where, None, canaries=False)
+        whole = {file for file in settled_files(filters) if filters[file] == ALWAYS}
+        counted = {file for file in whole if self.index.covers(file)}
+        return list(counted), [file for file in filters if file not in counted]
+
     def _locate(self, ids: Sequence[str], near: tuple[int, int] | None) -> Location:
         with stage("plan"):
             if near:

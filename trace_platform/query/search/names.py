@@ -14,8 +14,8 @@ from trace_platform.query.stats.series import require_few_rows
 from trace_platform.query.stats.spans import SpanStats
 from trace_platform.spans.canaries import users_files, without_canaries
 from trace_platform.storage.delta.snapshot import Snapshot
-from trace_platform.storage.scan.expressions import OneOf
-from trace_platform.storage.scan.plan import Part, prune_files
+from trace_platform.storage.scan.expressions import OneOf, all_of
+from trace_platform.storage.scan.plan import Part
 from trace_platform.tables.attribute_arrays import attribute_lists
 from trace_platform.tables.attribute_scopes import SCOPE_COLUMNS, SCOPES
 from trace_platform.tables.trace_spans import TRACE_SPANS
@@ -57,7 +57,7 @@ class Operations(Services):
 
 @dataclass(frozen=True, kw_only=True)
 class AttributeKeys(WindowQuery):
-    """Each key and its scope. A large window is sampled, and the answer then says so."""
+    """Each key and its scope. Many spans outside the index are sampled, and the answer says so."""
 
     service: str | None = None
 
@@ -66,9 +66,9 @@ class AttributeKeys(WindowQuery):
 
     def run(self, view: QueryContext) -> Answer:
         snapshot, window = view[TRACE_SPANS], self.within("start_time")
-        files = prune_files(snapshot, [window])
-        chosen = files[:: -(-len(files) // _SAMPLED_FILES) or 1]
         service = [] if self.service is None else [OneOf("service_name", [self.service])]
+        indexed, files = view.spans.counted_by_index(all_of([window, *service]))
+        chosen = files[:: -(-len(files) // _SAMPLED_FILES) or 1]
         plan = whole = view.scanner.plan(
             snapshot, window, *service, *without_canaries(chosen), among=chosen
         )
@@ -76,7 +76,8 @@ class AttributeKeys(WindowQuery):
             plan = replace(
                 whole, parts=[_share(part, _SAMPLED_ROWS / whole.rows) for part in whole.parts]
             )
-        found: set[tuple[str, str]] = set()
+        listed = view.spans.index.keys(indexed).to_pydict()
+        found = set(zip(listed["key"], listed["scope"], strict=True))
         columns = [name for names in SCOPE_COLUMNS.values() for name in names]
         for spans in view.scanner.batches(plan, columns):
             for scope in SCOPES:

@@ -38,7 +38,10 @@ class Footer:
     def metadata(self, groups: Sequence[int] | None = None) -> pq.FileMetaData:
         """As if the file had only these row groups."""
         chosen = range(len(self.rows)) if groups is None else groups
-        return pq.read_metadata(pa.BufferReader(self.parts.join(chosen)))
+        # `pq.read_metadata` would also index the column paths, which takes as long as parsing.
+        reader = pq.ParquetReader()
+        reader.open(pa.BufferReader(self.parts.join(chosen)))
+        return reader.metadata
 
     @property
     def size(self) -> int:

@@ -55,7 +55,7 @@ class FetchedGroups:
                 continue
             with self._naming_damage():
                 if sought and self._can_stop_early(sought):
-                    rows = self._around(sought, leaves, threads)
+                    rows = self._around(sought, columns)
                 else:
                     rows = self._reader().read_row_groups(groups, leaves, use_threads=threads)
                 rows = self._declared(rows, columns)
@@ -110,15 +110,20 @@ class FetchedGroups:
             and sought.column in self._footer.leaves
         )
 
-    def _around(self, sought: OneOf, leaves: Sequence[int], threads: bool) -> pa.Table:
-        """pyarrow cannot skip the rows before the first that passes, but can stop at the last."""
-        reader, groups = self._reader(), self._read.groups
+    def _around(self, sought: OneOf, columns: Sequence[str]) -> pa.Table:
+        """pyarrow cannot skip the rows before the first that passes, but can stop at the last.
+
+        Maps are read as dictionaries, so that only the passing rows' texts are ever spelled out.
+        """
+        maps = [name for name in columns if pa.types.is_map(self._table.schema.field(name).type)]
+        reader, groups = self._reader(self._dictionary_leaves(maps)), self._read.groups
+        leaves = self._leaves(columns)
         keys = reader.read_row_groups(groups, self._footer.leaves[sought.column], False)
         passing = pc.indices_nonzero(matches(keys, sought))
         if not len(passing):
             return keys.slice(0, 0)
         batches, read, end = [], 0, passing[-1].as_py() + 1
-        for batch in reader.iter_batches(end, groups, leaves, use_threads=threads):
+        for batch in reader.iter_batches(end, groups, leaves, use_threads=False):
             batches.append(batch)
             if (read := read + len(batch)) >= end:
                 break
