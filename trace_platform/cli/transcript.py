@@ -1,6 +1,7 @@
 """A conversation as text."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,23 +15,34 @@ from trace_platform.query.render import json_bytes, json_rows
 
 def print_transcript(spans: pa.Table) -> None:
     """Each call sends the history again, so input that has been shown is left out."""
-    shown: set[str] = set()
+    shown = Counter[str]()
     for span in json_rows(spans):
         if span["wrapper"] and not (span["input_messages"] or span["output_messages"]):
             continue
-        metadata = (
+        heading = (
             times.rfc3339(span["start_time"]),
             span["operation"],
             span["tool"] or span["model"] or span["agent"] or span["span_name"],
             duration(span["duration_ns"] or 0),
             span["error_type"] and f"failed: {span['error_type']}",
         )
-        say("  ".join(filter(None, metadata)))
-        sent = [line for line in _lines(span["input_messages"]) if line not in shown]
-        lines = [*sent, *_lines(span["output_messages"])]
-        shown.update(lines)
+        say("  ".join(filter(None, heading)))
+        if span["error_message"]:
+            say(textwrap.indent(span["error_message"], "    "))
+        sent, answered = ([*_lines(span[f"{side}_messages"])] for side in ("input", "output"))
+        lines = [*_beyond(sent, shown), *answered]
+        shown |= Counter([*sent, *answered])
         for line in lines + [f"{side}: {span[side]}" for side in ("input", "output") if span[side]]:
             say(textwrap.indent(line, "    "))
+
+
+def _beyond(lines: list[str], shown: Counter[str]) -> Iterator[str]:
+    """A second "yes" is new, though a first one has been shown."""
+    seen = Counter[str]()
+    for line in lines:
+        seen[line] += 1
+        if seen[line] > shown[line]:
+            yield line
 
 
 def _lines(messages: orjson.Fragment | None) -> Iterator[str]:

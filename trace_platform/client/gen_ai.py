@@ -8,16 +8,20 @@ import polars as pl
 from trace_platform.client.arguments import CallFilters, Duration, Values, segment
 from trace_platform.client.connection import Connection
 from trace_platform.client.frames import FLOAT, INTEGER, PERCENTILES, Series, frame
-from trace_platform.tables.gen_ai_spans import CONTENT, GEN_AI_SPANS, TOKENS
+from trace_platform.tables.gen_ai_spans import ATTRIBUTE_COLUMNS, CONTENT, GEN_AI_SPANS, TOKENS
 
-_STORED = pl.DataFrame(GEN_AI_SPANS.file_schema.empty_table()).schema
+_STORED = pl.DataFrame(
+    GEN_AI_SPANS.file_schema.empty_table().drop_columns(ATTRIBUTE_COLUMNS)
+).schema
 _WITH_CONTENT = {**_STORED, "cost_usd": FLOAT}
 _CALLS = {name: kind for name, kind in _WITH_CONTENT.items() if name not in CONTENT}
 _USAGE = {
     **dict.fromkeys(("model_calls", *TOKENS), INTEGER),
     "cost_usd": FLOAT,
     "unpriced_calls": INTEGER,
+    "unknown_usage_calls": INTEGER,
 }
+_INCLUSIVE = {"inclusive_cost_usd": FLOAT, "inclusive_unpriced_calls": INTEGER}
 
 
 class GenAi:
@@ -30,12 +34,19 @@ class GenAi:
         step: Duration = None,
         group_by: Values = None,
         percentiles: Sequence[float] = PERCENTILES,
+        order_by: str | None = None,
+        limit: int | None = None,
         **filters: Unpack[CallFilters],
     ) -> pl.DataFrame:
-        """Calls, errors, latency, tokens and cost."""
+        """Calls, errors, latency, tokens and cost. `order_by` ranks by a figure, greatest first."""
         series = Series(step, group_by, percentiles)
-        rows = self._server.get("/v1/stats/genai", {**filters, **series.query})["rows"]
-        return frame(rows, series.columns("calls") | _USAGE)
+        path, query = "/v1/stats/genai", {**filters, **series.query, "order_by": order_by}
+        if limit is None:
+            rows = self._server.get(path, query)["rows"]
+        else:
+            rows = self._server.rows(path, "rows", query, limit)
+        inclusive = _INCLUSIVE if "agent" in series.groups else {}
+        return frame(rows, series.columns("calls") | _USAGE | inclusive)
 
     def spans(
         self, *, limit: int | None = 50, content: bool = False, **filters: Unpack[CallFilters]

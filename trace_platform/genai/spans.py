@@ -1,27 +1,30 @@
 """Lists of calls: the newest that match, or a whole conversation in order."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Self
+from typing import Any, Self
 
 import orjson
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from trace_platform import times
 from trace_platform.derive.rollups import with_columns
 from trace_platform.derive.tables.gen_ai import GEN_AI
 from trace_platform.errors import NotFoundError
-from trace_platform.genai.calls import CallFilter
-from trace_platform.genai.prices import costs
+from trace_platform.genai.calls import CallFilter, matching
+from trace_platform.genai.sums import COUNTED_FROM, USAGE, UsageSums
+from trace_platform.ingest.formats.json_text import without_lone_surrogates
 from trace_platform.query.context import QueryContext
 from trace_platform.query.json_column import as_json
 from trace_platform.query.model import Answer, WindowQuery
-from trace_platform.query.paging import Page, require_limit
+from trace_platform.query.paging import Page, coalesced, require_limit
 from trace_platform.query.planner.derived import DerivedTableReader, unlinked_facts
+from trace_platform.query.prices import costs
 from trace_platform.query.search.walk import steps
 from trace_platform.settings import Settings
-from trace_platform.tables.gen_ai_spans import CONTENT, GEN_AI_SPANS, MESSAGES
+from trace_platform.tables.gen_ai_spans import ATTRIBUTE_COLUMNS, CONTENT, GEN_AI_SPANS, MESSAGES
 from trace_platform.telemetry.profile import stage
 
 MAX_LIMIT = 10_000
@@ -57,14 +60,15 @@ class GenAiSpans(WindowQuery):
     def run(self, view: QueryContext) -> Answer:
         current = DerivedTableReader(view, GEN_AI, allow_stale=self.allow_stale)
         empty = GEN_AI_SPANS.file_schema.empty_table().drop_columns(() if self.content else CONTENT)
+        empty = empty.drop_columns(ATTRIBUTE_COLUMNS)
         ties = ("trace_id", "depth", "span_id")
         page = Page("start_time", ties, self.limit, self.cursor, empty, self.newest_first)
         rest, first = page.remaining(*self.window), max(4 * self.limit, _FIRST_STEP)
         walk = steps(current, *rest, first, backward=self.newest_first)
-        filters = self.calls.filters()
+        filters = self.calls.filters(view.settings)
         for start, end in [rest] if self.calls.are_few else walk:
             if start < end:
-                page.offer(current.batches(start, end, *filters, columns=empty.column_names))
+                page.offer(matching(current, start, end, filters, empty.column_names))
             if page.is_full:
                 break
         with stage("execute"):
@@ -77,6 +81,8 @@ class GenAiSpans(WindowQuery):
 
 @dataclass(frozen=True, kw_only=True)
 class Conversation(GenAiSpans):
+    """One page of a conversation's calls, oldest first, with the totals of all its pages."""
+
     conversation_id: str
     content: bool = True
     newest_first: bool = False
@@ -90,13 +96,31 @@ class Conversation(GenAiSpans):
         answer = super().run(view)
         if not len(answer.rows) and not self.cursor:
             raise NotFoundError(f"There is no conversation {self.conversation_id[:200]!r}.")
-        return answer
+        is_whole = not (self.cursor or answer.metadata["next_cursor"])
+        table = DerivedTableReader(view, GEN_AI, allow_stale=self.allow_stale)
+        filters, columns = self.calls.filters(view.settings), [*COUNTED_FROM, "trace_id"]
+        calls = [answer.rows] if is_whole else matching(table, *self.window, filters, columns)
+        return Answer(answer.rows, {**answer.metadata, **_totals(calls, view.settings)})
+
+
+def _totals(batches: Iterable[pa.Table], settings: Settings) -> dict[str, Any]:
+    sums = UsageSums(pa.schema([("whole", pa.bool_())]), settings)
+    traces, count = set[str](), 0
+    for rows in coalesced(batches, MAX_LIMIT):
+        traces.update(rows["trace_id"].unique().to_pylist())
+        rows = rows.select(COUNTED_FROM).filter(pc.invert(rows["wrapper"]))
+        sums.add_calls(pa.table({"whole": pa.repeat(True, len(rows))}), rows)
+        count += len(rows)
+    nothing = {**dict.fromkeys(USAGE, 0), "cost_usd": None}
+    usage = next(sums.rows().drop("whole").iter_rows(named=True), nothing)
+    return {"totals": {"traces": len(traces), "calls": count, **usage}, **sums.metadata()}
 
 
 def _messages(texts: pa.ChunkedArray, column: str) -> pa.ChunkedArray:
     """Exporters cut long attributes short, so what is not a JSON array is given as plain text."""
 
     def array(text: str) -> str:
+        text = without_lone_surrogates(text)
         try:
             if isinstance(orjson.loads(text), list):
                 return text

@@ -1,5 +1,6 @@
 """Who may do what: tokens, their scopes, and the scope that each request needs."""
 
+import base64
 import hashlib
 import hmac
 import re
@@ -19,7 +20,7 @@ SESSION_LIFETIME = timedelta(days=7)
 
 # Matched against "METHOD /path". Whatever is not listed needs `read` to GET, and else `admin`.
 PROBES = re.compile(r"GET /(healthz|readyz)")
-SPANS = re.compile(r"POST /(v1/traces|api/v2/spans)")
+SPANS = re.compile(r"POST /(v1/traces|api/v2/spans|api/public/otel/v1/traces)")
 _OPEN = re.compile(
     rf"{PROBES.pattern}|GET /(|favicon\.\w+|(static|ui|docs)(/.*)?|openapi\.json)"
     r"|(GET|POST|DELETE) /v1/session"
@@ -66,6 +67,10 @@ class Tokens:
         scheme, _, token = authorization.strip().partition(" ")
         if scheme.lower() == "bearer":
             return self._scopes.get(_digest(token.strip()), frozenset())
+        if scheme.lower() == "basic":
+            # Langfuse's exporter sends its secret key as the password. Browsers resend Basic
+            # credentials unasked, so they never allow more than sending.
+            return self._scopes.get(_digest(_password(token)), frozenset()) & {"ingest"}
         return frozenset()
 
     def new_session(self, token: str) -> str:
@@ -88,6 +93,13 @@ def refusal(held: frozenset[Scope], needed: Scope) -> tuple[int, str]:
     if held:
         return 403, f"This needs the {needed} scope, which the token or session does not have."
     return 401, f"This needs a valid token with the {needed} scope: Authorization: Bearer <token>."
+
+
+def _password(credentials: str) -> str:
+    try:
+        return base64.b64decode(credentials).decode().partition(":")[2]
+    except ValueError:
+        return ""
 
 
 def _digest(token: str) -> bytes:

@@ -39,7 +39,7 @@ class Sessions:
             with _explained("Checking a session needs Postgres. Requests with a token still work."):
                 if await asyncio.to_thread(sessions.is_active, self._database, cookie):
                     return frozenset({"read"})
-        return frozenset()
+        return self.tokens.scopes(authorization)
 
 
 @contextmanager

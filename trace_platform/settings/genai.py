@@ -17,6 +17,8 @@ class Price(BaseModel):
     output: _Rate = 0
     cache_read: _Rate | None = None
     cache_creation: _Rate | None = None
+    cache_creation_1h: _Rate | None = None
+    """For a cache that is kept an hour. By default, as `cache_creation`."""
     since: date = date.min
 
 

@@ -7,7 +7,7 @@ from genai_prices import Usage, calc_price
 from genai_prices.data_snapshot import get_snapshot
 
 from trace_platform.errors import InvalidInputError
-from trace_platform.genai.prices import costs
+from trace_platform.query.prices import costs
 from trace_platform.settings import load_settings
 from trace_platform.tables.gen_ai_spans import GEN_AI_SPANS
 

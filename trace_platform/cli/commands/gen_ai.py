@@ -1,9 +1,10 @@
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from trace_platform.cli import session
-from trace_platform.cli.output import JsonFlag, print_json
+from trace_platform.cli.output import JsonFlag, complain, print_json, say
 from trace_platform.cli.selection import AllowStale, End, Start, remark
 
 if TYPE_CHECKING:
@@ -16,6 +17,9 @@ app.add_typer(genai, name="genai")
 Values = Annotated[list[str] | None, typer.Option(help="A filter; repeat it to match any.")]
 Failed = Annotated[
     bool | None, typer.Option("--errors/--no-errors", help="Whether the call failed.")
+]
+Where = Annotated[
+    list[str] | None, typer.Option(help='Like user.tier = "free". Attributes are inherited.')
 ]
 Cursor = Annotated[str | None, typer.Option(help="Where the page before this one ended.")]
 
@@ -30,8 +34,19 @@ def _calls(context: typer.Context) -> "CallFilter":
     """From the command's options that are named like the filters."""
     from trace_platform.genai.calls import DIMENSIONS, CallFilter
 
-    given = {name: tuple(context.params.get(name) or ()) for name in (*DIMENSIONS, "trace_id")}
+    names = (*DIMENSIONS, "trace_id", "exact_model", "where")
+    given = {name: tuple(context.params.get(name) or ()) for name in names}
     return CallFilter(**given, errors=context.params["errors"])
+
+
+def _remark_on_cost(unpriced: int, metadata: Mapping[str, Any]) -> None:
+    if unpriced:
+        complain(
+            f"The cost leaves out calls with no known price: {unpriced:,}. "
+            "TRACE_PLATFORM_MODEL_PRICES adds prices."
+        )
+    if unknown := metadata.get("unknown_usage"):
+        complain(f"The cost leaves out usage that was not understood: {', '.join(unknown)}.")
 
 
 @genai.command()
@@ -40,7 +55,9 @@ def stats(
     start: Start = None,
     end: End = None,
     step: Annotated[str | None, typer.Option(help="Like 5m; without it, one bucket.")] = None,
-    group_by: Annotated[list[str] | None, typer.Option(help="Like agent,model.")] = None,
+    group_by: Annotated[
+        list[str] | None, typer.Option(help="Like agent,model or attribute:user.id.")
+    ] = None,
     operation: Values = None,
     provider: Values = None,
     model: Values = None,
@@ -51,7 +68,14 @@ def stats(
     entity: Values = None,
     conversation: Values = None,
     trace_id: Values = None,
+    user: Values = None,
+    environment: Values = None,
+    exact_model: Values = None,
+    where: Where = None,
     errors: Failed = None,
+    order_by: Annotated[str | None, typer.Option(help="Like cost_usd; greatest first.")] = None,
+    limit: Annotated[int | None, typer.Option(help="Rows on a page; by default all.")] = None,
+    cursor: Cursor = None,
     allow_stale: AllowStale = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -65,11 +89,17 @@ def stats(
         end=end,
         step=step,
         group_by=tuple(groups),
+        order_by=order_by,
+        limit=limit,
+        cursor=cursor,
         allow_stale=allow_stale,
     )
     columns = ["time", *groups, *_FIGURES, "unpriced_calls"]
+    if "agent" in groups:
+        columns += ["inclusive_cost_usd", "inclusive_unpriced_calls"]
     answer = session.show(query, as_json=as_json, columns=columns)
     if not as_json:
+        _remark_on_cost(sum(answer.rows["unpriced_calls"].to_pylist()), answer.metadata)
         remark(answer.metadata, len(answer.rows))
 
 
@@ -88,6 +118,10 @@ def spans(
     entity: Values = None,
     conversation: Values = None,
     trace_id: Values = None,
+    user: Values = None,
+    environment: Values = None,
+    exact_model: Values = None,
+    where: Where = None,
     errors: Failed = None,
     content: Annotated[bool, typer.Option("--content", help="Put messages in the JSON.")] = False,
     limit: int = 50,
@@ -134,4 +168,11 @@ def show_conversation(
         print_json(document(answer, "spans"))
         return
     print_transcript(answer.rows)
+    totals = answer.metadata["totals"]
+    cost = "no known cost" if totals["cost_usd"] is None else f"${totals['cost_usd']:,.6f}"
+    say(
+        f"In all: {totals['calls']:,} calls, {totals['input_tokens']:,} tokens in, "
+        f"{totals['output_tokens']:,} out, {cost}"
+    )
+    _remark_on_cost(totals["unpriced_calls"], answer.metadata)
     remark(answer.metadata, len(answer.rows))

@@ -28,6 +28,14 @@ async def _calls(
     conversation: Values = None,
     trace_id: Values = None,
     errors: bool | None = None,
+    user: Values = None,
+    environment: Values = None,
+    exact_model: Annotated[
+        list[str] | None, Query(description="Only the model that calls are grouped under.")
+    ] = None,
+    where: Annotated[
+        list[str] | None, Query(description='Like `user.tier = "free"`; attributes are inherited.')
+    ] = None,
 ) -> CallFilter:
     lists = {name: given(values) for name, values in locals().items() if name != "errors"}
     return CallFilter(**lists, errors=errors)
@@ -43,8 +51,13 @@ async def gen_ai_stats(
     start: Start = None,
     end: End = None,
     step: Annotated[str | None, Query(description="Like `5m`; without it, one bucket.")] = None,
-    group_by: Annotated[list[str] | None, Query(description="Like `agent,model`.")] = None,
+    group_by: Annotated[
+        list[str] | None, Query(description="Like `agent,model` or `attribute:user.id`.")
+    ] = None,
     percentile: Annotated[list[float] | None, Query(max_length=20)] = None,
+    order_by: Annotated[str | None, Query(description="Like `cost_usd`; greatest first.")] = None,
+    limit: Annotated[int | None, Query(description="Rows on a page; by default all.")] = None,
+    cursor: str | None = None,
     allow_stale: bool = False,
     explain: bool = False,
 ) -> Response:
@@ -55,6 +68,9 @@ async def gen_ai_stats(
         step=step or None,
         group_by=given(group_by),
         percentiles=tuple(percentile or PERCENTILES),
+        order_by=order_by or None,
+        limit=limit,
+        cursor=cursor or None,
         allow_stale=allow_stale,
     )
     return await service_of(request).answer(request, query, explain=explain)

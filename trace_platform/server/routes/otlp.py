@@ -24,6 +24,11 @@ router = APIRouter(tags=["Ingest"])
     summary="Send spans as OTLP; answered once they are committed",
     openapi_extra=FREE_FORM,
 )
+@router.post(
+    "/api/public/otel/v1/traces",
+    summary="Send spans as OTLP, at the path that Langfuse's SDKs use",
+    openapi_extra=FREE_FORM,
+)
 async def export(request: Request) -> Response:
     media = replies.media_type(request.headers)
     try:

@@ -49,13 +49,21 @@ class Attributes:
             chosen[self._rows[positions]] = positions
         return self._values.take(pa.array(chosen, mask=chosen < 0))
 
+    def pairs(
+        self, wanted: Callable[[str], object]
+    ) -> tuple[NDArray[np.int64], pa.Array, pa.Array]:
+        """The spans, keys and values of the pairs with such keys, in order."""
+        matching = [at for key, at in self._positions.items() if wanted(key)]
+        at = np.sort(np.concatenate([np.empty(0, np.int64), *matching]))
+        values = self._values.take(at).combine_chunks()
+        return self._rows[at], self._keys.take(at).dictionary_decode(), values
+
     def by_span(self, wanted: Callable[[str], object]) -> dict[int, dict[str, str]]:
         """The pairs with such keys, for the spans that have some."""
         found: dict[int, dict[str, str]] = defaultdict(dict)
-        if matching := [at for key, at in self._positions.items() if wanted(key)]:
-            at = np.sort(np.concatenate(matching))
-            keys = self._keys.take(at).dictionary_decode().to_pylist()
-            values = self._values.take(at).to_pylist()
-            for row, key, value in zip(self._rows[at].tolist(), keys, values, strict=True):
-                found[row][key] = value
+        rows, keys, values = self.pairs(wanted)
+        for row, key, value in zip(
+            rows.tolist(), keys.to_pylist(), values.to_pylist(), strict=True
+        ):
+            found[row][key] = value
         return found

@@ -9,10 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform.derive.tables.gen_ai import vocabulary
-from trace_platform.tables.gen_ai_spans import TOKENS
 
-MAX_TOKENS = 10**10
-"""A larger count on one span is a fault, and is ignored."""
+_MOST_DOLLARS = 10**6
 _DECIMALS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
 
 
@@ -27,15 +25,15 @@ def typed(texts: pa.Table) -> pa.Table:
         "finish_reasons": _mapped(columns.pop("finish_reasons"), _reasons, pa.list_(pa.string())),
         "stop_sequences": _mapped(columns.pop("stop_sequences"), _texts, pa.list_(pa.string())),
     }
+    columns["stated_cost_usd"] = _mapped(columns["stated_cost_usd"], _dollars, pa.float64())
     model = pl.coalesce("request_model", "response_model")
     provider = pl.col("provider").str.to_lowercase().str.replace(vocabulary.PROVIDER_API, "")
     is_tool, is_agent = (pl.col("operation") == name for name in ("execute_tool", "invoke_agent"))
-    numbers = {name: pl.col(name).cast(pl.Float64, strict=False) for name in (*TOKENS, *_DECIMALS)}
+    numbers = {name: pl.col(name).cast(pl.Float64, strict=False) for name in _DECIMALS}
     rows = (
         pl.DataFrame(pa.table(columns))
         .lazy()
         .with_columns(
-            *(pl.when(numbers[n].is_between(0, MAX_TOKENS)).then(numbers[n]) for n in TOKENS),
             *(pl.when(numbers[n].is_finite()).then(numbers[n]) for n in _DECIMALS),
             pl.col("max_tokens", "seed").str.strip_suffix(".0").cast(pl.Int64, strict=False),
             operation=_operation(model),
@@ -43,7 +41,6 @@ def typed(texts: pa.Table) -> pa.Table:
             model=model,
         )
         .with_columns(
-            pl.col(TOKENS).floor(),
             tool=pl.coalesce("tool", pl.when(is_tool).then(pl.coalesce("step_name", "span_name"))),
             agent=pl.coalesce("agent", pl.when(is_agent).then(_agent_name())),
         )
@@ -67,12 +64,19 @@ def _operation(model: pl.Expr) -> pl.Expr:
         .when(model.is_not_null())
         .then(pl.lit("chat"))
     )
-    return pl.coalesce(stated.replace(vocabulary.OPERATIONS), guessed)
+    stated = stated.replace(vocabulary.OPERATIONS)
+    # Langfuse's plain spans are model calls too, if they name a model.
+    return (
+        pl.when(stated == "step")
+        .then(pl.coalesce(guessed, stated))
+        .otherwise(pl.coalesce(stated, guessed))
+    )
 
 
 def _agent_name() -> pl.Expr:
-    """OpenInference names an agent by its span. In the other conventions that names the API."""
-    return pl.coalesce("step_name", pl.when(pl.col("kind") == "AGENT").then("span_name"))
+    """Some conventions name an agent by its span. In the others, that names the API."""
+    is_named = pl.col("named_by_span").str.to_lowercase() == "agent"
+    return pl.coalesce("step_name", pl.when(is_named).then("span_name"))
 
 
 def _mapped(texts: pa.ChunkedArray, convert: Callable[[str], Any], kind: pa.DataType) -> pa.Array:
@@ -97,6 +101,14 @@ def _member(names: tuple[str, ...]) -> Callable[[str], str | None]:
         return str(value) if isinstance(value, str | int | float) else None
 
     return find
+
+
+def _dollars(text: str) -> float | None:
+    """Langfuse's cost details: a total, or else its parts."""
+    details = document if isinstance(document := _json(text), dict) else {}
+    parts = [details["total"]] if "total" in details else [*details.values()]
+    are_sound = all(isinstance(part, int | float) and 0 <= part <= _MOST_DOLLARS for part in parts)
+    return float(sum(parts)) if parts and are_sound else None
 
 
 def _texts(text: str) -> list[str]:

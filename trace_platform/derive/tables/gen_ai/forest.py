@@ -51,6 +51,9 @@ class Forest:
         numbers = np.append(np.cumsum(chosen) - 1, -1)
         return Forest(numbers[np.append(self.nearest(chosen), -1)[self.parents[chosen]]])
 
+    def has_children(self) -> Mask:
+        return np.bincount(self.parents + 1, minlength=len(self.parents) + 1)[1:] > 0
+
     def depths(self) -> Rows:
         far = np.append(self.parents, -1)
         depths = (far >= 0).astype(np.int64)

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import orjson
+
+from trace_platform.ingest.formats.json_text import without_lone_surrogates
 
 Json = dict[str, Any]
 
@@ -15,14 +18,27 @@ _FLATTENED = {
 _REPLY = ("ai.response.text", "ai.response.object", "ai.result.text", "ai.result.object")
 _REPLY_CALLS = ("ai.response.toolCalls", "ai.result.toolCalls")
 _WHOLE = ("gen_ai.prompt", "gen_ai.completion", "ai.prompt.messages", "ai.prompt")
+_LANGFUSE = {
+    "input_messages": "langfuse.observation.input",
+    "output_messages": "langfuse.observation.output",
+}
+_LANGFUSE_MODEL = ("langfuse.observation.model.name", "langfuse.observation.type")
 _PREFIXES = tuple(prefix for prefixes in _FLATTENED.values() for prefix in prefixes)
 _ROLES = {"input_messages": "user", "output_messages": "assistant"}
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
 _MOST_KEY_PARTS = 10
+_RESPONSE_ITEMS = {"function_call": "assistant", "function_call_output": "tool"}
+"""OpenAI's Responses API lists these beside messages. They belong to these roles."""
 
 
 def is_message_key(key: str) -> bool:
-    return key.startswith(_PREFIXES) or key in (*_WHOLE, *_REPLY, *_REPLY_CALLS)
+    return key.startswith(_PREFIXES) or key in (
+        *_WHOLE,
+        *_REPLY,
+        *_REPLY_CALLS,
+        *_LANGFUSE.values(),
+        *_LANGFUSE_MODEL,
+    )
 
 
 def translate(pairs: Mapping[str, str], events: Sequence[Json]) -> dict[str, str]:
@@ -33,6 +49,10 @@ def translate(pairs: Mapping[str, str], events: Sequence[Json]) -> dict[str, str
     }
     for name, prefixes in _FLATTENED.items():
         found[name] = found[name] or _unflattened(pairs, prefixes)
+    model, kind = map(pairs.get, _LANGFUSE_MODEL)
+    if kind == "generation" or (model and kind != "embedding"):
+        for name, key in _LANGFUSE.items():
+            found[name] = found[name] or _from_langfuse(pairs.get(key))
     for name, messages in _from_events(events).items():
         found[name] = found[name] or messages
     return {name: _encoded(messages, _ROLES[name]) for name, messages in found.items() if messages}
@@ -51,7 +71,8 @@ def _parsed(value: Any) -> Any:
         try:
             return orjson.loads(value)
         except orjson.JSONDecodeError:
-            return value
+            with suppress(orjson.JSONDecodeError):
+                return orjson.loads(without_lone_surrogates(value))
     return value
 
 
@@ -86,6 +107,28 @@ def _whole(text: str) -> list[Any]:
     items = _listed(_parsed(text))
     are_messages = all(isinstance(item, dict) and {"role", "message"} & {*item} for item in items)
     return items if are_messages else [text]
+
+
+def _from_langfuse(text: str | None) -> list[Any]:
+    """A generation's input or output: messages in its provider's shape, or any other value."""
+    value = _parsed(text)
+    if isinstance(value, dict):
+        value = _any(value, "messages") or value
+    items = _listed(value)
+    if not all(isinstance(item, dict) and _is_message(item) for item in items):
+        return [text]
+    # LangChain's handler lists the tools on offer as if they had spoken.
+    return [item for item in items if not _is_tool_definition(item)]
+
+
+def _is_message(item: Json) -> bool:
+    return "role" in item or item.get("type") in (*_RESPONSE_ITEMS, "reasoning")
+
+
+def _is_tool_definition(item: Json) -> bool:
+    content = item.get("content")
+    is_unasked = item.get("role") == "tool" and "tool_call_id" not in item
+    return is_unasked and isinstance(content, dict) and "function" in content
 
 
 def _unflattened(pairs: Mapping[str, str], prefixes: Sequence[str]) -> list[Any]:
@@ -126,6 +169,8 @@ def _from_events(events: Sequence[Json]) -> dict[str, list[Any]]:
 def _message(source: Any, role: str) -> Json:
     if not isinstance(source, dict):
         source = {"content": source}
+    if (kind := str(source.get("type"))) in _RESPONSE_ITEMS:
+        source = {"role": _RESPONSE_ITEMS[kind], "content": [source]}
     if (inner := _parsed(_any(source, "message", "prompt"))) is not None:
         source = source | (inner if isinstance(inner, dict) else {"content": inner})
     role, content = str(source.get("role") or role), _any(source, "content", "contents", "text")
@@ -136,7 +181,8 @@ def _message(source: Any, role: str) -> Json:
     else:
         parts = [_part(item) for item in _pieces(content)]
     calls = _listed(_parsed(source.get("tool_calls")))
-    parts += [_tool_call(call) for call in calls if isinstance(call, dict)]
+    made = [_tool_call(call) for call in calls if isinstance(call, dict)]
+    parts += [call for call in made if call not in parts]
     reason = {"finish_reason": source["finish_reason"]} if source.get("finish_reason") else {}
     return {"role": role, "parts": parts, **reason}
 
@@ -145,7 +191,10 @@ def _pieces(content: Any) -> list[Any]:
     """OpenLLMetry writes a list of parts as JSON text. Other JSON is what the message says."""
     items = _parsed(content)
     if isinstance(items, list) and items:
-        are_parts = all(isinstance(item, dict) and {"type", "text"} & {*item} for item in items)
+        are_parts = all(
+            isinstance(item, dict) and {"type", "text", "toolUse", "toolResult"} & {*item}
+            for item in items
+        )
         if are_parts:
             return items
     return _listed(content)
@@ -156,13 +205,18 @@ def _part(item: Any) -> Json:
         item = item.get("message_content", item)
     if not isinstance(item, dict):
         return {"type": "text", "content": item if isinstance(item, str) else str(item)}
+    for name, kind in (("toolUse", "tool_use"), ("toolResult", "tool_result")):
+        if isinstance(item.get(name), dict):  # Bedrock's shape, which Strands uses.
+            item = item[name] | {"type": kind}
     kind = item.get("type", "text")
-    if kind in ("tool-call", "tool_use"):
+    if kind in ("input_text", "output_text"):
+        kind = "text"
+    if kind in ("tool-call", "tool_use", "function_call"):
         return _tool_call(item)
-    if kind in ("tool-result", "tool_result"):
+    if kind in ("tool-result", "tool_result", "function_call_output"):
         return {
             "type": "tool_call_response",
-            "id": _any(item, "toolCallId", "tool_use_id"),
+            "id": _any(item, "toolCallId", "tool_use_id", "toolUseId", "call_id"),
             "response": _any(item, "output", "result", "content"),
         }
     if kind in ("text", "reasoning") and "text" in item:
@@ -176,7 +230,7 @@ def _tool_call(call: Json) -> Json:
             call = call | call[name]
     return {
         "type": "tool_call",
-        "id": _any(call, "id", "toolCallId"),
+        "id": _any(call, "call_id", "id", "toolCallId", "toolUseId"),
         "name": _any(call, "name", "toolName"),
         "arguments": _parsed(_any(call, "arguments", "input", "args")),
     }

@@ -16,20 +16,43 @@ from trace_platform.derive.engine.derivation import (
     link_groups,
 )
 from trace_platform.derive.rollups import with_columns
-from trace_platform.derive.tables.entities import ENTITY_COLUMNS
 from trace_platform.derive.tables.gen_ai import messages
 from trace_platform.derive.tables.gen_ai.attributes import Attributes, has_any
 from trace_platform.derive.tables.gen_ai.fields import typed
 from trace_platform.derive.tables.gen_ai.forest import Forest, Mask
+from trace_platform.derive.tables.gen_ai.inheritance import (
+    agent_paths,
+    inherited_attributes,
+    without_long_values,
+)
+from trace_platform.derive.tables.gen_ai.tokens import INPUT, OUTPUT, read_usage
+from trace_platform.derive.tables.gen_ai.twins import Twins
 from trace_platform.derive.tables.gen_ai.usage import Calls, count_once
-from trace_platform.derive.tables.gen_ai.vocabulary import CONTENT_KEYS, KEYS, MARKS
+from trace_platform.derive.tables.gen_ai.vocabulary import (
+    CONTENT_KEYS,
+    KEYS,
+    MARKS,
+    STEPS,
+    USAGE_DOCUMENTS,
+)
 from trace_platform.settings import Settings
-from trace_platform.tables.gen_ai_spans import CONTENT, GEN_AI_SPANS, MODEL_OPERATIONS, TOKENS
+from trace_platform.tables.gen_ai_spans import (
+    ATTRIBUTE_COLUMNS,
+    CONTENT,
+    GEN_AI_SPANS,
+    MODEL_OPERATIONS,
+    TOKENS,
+)
 from trace_platform.tables.trace_spans import STATUS_ERROR
 
 _ORDER = ("trace_id", "start_time", "span_id", "duration_ns", "parent_span_id", "span_name")
-_COPIED = (*_ORDER, "service_name")
-_EXCEPTION_TYPE = "exception.type"
+_COPIED = (
+    *(*_ORDER, "span_kind", "status_code", "scope_name", "deployment_environment"),
+    *("service_name", "service_namespace", "service_version", "service_instance_id"),
+)
+_WIDE = (*ATTRIBUTE_COLUMNS, "events", "status_message")
+_EXCEPTION_TYPE, _EXCEPTION_MESSAGE = "exception.type", "exception.message"
+_LONGEST_ERROR = 2000
 _Columns = dict[str, pa.ChunkedArray]
 
 
@@ -44,13 +67,17 @@ def _compute(spans: pa.Table, settings: Settings) -> pa.Table:
 
 
 def _abridge(spans: pa.Table, settings: Settings) -> pa.Table:
+    """Any span may turn out to be a call's ancestor, so each keeps its short attributes."""
     entity_keys = settings.entity_attributes
-    keys = [*entity_keys, *(key for keys in KEYS.values() for key in keys)]
+    read = [*entity_keys, *USAGE_DOCUMENTS, *(key for keys in KEYS.values() for key in keys)]
+    resources = spans["resource_attributes"]
+    if not has_any(spans["attributes"], MARKS).any():
+        resources = only_keys(resources, entity_keys)
     return with_columns(
         spans,
-        attributes=only_keys(spans["attributes"], keys, valueless=MARKS),
-        resource_attributes=only_keys(spans["resource_attributes"], entity_keys),
-        events=events_with_keys(spans["events"], [_EXCEPTION_TYPE]),
+        attributes=without_long_values(spans["attributes"], read),
+        resource_attributes=without_long_values(resources, entity_keys),
+        events=events_with_keys(spans["events"], [_EXCEPTION_TYPE, _EXCEPTION_MESSAGE]),
     )
 
 
@@ -64,25 +91,32 @@ def _rows(spans: pa.Table, settings: Settings) -> pa.Table:
     marked = spans["marked"].to_numpy()
     forest, attributes = Forest.of(spans), Attributes.of(spans["attributes"])
     texts = {name: attributes.first(keys) for name, keys in KEYS.items()}
-    own = spans.select([*_COPIED, "status_code", "events", SPAN_ROW]).filter(marked)
+    own = spans.select([*_COPIED, *_WIDE, SPAN_ROW]).filter(marked)
     rows = typed(pa.table(texts).filter(marked).append_column("span_name", own["span_name"]))
     columns = {name: table[name] for table in (rows, own) for name in table.column_names}
 
-    keys = settings.entity_attributes
+    keys, traces = settings.entity_attributes, link_groups(spans)
     of_resource = Attributes.of(spans["resource_attributes"]).first(keys)
+    agents = _scattered(rows["agent"], marked, texts["agent"])
+    # On other spans `session.id` may be a browser's session, so a named conversation comes first.
+    named = pc.coalesce(texts["conversation_id"], pc.if_else(marked, texts["session_id"], None))
+    conversations = _or_only(forest.inherited(named), traces)
+    sessions = _or_only(forest.inherited(texts["session_id"]), traces)
     context = {
-        "agent": _scattered(rows["agent"], marked, texts["agent"]),
-        "entity_id": pc.coalesce(attributes.first(keys), of_resource),
-        # Elsewhere `session.id` is a browser's or an app's session.
-        "conversation_id": pc.coalesce(
-            texts["conversation_id"], pc.if_else(marked, texts["session_id"], None)
-        ),
+        "agent": forest.inherited(agents),
+        "agent_path": agent_paths(agents, forest),
+        "entity_id": forest.inherited(pc.coalesce(attributes.first(keys), of_resource)),
+        "conversation_id": pc.coalesce(conversations, sessions),
+        "user_id": _or_only(forest.inherited(texts["user_id"]), traces),
+        "link_group": traces,
     }
-    context = {name: forest.inherited(values) for name, values in context.items()}
-    context["conversation_id"] = _or_only(context["conversation_id"], link_groups(spans))
     columns |= {name: values.filter(marked) for name, values in context.items()}
-    columns["error_type"] = _error_types(columns)
+    columns |= _errors(columns)
     columns |= _usage(forest.among(marked), columns)
+    columns["attributes"], columns["attribute_types"] = inherited_attributes(
+        spans["attributes"], spans["attribute_types"], forest, marked
+    )
+    columns["resource_attributes"] = without_long_values(own["resource_attributes"])
     if SECTION in spans.column_names:  # What lies above them in other sections is unknown.
         columns["depth"] = pa.nulls(len(own), pa.int32())
     return pa.table(columns)
@@ -105,7 +139,7 @@ def _or_only(values: pa.ChunkedArray, traces: pa.ChunkedArray) -> pa.ChunkedArra
     )
 
 
-def _error_types(columns: _Columns) -> pa.ChunkedArray:
+def _errors(columns: _Columns) -> _Columns:
     events = pc.list_flatten(columns["events"])
     owners = pc.list_parent_indices(columns["events"]).to_numpy()
     maps = pc.struct_field(events, "attributes")
@@ -113,27 +147,48 @@ def _error_types(columns: _Columns) -> pa.ChunkedArray:
     rows = owners[pc.list_parent_indices(pairs).to_numpy()]
     thrown = Attributes(rows, pc.list_flatten(pairs), len(columns["events"]))
     kinds = pc.coalesce(thrown.first([_EXCEPTION_TYPE]), "_OTHER")
-    failed = pc.equal(columns["status_code"], STATUS_ERROR)
-    return pc.coalesce(columns["error_type"].cast(pa.string()), pc.if_else(failed, kinds, None))
+    failed = pc.or_kleene(
+        pc.equal(columns["status_code"], STATUS_ERROR), pc.equal(columns["level"], "ERROR")
+    )
+    kinds = pc.coalesce(columns["error_type"].cast(pa.string()), pc.if_else(failed, kinds, None))
+    status = pc.if_else(pc.equal(columns["status_message"], ""), None, columns["status_message"])
+    said = pc.coalesce(
+        status, thrown.first([_EXCEPTION_MESSAGE]), columns["error_message"].cast(pa.string())
+    )
+    said = pc.utf8_slice_codeunits(said, 0, _LONGEST_ERROR)
+    return {"error_type": kinds, "error_message": pc.if_else(kinds.is_valid(), said, None)}
 
 
 def _usage(forest: Forest, columns: _Columns) -> _Columns:
     def does(*operations: str) -> Mask:
         return np.asarray(pc.is_in(columns["operation"], pa.array(operations)).to_numpy())
 
-    counted, wrappers = count_once(
-        Calls(
-            forest,
-            reported=np.column_stack([columns[name].to_numpy() for name in TOKENS]),
-            is_model=does(*MODEL_OPERATIONS),
-            is_errand=does("execute_tool", "invoke_agent"),
-            failed=columns["error_type"].is_valid().to_numpy(),
-        )
+    model = pc.coalesce(columns["response_model"], columns["request_model"])
+    is_gemini = pc.match_substring(model, "gemini", ignore_case=True).fill_null(False).to_numpy()
+    usage = read_usage(
+        Attributes.of(columns["attributes"]), embeds=does("embeddings"), is_gemini=is_gemini
     )
+    is_model, is_errand = does(*MODEL_OPERATIONS), does("execute_tool", "invoke_agent")
+    failed = columns["error_type"].is_valid().to_numpy()
+    twins = Twins(pa.table(columns | {"model_name": model}), forest, usage.counts)
+    twins.find(is_model=is_model, is_errand=is_errand, failed=failed)
+    counted, wrappers = count_once(Calls(forest, twins.counts, is_model, is_errand, failed))
+
+    repeats = twins.are_repeats
+    counted[repeats] = 0 * usage.counts[repeats]
+    reported = np.where(repeats[:, None], usage.counts, twins.counts)
+    adds_nothing = ~np.nan_to_num(counted).any(axis=1)
+    wrappers |= repeats & (failed[twins.chosen] | ~failed)
+    wrappers |= does(*STEPS) & adds_nothing
+    # An agent that only repeats its calls' tokens repeats what is unknown of them too.
+    has_own_usage = is_model | ~adds_nothing | ~forest.has_children()
+    stated = pc.if_else(is_model, columns["stated_cost_usd"], None)
     return {
         **{name: pa.array(counted[:, at], from_pandas=True) for at, name in enumerate(TOKENS)},
-        "reported_input_tokens": columns["input_tokens"],
-        "reported_output_tokens": columns["output_tokens"],
+        "reported_input_tokens": pa.array(reported[:, INPUT], from_pandas=True),
+        "reported_output_tokens": pa.array(reported[:, OUTPUT], from_pandas=True),
+        "unknown_usage": twins.gathered(usage.unknown, only=has_own_usage & ~wrappers),
+        "stated_cost_usd": twins.gathered(stated, only=~wrappers),
         "wrapper": pa.array(wrappers),
         "depth": pa.array(forest.depths()),
     }
@@ -163,9 +218,9 @@ def _content(spans: pa.Table) -> _Columns:
 
 GEN_AI = Derivation(
     table=GEN_AI_SPANS,
-    columns=(*_COPIED, "status_code", *ENTITY_COLUMNS, "events"),
+    columns=(*_COPIED, *_WIDE),
     compute=_compute,
     abridge=_abridge,
     content=Content(columns=CONTENT, compute=_content),
-    sparse=Sparse(columns=(*ENTITY_COLUMNS, "events"), marked=_marked_traces),
+    sparse=Sparse(columns=_WIDE, marked=_marked_traces),
 )

@@ -3,18 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from trace_platform.derive.tables.gen_ai.forest import Forest, Mask
+from trace_platform.derive.tables.gen_ai.tokens import INPUT, Counts
 
-Counts = NDArray[np.float64]
-"""A row for each span and a column for each of `TOKENS`; NaN where the span says nothing."""
-
-_INPUT, _TOTALS, _DETAILS = 0, slice(0, 2), slice(2, None)
+_TOTALS, _DETAILS = slice(0, 2), slice(2, None)
 
 
 @dataclass(frozen=True)
 class Calls:
+    """The GenAI spans of some whole traces."""
+
     forest: Forest
     reported: Counts
     is_model: Mask
@@ -55,13 +54,13 @@ def count_once(calls: Calls) -> tuple[Counts, Mask]:
 def _with_details(calls: Calls) -> Counts:
     """Where only a call's wrapper knows its cached tokens, they move to the call and its price."""
     reported = calls.reported.copy()
-    reports = ~np.isnan(reported[:, _INPUT])
+    reports = ~np.isnan(reported[:, INPUT])
     rows, forest = np.flatnonzero(reports), calls.forest.among(reports)
     children = np.bincount(forest.parents + 1, minlength=len(rows) + 1)[1:]
     for level in forest.levels()[1:]:
         only = level[children[forest.parents[level]] == 1]
         inner, outer = rows[only], rows[forest.parents[only]]
-        same = reported[inner, _INPUT] == reported[outer, _INPUT]
+        same = reported[inner, INPUT] == reported[outer, INPUT]
         inner, outer = inner[same], outer[same]
         reported[inner, _DETAILS] = np.fmax(reported[inner, _DETAILS], reported[outer, _DETAILS])
     return reported
