@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from trace_platform.errors import InvalidInputError
+from trace_platform.settings.alerts import AlertSettings
 from trace_platform.settings.gate import GateSettings
 from trace_platform.settings.genai import GenAiSettings
 from trace_platform.settings.ingest import IngestSettings
@@ -35,6 +36,7 @@ class Settings(
     MaintenanceSettings,
     OrchestrationSettings,
     GateSettings,
+    AlertSettings,
 ):
     """All groups of settings, as one process uses them."""
 

@@ -1,0 +1,1 @@
+"""Alerts: rules over TraceQL metrics, their evaluation, and telling someone."""
