@@ -102,11 +102,12 @@ def test_tests_columns_and_counts_agree_with_a_scan(indexed):
 
     wanted = [AttributeColumn(k, s) for k in KEYS[:3] for s in [("span", "resource"), SCOPES[::-1]]]
     columns = [*INDEXED_COLUMNS, START_SECOND]
-    for file, found in index.lookup([*rows], attributes=wanted, columns=columns).items():
+    for file, found in index.lookup([*rows], columns=columns).items():
         for name in INDEXED_COLUMNS:
             assert found.column(name).to_pylist() == rows[file][name].to_pylist()
         starts = rows[file]["start_time"].cast(pa.int64()).to_numpy()
         assert (found.start_seconds() == starts // 10**6).all()
+    for file, found in index.lookup([*rows], attributes=wanted).items():
         for each in wanted:
             truth, answer = attribute_column(rows[file], each).to_pylist(), found.attribute(each)
             assert len(answer.undecided) < len(truth) / 3

@@ -68,7 +68,7 @@ class AttributeIndex:
         """For covered files: the rows that pass each test, and some attributes and columns.
 
         `columns` are of `INDEXED_COLUMNS`, or `START_SECOND`. A second round trip follows only
-        if a test passes a resource's value, or a frequent value whose key has very many spans.
+        for a value that turns out to be a resource's, or frequent in a key of very many spans.
         """
         found = _Found(tests, _for_columns(attributes, columns))
         whole = needs = {test: _for_test(test, Section.FREQUENT_VALUES) for test in tests}
@@ -165,7 +165,7 @@ class _Found:
 
     def files_that_lack_groups(self) -> set[int]:
         files: set[int] = set()
-        for pieces in () if self._has_groups else self._tested.values():
+        for pieces in () if self._has_groups else [*self._tested.values(), self._entries]:
             for entries in pieces:
                 grouped = pc.is_in(entries["scope"], pa.array(GROUPED_SCOPES))
                 files.update(entries["span_file"].filter(grouped).unique().to_pylist())
@@ -212,7 +212,7 @@ def _for_columns(attributes: Sequence[AttributeColumn], columns: Sequence[str]) 
     wanted += [_entries(name, Section.COLUMNS) for name in named]
     if START_SECOND in columns:
         wanted.append(_entries("", Section.START_SECONDS))
-    if named or any(scope in GROUPED_SCOPES for each in attributes for scope in each.scopes):
+    if named or any(set(each.scopes) <= set(GROUPED_SCOPES) for each in attributes):
         wanted.append(_GROUPS)
     return wanted
 
