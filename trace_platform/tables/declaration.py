@@ -1,5 +1,6 @@
 """What a table's declaration states. Writers, maintenance, assets, checks and docs all read it."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
@@ -96,6 +97,8 @@ class Table:
     extra_partitions: tuple[str, ...] = ()
     profile: WriterProfile
     maintenance: MaintenancePolicy
+    file_metadata: Callable[[pa.Table], Mapping[str, str]] | None = None
+    """Describes a file's rows for its Parquet metadata, which queries find in the footer."""
     upstream: tuple[str, ...] = ()
     written_by: Literal["ingest", "derive", "index", "api"]
     format_version: int = 1

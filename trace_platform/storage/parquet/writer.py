@@ -186,6 +186,8 @@ def _encode_file(
         for fitted in _fitted(profile, group, _guess_stored_bytes(profile, group))
     ]
     key_values = {PROFILE_TAG: str(profile.version)}
+    if table.file_metadata:
+        key_values |= table.file_metadata(rows)
     while True:  # Only writing tells how well rows compress. Nearly always, once is enough.
         sizes = [[column.nbytes for column in group.columns] for group in groups]
         data = _parquet(table, groups, key_values | {SIZES_KEY: orjson.dumps(sizes).decode()})
