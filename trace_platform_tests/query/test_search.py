@@ -130,6 +130,10 @@ def test_a_span_without_a_time_neither_moves_its_trace_nor_escapes_the_search(pl
     )
     derive(platform.lake.catalog, platform.lake.spans, "trace_summaries")
     assert found(platform, "k = 1", max_duration="5ms") == {"it"}
+    ingest(platform.lake, [span(trace_id(1), start=0, error=True)])
+    failed = Search(selection=Selection(errors=True), match="span", **WINDOW)
+    assert len(platform.engine.run(failed).rows) == 1
+    assert len(platform.engine.run(replace(failed, by_span_time=True)).rows) == 0
 
 
 def test_a_pattern_matches_the_whole_value(platform):
@@ -216,8 +220,9 @@ def test_each_question_takes_few_round_trips(on_s3, proxy, connect, monkeypatch)
     derive(lake.catalog, lake.spans, "trace_summaries")
     proxy.set_latency(150)
 
-    def cost(*where, sort="newest", **filters):
+    def cost(*where, sort="newest", by_span_time=False, **filters):
         query = Search(selection=Selection(where=where, **filters), sort=sort, limit=2, **WINDOW)
+        query = replace(query, match="span", by_span_time=True) if by_span_time else query
         platform.engine.run(query)  # Loads the footers.
         proxy.reset()
         with profiled("search") as profile:
@@ -226,6 +231,7 @@ def test_each_question_takes_few_round_trips(on_s3, proxy, connect, monkeypatch)
         return names, source, proxy.round_trips(r"\.parquet$")
 
     assert cost(errors=True) == (["0/99", "0/97"], "summaries", 1)
+    assert cost(errors=True, by_span_time=True) == (["0/99", "0/97"], "summaries", 1)
     assert cost(sort="duration") == (["0/99", "0/98"], "summaries", 1)
     assert cost("order = 3/17") == (["3/17"], "spans", 3)
     assert cost(service=("absent",)) == ([], "spans", 1)

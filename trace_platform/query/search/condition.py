@@ -14,6 +14,7 @@ from trace_platform.storage.scan.expressions import (
     ALWAYS,
     NEVER,
     And,
+    Between,
     Compare,
     Expression,
     Not,
@@ -24,6 +25,7 @@ from trace_platform.storage.scan.expressions import (
     conjuncts,
 )
 from trace_platform.tables.trace_spans import STATUS_ERROR
+from trace_platform.time_ranges import Range
 
 _FAILED = Compare("status_code", "=", STATUS_ERROR)
 LOCATING = {"trace_id", "start_time", "last_start_time"}
@@ -33,28 +35,41 @@ LOCATING = {"trace_id", "start_time", "last_start_time"}
 class TraceCondition:
     """Says which traces a selection finds, and how much of that their summaries can decide.
 
-    `also` is one more test on spans. With `match="span"`, the same span must pass it.
+    With `span_window`, some span must start within it: with `match="span"`, the one that passes.
+    `all_timed` says that no span was sent without a time, so that summaries bound every span's.
     """
 
     def __init__(
-        self, selection: Selection, match: Match, entity_keys: Sequence[str], *also: Expression
+        self,
+        selection: Selection,
+        match: Match,
+        entity_keys: Sequence[str],
+        span_window: Range | None = None,
+        *,
+        all_timed: bool = False,
     ) -> None:
         self._entity_keys = entity_keys
         self.list_flags: dict[str, tuple[str, str]] = {}
         """For each flag, a list column of the summary and the text that it must hold."""
         self.span_flags: dict[str, Expression] = {}
         """For each flag, the test that some span of the trace must pass."""
+        self.reads_spans = False
+        """Whether many traces will have to be tested by their spans."""
 
+        test: Expression
         if match == "span":
-            test = all_of([selection.of_one_span(entity_keys), *also])
-            tests = [] if test == ALWAYS else [test]
-            parts = [self._on_some_span(each) for each in tests]
+            test, required, parts = selection.of_one_span(entity_keys), [], []
         else:
             each_part = [*conjuncts(selection.condition(entity_keys))]
-            tests = [*filter(_is_one_test, each_part), *also]
-            parts = [*map(self._anywhere, each_part), *map(self._on_some_span, also)]
-            parts.append(selection.durations())
-        self.required: Sequence[Expression] = tests
+            test, required = ALWAYS, [*filter(_is_one_test, each_part)]
+            parts = [*map(self._anywhere, each_part), selection.durations()]
+        if span_window:
+            required.append(all_of([test, Between("start_time", *span_window)]))
+            parts.append(self._within(all_of([test]), span_window, all_timed=all_timed))
+        elif test != ALWAYS:
+            required.append(all_of([test]))
+            parts.append(self._on_some_span(required[-1]))
+        self.required: Sequence[Expression] = required
         """Tests on spans, each of which some span of every matching trace passes."""
         self.expression = all_of(parts)
 
@@ -95,9 +110,22 @@ class TraceCondition:
     def _on_some_span(self, test: Expression) -> Expression:
         if (exact := self._from_summary(test)) is not None:
             return exact
+        self.reads_spans = True
+        return all_of([self._implied_by(test), self._span_flag(test)])
+
+    def _within(self, test: Expression, window: Range, *, all_timed: bool) -> Expression:
+        """Some span in the window passes. Most traces lie wholly in it, so their summaries tell."""
+        in_window = all_of([test, Between("start_time", *window)])
+        exact = ALWAYS if test == ALWAYS else self._from_summary(test)
+        if exact is None or not all_timed:
+            return self._on_some_span(in_window)
+        inside = And((Between("start_time", *window), Between("last_start_time", *window)))
+        return all_of([exact, any_of([inside, self._span_flag(in_window)])])
+
+    def _span_flag(self, test: Expression) -> Expression:
         flag = f"span test {len(self.span_flags)}"
         self.span_flags[flag] = test
-        return all_of([self._implied_by(test), Compare(flag, "=", True)])
+        return Compare(flag, "=", True)
 
     def _from_summary(self, test: Expression) -> Expression | None:
         """Whether some span passes the test, if the summary tells."""

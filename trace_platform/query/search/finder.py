@@ -37,8 +37,8 @@ from trace_platform.times import END_OF_TIME
 _TESTED_BY_SPANS, _TESTED_BY_SUMMARIES = 2000, 8000
 FEW_SPANS = 20_000
 """Reading so many for their trace ids costs no more than the first step through summaries."""
-_SOME_SPANS = 400_000
-"""Reading so many costs less than further steps, if each of those would have to read spans."""
+_SOME_SPANS = 4_000_000
+"""One pass over so many costs less than further steps, which read some of their files twice."""
 _MOST_CANDIDATES = 5000
 _MOST_CANDIDATES_FROM_SPANS = 500
 """Where summaries are not stored, each candidate costs a lookup."""
@@ -51,7 +51,7 @@ class TraceFinder:
         self._summaries, self._matcher, self._condition = summaries, matcher, matcher.condition
         self._spans = summaries.table.view.spans
         self._plan: list[dict[str, Any]] = []
-        self._worth_reading = _SOME_SPANS if self._condition.span_flags else FEW_SPANS
+        self._worth_reading = _SOME_SPANS if self._condition.reads_spans else FEW_SPANS
         """The spans that a test may have for it to be a better source than many steps."""
 
     def in_order(self, order: Order, page: int) -> Iterator[pa.Table]:
@@ -94,7 +94,7 @@ class TraceFinder:
     def _steps(self, start: int, end: int, page: int, *, backward: bool) -> Iterator[Range]:
         first = 4 * page
         if self._condition.expression != ALWAYS:
-            reads_spans = bool(self._condition.span_flags)
+            reads_spans = self._condition.reads_spans
             first = max(first, _TESTED_BY_SPANS if reads_spans else _TESTED_BY_SUMMARIES)
         opens = self._summaries.window[0]
         earlier = [(start, min(opens, end))] if start < min(opens, end) else []
@@ -106,7 +106,7 @@ class TraceFinder:
 
     def _worth_reading_first(self, step: Range, *, is_all: bool) -> int | None:
         """The spans that a test may have for it to be a better source than the first step."""
-        if self._condition.span_flags:
+        if self._condition.reads_spans:
             return 0 if is_all else FEW_SPANS
         within = Between("start_time", *step)
         tests = (all_of([test, within]) for test in self._condition.required)
@@ -127,7 +127,7 @@ class TraceFinder:
 
     def _by_duration(self, order: Order, page: int) -> Iterator[pa.Table]:
         """Each round takes the next longest traces of the whole window, and tests those."""
-        reads_spans = bool(self._condition.span_flags)
+        reads_spans = self._condition.reads_spans
         wanted, limits = (4 * page, [FEW_SPANS, _SOME_SPANS]) if reads_spans else (page, [])
         while True:
             found = self._from_spans(*self._summaries.listed, limits.pop(0)) if limits else None

@@ -24,29 +24,37 @@ from trace_platform.storage.scan.expressions import (
 from trace_platform.storage.scan.plan import prune_files
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.telemetry.profile import stage
+from trace_platform.time_ranges import Range
 from trace_platform.times import HOUR
 
 LONG_TRACE = HOUR
 """Few traces have spans that start further apart, and most of those have a wrong clock."""
 _MOST_NAMED_TRACES = 5000
 """More ids than this rule out no row group, so a scan is not given them."""
+_TIMELESS = Between("start_time", 0, 1)
 
 Mask = NDArray[np.bool_]
 
 
 def starting_within(start: int, end: int) -> Expression:
     """The spans of these times, and those sent without a time, which may belong to any trace."""
-    return any_of([Between("start_time", start, end), Between("start_time", 0, 1)])
+    return any_of([Between("start_time", start, end), _TIMELESS])
 
 
 class TraceMatcher:
     """Applies a selection to rows of `trace_summaries`, reading spans only for the undecided."""
 
     def __init__(
-        self, view: QueryContext, selection: Selection, match: Match, *also: Expression
+        self,
+        view: QueryContext,
+        selection: Selection,
+        match: Match,
+        span_window: Range | None = None,
     ) -> None:
         self._view = view
-        self.condition = TraceCondition(selection, match, view.settings.entity_attributes, *also)
+        all_timed = not prune_files(view[TRACE_SPANS], [_TIMELESS])
+        keys = view.settings.entity_attributes
+        self.condition = TraceCondition(selection, match, keys, span_window, all_timed=all_timed)
 
     def possible(self, summaries: pa.Table) -> pa.Table:
         """The traces that their summaries do not rule out."""

@@ -85,8 +85,8 @@ class Search(SelectingQuery):
         return Answer(page.select(COLUMNS), metadata | self.window_metadata() | table.metadata())
 
     def _matches(self, table: DerivedTableReader, order: Order) -> Iterator[pa.Table]:
-        in_window = [self.within("start_time")] if self.by_span_time else []
-        matcher = TraceMatcher(table.view, self.selection, self.match, *in_window)
+        span_window = self.window if self.by_span_time else None
+        matcher = TraceMatcher(table.view, self.selection, self.match, span_window)
         belonging: Belonging = "any_span" if self.by_span_time else "start_or_root"
         columns = {*COLUMNS, *matcher.condition.columns}
         summaries = WindowSummaries(table, self.window, belonging, columns)
