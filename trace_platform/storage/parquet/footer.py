@@ -34,6 +34,8 @@ class Footer:
     paths: Mapping[str, int]
     """The number of each leaf column."""
     decoded: GroupSizes
+    key_values: Mapping[bytes, bytes]
+    """The Parquet metadata that our writer added."""
 
     def metadata(self, groups: Sequence[int] | None = None) -> pq.FileMetaData:
         """As if the file had only these row groups."""
@@ -46,7 +48,7 @@ class Footer:
     @property
     def size(self) -> int:
         per_group = 80 + 160 * len(self.min_max)
-        pieces = [self.parts.head, self.parts.tail, *self.parts.groups]
+        pieces = [self.parts.head, self.parts.tail, *self.parts.groups, *self.key_values.values()]
         blooms = sum(bloom.size for bloom in self.blooms.values())
         parsed = per_group * len(self.rows) + 160 * len(self.leaves) + self.decoded.size
         return sum(map(len, pieces)) + blooms + parsed
@@ -94,9 +96,9 @@ def _parse(table: Table, file: DataFile, tail: memoryview, start: int, length: i
     parts = thrift.split(bytes(tail[-length:-8]))
     # Another tool may have copied the metadata from a file of ours, along with some of its rows.
     key_values = dict(metadata.metadata or {}) if file.profile_version else {}
-    decoded = GroupSizes(parts.groups, leaves, key_values.get(SIZES_KEY.encode()))
+    decoded = GroupSizes(parts.groups, leaves, key_values.pop(SIZES_KEY.encode(), None))
     rows = [group.num_rows for group in groups]
-    return Footer(parts, rows, min_max, blooms, leaves, paths, decoded)
+    return Footer(parts, rows, min_max, blooms, leaves, paths, decoded, key_values)
 
 
 @functools.lru_cache(maxsize=256)
