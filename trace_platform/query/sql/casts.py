@@ -54,7 +54,7 @@ def with_named_casts(text: str) -> str:
 
 def _bracket_partners(words: Sequence[str]) -> dict[int, int]:
     """From each bracket's position to that of the one that closes or opens it."""
-    partners, unclosed = {}, []
+    partners, unclosed = dict[int, int](), list[int]()
     for at, word in enumerate(words):
         if word in ("(", "["):
             unclosed.append(at)

@@ -54,11 +54,15 @@ def _waves(files: Sequence[DataFile]) -> Iterator[Sequence[DataFile]]:
             start, size, enough = end, 0, min(enough * 4, _LARGEST_WAVE_BYTES)
 
 
+def first_files(files: Sequence[DataFile], rows: int) -> Sequence[DataFile]:
+    """As many as it takes to have this many rows."""
+    return files[: _until(rows, [file.rows or 0 for file in files])]
+
+
 def _first_rows(
     source: SpanSource, snapshot: Snapshot, files: Sequence[DataFile], limit: int
 ) -> ScanPlan:
-    needed = _until(limit, [file.rows or 0 for file in files])
-    plan, parts = source.scanner.plan(snapshot, among=files[:needed]), []
+    plan, parts = source.scanner.plan(snapshot, among=first_files(files, limit)), []
     for part in plan.parts:
         if limit > 0:
             groups = part.groups[: _until(limit, [part.footer.rows[g] for g in part.groups])]

@@ -1,7 +1,7 @@
 """The tables that a statement sees: by their own names as the API does, or as they are stored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence, Set
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +12,16 @@ from trace_platform.query.context import QueryContext
 from trace_platform.query.sql.computed import COMPUTED_COLUMNS
 from trace_platform.query.sql.derived_scans import current_rows, estimated_rows
 from trace_platform.query.sql.messages import ATTRIBUTE_MAPS, Scan
-from trace_platform.query.sql.stored_scans import located_files, stored_rows
+from trace_platform.query.sql.stored_scans import first_files, located_files, stored_rows
+from trace_platform.storage.delta.files import DataFile
 from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.storage.scan.expressions import AttributeColumn, all_of
+from trace_platform.storage.scan.plan import prune_files
 from trace_platform.tables.datasets import DatasetTable, sql_name
 from trace_platform.tables.trace_spans import ATTRIBUTES, TRACE_SPANS
 
 STORED_SCHEMA = "stored"
+_FEW_ROWS = 20_000
 
 
 class SqlTable(ABC):
@@ -55,6 +58,16 @@ class DistinctSpans(SqlTable):
     """Shows each span once, and takes attributes from the index if only their keys are used."""
 
     def rows(self, scan: Scan) -> Iterator[pa.Table]:
+        if scan.limit is not None and scan.limit <= _FEW_ROWS:
+            # The newest files have enough, unless many of their rows are repeats.
+            held, count = [], 0
+            for spans in self._among(first_files(prune_files(self.snapshot, ()), scan.limit), scan):
+                held.append(spans)
+                if (count := count + len(spans)) >= scan.limit:
+                    return iter(held)
+        return self._among(located_files(self._view.source, self.snapshot, scan), scan)
+
+    def _among(self, files: Iterable[DataFile] | None, scan: Scan) -> Iterator[pa.Table]:
         by_key = {
             name: [AttributeColumn(key, (ATTRIBUTE_MAPS[name],)) for key in sorted(keys)]
             for name, keys in scan.map_keys.items()
@@ -64,7 +77,7 @@ class DistinctSpans(SqlTable):
             [name for name in scan.columns if name not in by_key],
             [attribute for some in by_key.values() for attribute in some],
             canaries=True,
-            among=located_files(self._view.source, self.snapshot, scan),
+            among=files,
         ):
             for name, attributes in by_key.items():
                 maps = _as_maps(spans, attributes)

@@ -28,6 +28,7 @@ def test_a_span_sent_twice_counts_once_but_is_stored_twice(platform):
         (SELECT count(*) FROM trace_spans WHERE attributes['k'] = 'v') AS matching,
         (SELECT count(*) FROM stored.trace_spans) AS stored"""
     assert rows(platform, counts) == [{"spans": 2, "matching": 1, "stored": 3}]
+    assert len(rows(platform, "SELECT span_id FROM trace_spans LIMIT 3")) == 2
 
 
 def test_derived_tables_show_now_what_they_will_hold_once_derived(platform):

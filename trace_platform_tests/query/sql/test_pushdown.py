@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trace_platform.datasets.inserts import insert
+from trace_platform.maintenance.runner import TaskOptions, run_tasks
 from trace_platform.query.sql.messages import to_stream
 from trace_platform.query.sql.output import plain_rows
 from trace_platform_tests.datasets import orders
@@ -20,7 +21,6 @@ FILES_READ = {
     f"{COUNT} trace_spans": (6, 3),
     f"{COUNT} trace_spans WHERE trace_id = '{trace_id('b')}'": (2, 1),
     f"{COUNT} trace_spans WHERE trace_id IN ('{trace_id('a')}', '{trace_id('b')}', 'x')": (4, 2),
-    f"{COUNT} trace_spans WHERE attributes['http.route'] = '/day/1'": (1, 1),
     f"{COUNT} trace_spans WHERE partition_date = '2025-03-12'": (2, 1),
     f"{COUNT} trace_spans WHERE start_time < timestamp '2025-03-11 00:00:00'": (2, 1),
     f"{COUNT} trace_spans WHERE start_time > now() - interval '1 hour'": (0, 0),
@@ -41,6 +41,21 @@ def test_filters_leave_files_unread(client):
     answers = {text: ask(client, text, explain=True).json() for text in FILES_READ}
     found = {text: (a["rows"][0]["n"], a["explain"]["files"]) for text, a in answers.items()}
     assert found == FILES_READ
+
+
+def test_an_attribute_is_tested_and_grouped_by_from_the_index_alone(client):
+    fill(client.platform.lake)
+    list(run_tasks(client.platform.lake, "all", "trace_spans", TaskOptions(thorough=True)))
+    list(run_tasks(client.platform.lake, "index", None, TaskOptions(thorough=True)))
+    counts = {
+        f"{COUNT} trace_spans WHERE attributes['http.route'] = '/day/1'": [1],
+        f"{COUNT} trace_spans GROUP BY attributes['order'] ORDER BY 1": [1, 1, 1, 3],
+    }
+    for text, expected in counts.items():
+        answer = ask(client, text, explain=True).json()
+        [read] = answer["explain"]["span_reads"]
+        assert [row["n"] for row in answer["rows"]] == expected
+        assert (read["files_scanned"], read["spans_from_index"]) == (0, sum(expected))
 
 
 def test_a_lookup_on_s3_takes_a_footer_and_a_range_and_then_nothing(on_s3, connect, proxy):
