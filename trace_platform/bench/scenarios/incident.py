@@ -93,7 +93,7 @@ def ask_tempo(context: Context, binary: Path) -> Iterator[Measurement]:
                 try:
                     each.check(reply)
                 except WrongAnswerError as error:
-                    note = f"answered wrongly: {str(error)[:160]}"
+                    note = f"differed from the true answer: {str(error)[:160]}"
             yield replace(
                 summarize(name, timings, proxy.requests()),
                 subject=tempo.NAME,

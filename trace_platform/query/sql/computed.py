@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from trace_platform.query import prices
 from trace_platform.settings import Settings
+from trace_platform.tables.gen_ai_spans import GEN_AI_SPANS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,5 +21,13 @@ class ComputedColumn:
     """From those and the settings alone, since answers are cached by the tables' versions."""
 
 
-COMPUTED_COLUMNS: Mapping[str, Sequence[ComputedColumn]] = {}
+COMPUTED_COLUMNS: Mapping[str, Sequence[ComputedColumn]] = {
+    GEN_AI_SPANS.name: [
+        ComputedColumn(
+            field=pa.field("cost_usd", pa.float64()),
+            needs=prices.PRICED_BY,
+            compute=lambda rows, settings: prices.costs(rows, settings.model_prices),
+        )
+    ]
+}
 """By the name of their table."""

@@ -72,6 +72,14 @@ def test_a_cached_answer_about_a_derived_table_follows_new_spans(platform):
         assert rows(platform, "SELECT count(*) AS n FROM trace_summaries") == [{"n": count}]
 
 
+def test_a_call_has_its_cost_before_it_is_derived(connect):
+    platform = connect(model_prices={"ours": {"input": 2, "output": 4}})
+    calls = [CALL | {"gen_ai.request.model": model} for model in ("ours", "unheard-of")]
+    ingest(platform.lake, [span(trace_id(n), attributes=call) for n, call in enumerate(calls)])
+    found = rows(platform, "SELECT cost_usd FROM gen_ai_spans ORDER BY 1")
+    assert [row["cost_usd"] for row in found] == [pytest.approx(20e-6), None]
+
+
 KEYS_READ = {
     "SELECT attributes['a'] AS x, count(*) FROM {t} GROUP BY 1": {"attributes": {"a"}},
     "SELECT attributes['a'] AS x FROM {t} WHERE attributes['b'] = '2'": {"attributes": {"a", "b"}},
