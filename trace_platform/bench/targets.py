@@ -188,6 +188,7 @@ def _llm_targets() -> Iterator[_Target]:
     yield from lookup("llm/lookup_chat")
     yield _one_round_trip("llm/dashboard")
     yield _near_floor("llm/dashboard", 5)
+    yield _near_floor("llm/cost_dashboard", 4)
     yield _at_most(
         "llm/derive CPU against llm/append",
         1,
