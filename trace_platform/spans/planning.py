@@ -116,15 +116,13 @@ class IndexPlanner:
         columns: dict[str, None] = {}
         for scan in asked:
             tests |= {leaf: None for leaf in leaves(scan.where) if isinstance(leaf, Attribute)}
-            if _needs_no_span(scan):
-                names = [*scan.output.columns, *map(_indexed_column, leaves(scan.where))]
-                columns |= dict.fromkeys(filter(None, names))
+            columns |= dict.fromkeys(_columns_from_index(scan))
         attributes = asked[0].output.attributes if asked else ()
         files = [scan.file for scan in asked] if tests or attributes or columns else []
-        self._tests = set(tests)
+        self._asked = {*tests, *attributes, *columns}
         self._found: dict[DataFile, FileIndex] = {}
-        for other in () if attributes or columns else earlier:
-            if self._tests <= other._tests:
+        for other in earlier:
+            if self._asked <= other._asked:
                 self._found |= {file: other._found[file] for file in other._found.keys() & files}
         if missing := [file for file in files if file not in self._found]:
             self._found |= index.lookup(missing, [*tests], attributes, [*columns])
@@ -151,6 +149,15 @@ def _needs_no_span(scan: FileScan) -> bool:
     return scan.output.is_indexed and all(
         isinstance(leaf, Attribute) or _indexed_column(leaf) for leaf in leaves(scan.where)
     )
+
+
+def _columns_from_index(scan: FileScan) -> list[str]:
+    """A window's few spans lie in every row group, so its bounds narrow the candidates a lot."""
+    tested = [name for leaf in leaves(scan.where) if (name := _indexed_column(leaf))]
+    if _needs_no_span(scan):
+        return [*scan.output.columns, *tested]
+    tests_attributes = any(isinstance(leaf, Attribute) for leaf in leaves(scan.where))
+    return [START_SECOND] if tests_attributes and START_SECOND in tested else []
 
 
 def _indexed_column(leaf: Leaf) -> str | None:
@@ -182,7 +189,7 @@ class _IndexedFile:
 
     def __init__(self, scan: FileScan, found: FileIndex) -> None:
         self._scan, self._found, self._length = scan, found, scan.file.rows or 0
-        self._has_columns = _needs_no_span(scan)
+        self._available = _columns_from_index(scan)
         self._columns: dict[str, pa.Array] = {}
 
     def plan(self) -> FilePlan:
@@ -196,7 +203,7 @@ class _IndexedFile:
             sure[column.undecided] = False
 
         answered = None
-        if self._has_columns and sure.any():
+        if _needs_no_span(scan) and sure.any():
             rows = None if sure.all() else np.flatnonzero(sure)
             arrays = [self._output(name, rows) for name in scan.output.columns]
             arrays += (_as_value_column(each.values, rows) for each in attributes.values())
@@ -229,7 +236,7 @@ class _IndexedFile:
                 possible = sure.copy()
                 possible[found.undecided] = True
                 return sure, possible
-        if not self._has_columns or not (name := _indexed_column(expression)):
+        if not (name := _indexed_column(expression)) or name not in self._available:
             return np.zeros(self._length, dtype=bool), np.ones(self._length, dtype=bool)
         if bounds := _start_range(expression):
             first = self._column(name).cast(pa.int64()).to_numpy()

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from trace_platform import times
+from trace_platform.spans.attribute_index.file_index import Rows
 from trace_platform.spans.attribute_index.reader import START_SECOND
 from trace_platform.spans.planning import POSITION, FileScan
 from trace_platform.storage.delta.snapshot import Snapshot
@@ -172,7 +173,8 @@ class _DecodeTask:
         self, rows: "_Rows", where: Expression, unknown: dict[AttributeColumn, AttributeColumn]
     ) -> pa.Table:
         """`unknown` has the attributes to find, each with the scopes that have its key here."""
-        scan, passing, before = self.scan, np.arange(rows.length), 0
+        scan, before = self.scan, 0
+        passing: Rows = np.arange(rows.length)
         if scan.candidates is not None:
             before, end = scan.candidates.searchsorted([rows.first, rows.first + rows.length])
             passing = scan.candidates[before:end] - rows.first

@@ -22,6 +22,7 @@ from trace_platform.tables.attribute_arrays import attribute_lists
 from trace_platform.tables.attribute_scopes import AttributeScope
 
 _LETTERS = pa.array([chr(code) for code in range(256)])
+_IS_NESTED = np.isin(np.arange(256), arrays.NESTED_LETTERS)
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,14 @@ def attribute_column(spans: pa.Table, wanted: AttributeColumn) -> pa.StructArray
 
 def value_column(texts: pa.Array, kinds: np.ndarray, chosen: np.ndarray) -> pa.StructArray:
     """An `ATTRIBUTE_VALUE` column from some values, and the number of each row's, or -1."""
-    absent = chosen < 0
-    places = pa.array(chosen, mask=absent)
-    letters = pa.DictionaryArray.from_arrays(kinds.astype(np.int32), _LETTERS)
-    fields = [texts.dictionary_encode().take(places), letters.take(places)]
-    return pa.StructArray.from_arrays(fields, fields=list(ATTRIBUTE_VALUE), mask=pa.array(absent))
+    encoded, validity = texts.dictionary_encode(), pa.array(chosen >= 0).buffers()[1]
+    fields = []
+    for codes, dictionary in ((encoded.indices.to_numpy(), encoded.dictionary), (kinds, _LETTERS)):
+        # numpy gathers several times as fast as Arrow does with nulls. -1 takes the added code.
+        by_row = pa.py_buffer(np.append(codes, 0).astype(np.int32).take(chosen))
+        indices = pa.Array.from_buffers(pa.int32(), len(chosen), [validity, by_row])
+        fields.append(pa.DictionaryArray.from_arrays(indices, dictionary, safe=False))
+    return pa.Array.from_buffers(ATTRIBUTE_VALUE, len(chosen), [validity], children=fields)
 
 
 def passing_values(texts: pa.Array, kinds: np.ndarray, leaf: Attribute) -> np.ndarray:
@@ -74,7 +78,7 @@ def passing_values(texts: pa.Array, kinds: np.ndarray, leaf: Attribute) -> np.nd
         return _typed_compare(texts, kinds, "text", leaf.value)
     operator: AttributeOperator = "=" if leaf.operator == "!=" else leaf.operator
     passed = _typed_compare(texts, kinds, operator, leaf.value)
-    if len(nested := np.flatnonzero(np.isin(kinds, arrays.NESTED_LETTERS) & ~passed)):
+    if len(nested := np.flatnonzero(_IS_NESTED[kinds] & ~passed)):
         for letter in np.unique(kinds[nested]):
             some = nested[kinds[nested] == letter]
             passed[some] = _any_element(texts.take(some), chr(letter), operator, leaf.value)
