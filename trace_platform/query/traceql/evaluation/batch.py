@@ -18,6 +18,7 @@ from trace_platform.query.traceql.evaluation.values import (
     Indices,
     Values,
     as_mask,
+    grouped,
 )
 from trace_platform.query.traceql.language import syntax
 from trace_platform.query.traceql.language.syntax import Attribute, Field, Scope, Type
@@ -280,11 +281,10 @@ def _attribute_values(column: pa.ChunkedArray) -> Values:
 def _encoded(texts: pa.Array, letters: NDArray[np.uint8]) -> Values:
     """With an entry for each distinct value, so that each is parsed and tested once."""
     distinct = texts.dictionary_encode()
-    codes = distinct.indices.fill_null(-1).to_numpy().astype(np.int64)
-    keys = pa.array(codes * 256 + letters).dictionary_encode()
-    text_codes, types = np.divmod(keys.dictionary.to_numpy(), 256)
-    used = distinct.dictionary.take(pa.array(text_codes, mask=text_codes < 0))
-    return replace(Values.of_stored(used, types), codes=keys.indices.to_numpy().astype(np.intp))
+    keys = np.asarray(distinct.indices.fill_null(len(distinct.dictionary)), np.intp) * 256 + letters
+    codes, members = grouped([(keys, 1)], len(keys))
+    used = distinct.dictionary.take(distinct.indices.take(members))
+    return replace(Values.of_stored(used, letters[members]), codes=codes)
 
 
 def _letters_at(letters: pa.Array, rows: Indices, places: Indices) -> NDArray[np.uint8]:

@@ -243,7 +243,13 @@ def as_mask(booleans: pa.Array) -> Mask:
 
 
 def renumbered(keys: NDArray[np.integer]) -> tuple[Indices, int]:
-    """Equal keys get equal codes, counted from zero in their order of appearance."""
+    """Equal keys get equal codes, counted from zero. Returns how many there are, too."""
+    if len(keys) and keys.min() >= 0 and (size := int(keys.max()) + 1) <= 4 * len(keys):
+        used = np.zeros(size, np.bool_)  # A small table is several times faster than hashing.
+        used[keys] = True
+        count = int(used.sum())
+        codes = keys if count == size else (used.cumsum() - 1)[keys]
+        return codes.astype(np.intp, copy=False), count
     encoded = pa.array(keys).dictionary_encode()
     return encoded.indices.to_numpy().astype(np.intp), len(encoded.dictionary)
 
@@ -252,7 +258,7 @@ def grouped(columns: Sequence[tuple[Indices, int]], length: int) -> tuple[Indice
     """Each row's group by several columns of codes, and one row of each group."""
     groups, count = np.zeros(length, np.intp), min(length, 1)
     for codes, size in columns:
-        groups, count = renumbered(groups * size + codes)
+        groups, count = renumbered(groups * size + codes if count > 1 else codes)
     members = np.empty(count, np.intp)
     members[groups] = np.arange(length)
     return groups, members

@@ -129,7 +129,8 @@ def _places_in_runs(*columns: pa.ChunkedArray) -> Indices:
     encoded = [column.combine_chunks().dictionary_encode() for column in columns]
     codes = [(np.asarray(each.indices, np.intp), len(each.dictionary)) for each in encoded]
     runs, _ = grouped(codes, len(columns[0]))
-    return np.arange(len(runs)) - np.searchsorted(runs, runs)
+    places = np.arange(len(runs))
+    return places - np.maximum.accumulate(places * (np.diff(runs, prepend=-1) != 0))
 
 
 def _side(selected: bool, suffix: str = "") -> Label:

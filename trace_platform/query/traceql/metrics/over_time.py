@@ -158,7 +158,9 @@ class OverTimeSeries:
         times: NDArray[np.int64],
         numbers: Floats | None = None,
     ) -> NDArray[np.int64]:
-        fields = [batch.field(field).take(rows) for field in self._metric.by]
+        fields = [batch.field(field) for field in self._metric.by]
+        if len(rows) < len(batch):
+            fields, times = [values.take(rows) for values in fields], times[rows]
         columns = [values.groups() for values in fields]
         if self._function == "histogram" and numbers is not None:
             tops = _next_power_of_two(numbers) / self._unit
@@ -170,7 +172,7 @@ class OverTimeSeries:
             buckets = (Label.of_number(BUCKET_LABEL, top) for top in tops[members])
             found = [(*labels, bucket) for labels, bucket in zip(found, buckets, strict=True)]
         series = np.array([self._number_of(labels) for labels in found], np.int64)
-        return np.asarray(series[groups] * self._steps.count + self._steps.of(times[rows]))
+        return np.asarray(series[groups] * self._steps.count + self._steps.of(times))
 
     def _number_of(self, labels: Labels) -> int:
         if labels not in self._series:
