@@ -1,7 +1,6 @@
 """The values that an attribute has, for completing a filter and for explaining an empty search."""
 
-from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
@@ -14,6 +13,7 @@ from trace_platform.query.context import QueryContext
 from trace_platform.query.model import Answer
 from trace_platform.query.selection import SelectingQuery
 from trace_platform.settings import Settings
+from trace_platform.storage.delta.files import DataFile
 from trace_platform.storage.scan.expressions import Attribute, AttributeColumn, all_of
 from trace_platform.tables import attribute_values as stored
 from trace_platform.tables.attribute_scopes import AttributeScope
@@ -32,12 +32,12 @@ _TYPES = {
     stored.PLAIN_JSON: "nested",
     stored.TYPED_JSON: "nested",
 }
-_ROWS = pa.schema([("value", pa.string()), ("type", pa.string()), ("count", pa.int64())])
+_COUNTS = pa.schema([("value", pa.string()), ("type", pa.string()), ("count", pa.int64())])
 
 
 @dataclass(frozen=True, kw_only=True)
 class AttributeValues(SelectingQuery):
-    """A key's commonest values, as text. Of a large window, only the newest spans are counted."""
+    """A key's commonest values, as text. Outside the index, only the newest spans are counted."""
 
     key: str
     scope: AttributeScope | None = None
@@ -56,20 +56,40 @@ class AttributeValues(SelectingQuery):
         column = AttributeColumn(self.key, (self.scope,) if self.scope else ("span", "resource"))
         filters = self.selection.of_one_span(view.settings.entity_attributes)
         has_key = Attribute(self.key, "exists", scopes=column.scopes)
-        where = all_of([self.within("start_time"), filters, has_key])
-        counts: Counter[tuple[str, str]] = Counter()
-        seen, sampled = 0, False
-        for spans in view.spans.matching(where, [], [column]):
+        where = all_of([self.within("start_time"), filters])
+        indexed, others = view.spans.counted_by_index(where)
+        found = _from_index(view, indexed, column)
+        if found is None:
+            found, others = _COUNTS.empty_table(), [*indexed, *others]
+        pieces, seen, sampled = [found], 0, False
+        for spans in view.spans.matching(all_of([where, has_key]), [], [column], among=others):
             if sampled := seen >= SAMPLED_SPANS:
                 break
             seen += len(spans)
             texts, letters = (field.cast(pa.string()) for field in spans[column.name].flatten())
-            values = pa.table({"text": texts, "letter": letters})
-            values = values.filter(pc.less_equal(pc.binary_length(texts), LONGEST_VALUE_BYTES))
-            groups = values.group_by(["text", "letter"]).aggregate([([], "count_all")])
-            for row in groups.to_pylist():
-                counts[row["text"], _TYPES.get(row["letter"], "empty")] += row["count_all"]
-        commonest = sorted(counts, key=lambda value: (-counts[value], value))[: self.limit]
-        rows = [{"value": t, "type": kind, "count": counts[t, kind]} for t, kind in commonest]
+            ones = pa.repeat(1, len(spans))
+            pieces.append(_summed(pa.table([texts, letters, ones], schema=_COUNTS)))
+        values = pa.concat_tables(pieces)
+        values = values.filter(
+            pc.less_equal(pc.binary_length(values["value"]), LONGEST_VALUE_BYTES)
+        )
+        names = pa.array([*_TYPES.values()]).take(pc.index_in(values["type"], pa.array([*_TYPES])))
+        counts = _summed(values.set_column(1, "type", names.fill_null("empty")))
+        order = [("count", "descending"), ("value", "ascending"), ("type", "ascending")]
         metadata = {"sampled": sampled, "truncated": len(counts) > self.limit}
-        return Answer(pa.Table.from_pylist(rows, _ROWS), metadata | self.window_metadata())
+        return Answer(counts.sort_by(order)[: self.limit], metadata | self.window_metadata())
+
+
+def _from_index(
+    view: QueryContext, files: Sequence[DataFile], column: AttributeColumn
+) -> pa.Table | None:
+    """None if several scopes have the key: the index's counts cannot tell which a span takes."""
+    counts = view.spans.index.values(files, column.key, column.scopes)
+    if len(counts["scope"].unique()) > 1:
+        return None
+    return counts.select(_COUNTS.names).cast(_COUNTS)
+
+
+def _summed(counts: pa.Table) -> pa.Table:
+    sums = counts.group_by(["value", "type"]).aggregate([("count", "sum")])
+    return pa.table([sums["value"], sums["type"], sums["count_sum"]], schema=_COUNTS)
