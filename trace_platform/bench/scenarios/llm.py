@@ -19,10 +19,12 @@ from trace_platform.bench.scratch_lake import ALL_FOOTERS, NO_DATA_CACHES, Scrat
 from trace_platform.bench.usage import cpu_seconds, peak_memory
 from trace_platform.workloads import questions
 from trace_platform.workloads.llm import STEP, USAGE, LlmTraffic, attribute_fact
+from trace_platform.workloads.llm_costs import CostTraffic
 from trace_platform.workloads.questions import Question, Reply
 from trace_platform.workloads.truth import Probe, WrongAnswerError
 
 _CLIENTS = 16
+_COST_CALLS_FACTOR = 20
 
 
 def llm(context: Context) -> Iterator[Measurement]:
@@ -36,6 +38,21 @@ def llm(context: Context) -> Iterator[Measurement]:
         with scratch.server(**ALL_FOOTERS, **NO_DATA_CACHES) as server:
             asked = [dashboard(traffic)] * (context.effort.queries + 1)
             yield scratch.described(context.sample(server, asked, untimed=1).row("llm/dashboard"))
+    yield _cost_dashboard(context)
+
+
+def _cost_dashboard(context: Context) -> Measurement:
+    """Two weeks of calls, in a lake of their own: a million of them at the standard effort."""
+    calls = context.effort.llm_calls * _COST_CALLS_FACTOR
+    traffic = CostTraffic(context.options.seed, calls, context.midnight)
+    with context.empty_site() as scratch:
+        for request in traffic.requests():
+            scratch.builder.call(LakeBuilder.append, [request])
+        _maintain(scratch, traffic, "llm/cost_derive", "derive", "compact", "cluster")
+        with scratch.server(**ALL_FOOTERS, **NO_DATA_CACHES) as server:
+            asked = [traffic.dashboard()] * (context.effort.queries + 1)
+            meter = context.sample(server, asked, untimed=1)
+            return scratch.described(meter.row("llm/cost_dashboard"))
 
 
 def lookup(probe: Probe) -> Question:
@@ -78,7 +95,9 @@ def _append(scratch: ScratchLake, traffic: LlmTraffic) -> Measurement:
     return scratch.described(replace(row, figures=figures))
 
 
-def _maintain(scratch: ScratchLake, traffic: LlmTraffic, name: str, *tasks: str) -> Measurement:
+def _maintain(
+    scratch: ScratchLake, traffic: LlmTraffic | CostTraffic, name: str, *tasks: str
+) -> Measurement:
     with run_keeper(scratch.services) as worker, scratch.maintained_by(worker, counted=True):
         worker.call(LakeBuilder.set_clock, traffic.end + CLOSED_AFTER)
         idle = cpu_seconds(worker.pid)

@@ -4,6 +4,7 @@ import * as format from "../core/format.js";
 import { toTrace } from "../core/links.js";
 import { changed, param, params } from "../core/location.js";
 import { card, heading, tiles } from "../parts/blocks.js";
+import { costNotices, costText } from "../parts/cost.js";
 import { loaded } from "../parts/states.js";
 import { transcript } from "../parts/transcript.js";
 
@@ -20,27 +21,22 @@ export function conversationPage() {
   );
 }
 
-function drawConversation({ spans, next_cursor: cursor }) {
-  const calls = spans.filter((span) => !span.wrapper);
-  const turns = [...Map.groupBy(calls, (call) => call.trace_id)];
-  const total = (name) =>
-    spans.some((span) => span[name] != null)
-      ? spans.reduce((sum, span) => sum + span[name], 0)
-      : null;
-  const isWhole = !cursor && !param("cursor");
+function drawConversation({ spans, totals, unknown_usage: unknown, next_cursor: cursor }) {
+  const turns = [...Map.groupBy(spans, (call) => call.trace_id)];
+  const shown = new Map();
   return [
-    isWhole &&
-      tiles(
-        ["Traces", format.count(turns.length)],
-        ["Calls", format.count(calls.length)],
-        ["Input tokens", format.count(total("input_tokens"))],
-        ["Output tokens", format.count(total("output_tokens"))],
-        ["Cost", format.dollars(total("cost_usd"))],
-      ),
+    tiles(
+      ["Traces", format.count(totals.traces)],
+      ["Calls", format.count(totals.calls)],
+      ["Input tokens", format.count(totals.input_tokens)],
+      ["Output tokens", format.count(totals.output_tokens)],
+      ["Cost", costText(totals.cost_usd, totals.unpriced_calls)],
+    ),
+    costNotices(totals, unknown),
     turns.map(([id, ofTrace]) =>
       card(
         format.moment(ofTrace[0].start_time),
-        transcript(ofTrace),
+        transcript(ofTrace, shown),
         h("a", { href: toTrace(id) }, "Open the trace"),
       ),
     ),

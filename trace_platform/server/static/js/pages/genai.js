@@ -6,24 +6,32 @@ import { colorOf } from "../core/colors.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { toConversation, toTrace } from "../core/links.js";
-import { changed, params } from "../core/location.js";
+import { changed, param, params } from "../core/location.js";
 import { step, windowQuery } from "../core/window.js";
 import { card, chips, heading, named, sum, tiles } from "../parts/blocks.js";
+import { costNotices, costOfCall, costText } from "../parts/cost.js";
+import { environmentPicker } from "../parts/environment.js";
 import { figureColumns } from "../parts/figures.js";
 import { rangePicker } from "../parts/range.js";
-import { loaded, nothingFound, notice, staleNotice } from "../parts/states.js";
+import { loaded, nothingFound, staleNotice, unlinkedNotice } from "../parts/states.js";
 import { figure, table } from "../parts/table.js";
 
-const FILTERS = ["model", "agent", "tool", "provider", "service", "entity"];
+const FILTERS = [
+  ...["model", "exact_model", "agent", "tool", "provider", "user"],
+  ...["service", "entity", "environment", "where"],
+];
 const MODEL_OPERATIONS = ["chat", "generate_content", "text_completion", "embeddings", "rerank"];
 const MOST_MODELS_DRAWN = 6;
-const RECENT_CALLS = 200;
 const LISTED = 10;
-const USAGE = [
+const FIRST_PAGES = { conversation_page: null, user_page: null };
+const TOKENS = [
   figure("Input", "input_tokens", format.compact),
   figure("Output", "output_tokens", format.compact),
-  figure("Cost", "cost_usd", format.dollars),
 ];
+const COST = figure("Cost", "cost_usd", (cost, row) => costText(cost, row.unpriced_calls));
+const INCLUSIVE_COST = figure("With sub-agents", "inclusive_cost_usd", (cost, row) =>
+  costText(cost, row.inclusive_unpriced_calls),
+);
 
 const ask = (path, query) => get(path, { ...windowQuery(), ...params(...FILTERS), ...query });
 const stats = (query) => ask("/v1/stats/genai", query);
@@ -34,35 +42,43 @@ export function genaiPage() {
     stats({ group_by: "model" }),
     stats({ group_by: "model", step: step() }),
   ]);
-  return [heading("GenAI", null, FILTERS.map(chips), rangePicker()), loaded(answers, drawUsage)];
+  const chosen = FILTERS.filter((name) => name !== "environment").map(chips);
+  return [
+    heading("GenAI", null, chosen, environmentPicker(), rangePicker()),
+    loaded(answers, drawUsage),
+  ];
 }
+genaiPage.filters = FILTERS;
 
 function drawUsage([whole, byModel, series]) {
   const [total] = whole.rows;
   if (!total) {
     return nothingFound(
       "No GenAI calls in this window",
-      "Calls show here when spans follow the conventions of OpenTelemetry GenAI, OpenInference, OpenLLMetry or the Vercel AI SDK.",
+      "Calls show here when spans follow the conventions of OpenTelemetry GenAI, OpenInference, OpenLLMetry, Langfuse or the Vercel AI SDK.",
     );
   }
   const tokens = (label, name, color) => ({ label, color, value: (rows) => sum(rows, name) });
   return [
     staleNotice(whole, series),
+    unlinkedNotice(whole),
     tiles(
-      ["Cost", format.dollars(total.cost_usd)],
+      ["Cost", costText(total.cost_usd, total.unpriced_calls)],
       ["Model calls", format.count(total.model_calls)],
       ["Input tokens", format.compact(total.input_tokens)],
       ["Output tokens", format.compact(total.output_tokens)],
       ["Read from cache", format.compact(total.cache_read_tokens)],
       ["Errors", format.percent(total.errors / total.calls), total.errors],
     ),
-    total.unpriced_calls > 0 &&
-      notice(
-        `The cost leaves out ${format.plural(total.unpriced_calls, "call")} with no known price. TRACE_PLATFORM_MODEL_PRICES adds prices.`,
-      ),
+    costNotices(total, whole.unknown_usage),
     h(
       "div.columns",
-      seriesCard("Cost", series, costSeries(byModel.rows), { show: format.dollars, whole: false }),
+      seriesCard(
+        total.unpriced_calls ? "Cost of priced calls" : "Cost",
+        series,
+        costSeries(byModel.rows),
+        { show: format.dollars, whole: false },
+      ),
       seriesCard("Tokens", series, [
         tokens("Input", "input_tokens", "var(--chart)"),
         tokens("Output", "output_tokens", "#14a99a"),
@@ -71,10 +87,9 @@ function drawUsage([whole, byModel, series]) {
     breakdown("Models", "model", MODEL_OPERATIONS, byModel),
     breakdown("Agents", "agent", "invoke_agent", stats({ group_by: "agent" })),
     breakdown("Tools", "tool", "execute_tool"),
-    loaded(ask("/v1/genai/spans", { limit: RECENT_CALLS }), ({ spans }) => [
-      conversations(spans),
-      latestCalls(spans),
-    ]),
+    ranking("Conversations by cost", "conversation", toConversation),
+    ranking("Users by cost", "user", (user) => changed({ user, ...FIRST_PAGES })),
+    loaded(ask("/v1/genai/spans", { limit: LISTED }), ({ spans }) => latestCalls(spans)),
   ];
 }
 
@@ -103,67 +118,64 @@ function costSeries(models) {
 function breakdown(title, name, operation, usage) {
   return loaded(Promise.all([stats({ group_by: name, operation }), usage]), ([own, all]) => {
     const figures = new Map(own.rows.map((row) => [row[name], row]));
+    // What was spent under no name has a row too, so that the table adds up to the total.
     const rows = (all ?? own).rows
-      .filter((row) => row[name])
+      .filter((row) => row[name] || (all && (row.cost_usd || row.unpriced_calls)))
       .map((row) => {
-        const { calls = 0, errors = 0, p50_ns, p95_ns } = figures.get(row[name]) ?? {};
+        const { calls, errors, p50_ns, p95_ns } = figures.get(row[name]) ?? {};
         return { ...row, calls, errors, p50_ns, p95_ns };
       });
+    const filter = name === "model" ? "exact_model" : name;
     const first = {
       label: "Name",
       wide: true,
-      cell: (row) => named(row[name], changed({ [name]: row[name] })),
+      cell: (row) =>
+        row[name]
+          ? named(row[name], changed({ [filter]: row[name], ...FIRST_PAGES }))
+          : h("span.muted", name === "agent" ? "Outside any agent" : `No ${name}`),
       value: (row) => row[name],
     };
+    // A filter on models or tools hides an agent's own spans, which is not to say it never ran.
+    const ifKnown = (column) => ({
+      ...column,
+      cell: (row) => (row.calls ? column.cell(row) : h("span.muted", "–")),
+    });
     const columns = [
       first,
-      ...figureColumns(rows, "Calls", "calls", ["p50", "p95"]),
-      ...(all ? USAGE : []),
+      ...(figures.size ? figureColumns(rows, "Calls", "calls", ["p50", "p95"]).map(ifKnown) : []),
+      ...(all ? [...TOKENS, COST] : []),
+      ...(name === "agent" ? [INCLUSIVE_COST] : []),
     ];
-    return (
-      rows.length > 0 &&
-      card(title, table(columns, rows, { name: `${name}_sort`, order: "-Calls" }))
-    );
+    const order = figures.size ? "-Calls" : "-Cost";
+    return rows.length > 0 && card(title, table(columns, rows, { name: `${name}_sort`, order }));
   });
 }
 
-function conversations(calls) {
-  const latest = [
-    ...Map.groupBy(
-      calls.filter((call) => call.conversation_id),
-      (call) => call.conversation_id,
-    ),
-  ].slice(0, LISTED);
-  if (!latest.length) return null;
-  return loaded(
-    stats({ group_by: "conversation", conversation: latest.map(([id]) => id) }),
-    ({ rows }) => {
-      const figures = new Map(rows.map((row) => [row.conversation, row]));
-      const listed = latest.map(([id, [last]]) => ({ id, last, ...figures.get(id) }));
-      return card(
-        "Latest conversations",
-        table(
-          [
-            {
-              label: "Conversation",
-              wide: true,
-              cell: ({ id }) => h("a.title", { href: toConversation(id) }, id),
-            },
-            { label: "Agent", cell: ({ last }) => last.agent },
-            figure("Calls", "calls"),
-            ...USAGE,
-            {
-              label: "Last call",
-              numeric: true,
-              cell: ({ last }) => h("span.muted", format.moment(last.start_time)),
-            },
-          ],
-          listed,
-          { name: "conversation_sort" },
-        ),
-      );
-    },
-  );
+/** The server ranks the whole window, so the columns cannot be sorted here. */
+function ranking(title, name, linkTo) {
+  const place = `${name}_page`;
+  const cursor = param(place) || null;
+  const answer = stats({ group_by: name, order_by: "cost_usd", limit: LISTED, cursor });
+  return loaded(answer, ({ rows, next_cursor: next }) => {
+    if (!cursor && !rows.some((row) => row[name])) return null;
+    const first = {
+      label: "Name",
+      wide: true,
+      cell: ({ [name]: id }) =>
+        id ? h("a.title", { href: linkTo(id) }, id) : h("span.muted", `No ${name}`),
+    };
+    const columns = [first, figure("Calls", "calls"), ...TOKENS, COST];
+    return card(
+      title,
+      table(
+        columns.map((column) => ({ ...column, value: null })),
+        rows,
+        { name: `${name}_sort` },
+      ),
+      cursor && h("a", { href: changed({ [place]: null }) }, "Costliest"),
+      next && h("a", { href: changed({ [place]: next }) }, "Next"),
+    );
+  });
 }
 
 function latestCalls(calls) {
@@ -179,14 +191,15 @@ function latestCalls(calls) {
       [
         { label: "Call", wide: true, cell: title },
         figure("Duration", "duration_ns", format.duration),
-        ...USAGE,
+        ...TOKENS,
+        figure("Cost", "cost_usd", (_, call) => costOfCall(call)),
         {
           label: "Started",
           numeric: true,
           cell: (call) => h("span.muted", format.moment(call.start_time)),
         },
       ],
-      calls.slice(0, LISTED),
+      calls,
       { name: "call_sort" },
     ),
   );
