@@ -214,6 +214,7 @@ def test_rows_of_an_older_release_are_not_trusted_and_are_derived_again(serve, m
     assert lake.catalog.snapshot(table).row_count == 3
     assert not update.is_behind(lake.catalog, table.name)
 
+    monkeypatch.setattr(update, "_SPANS_A_COMMIT", 100)
     post(client, [call(1, None, 5, trace=TRACE, start=NOON + 2 * DAY)])
     derive_as_before()
     assert stats(client)[0]["input_tokens"] == 35
