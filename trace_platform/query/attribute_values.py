@@ -42,6 +42,8 @@ class AttributeValues(SelectingQuery):
     key: str
     scope: AttributeScope | None = None
     """Without one, the span's attribute counts, or else its resource's."""
+    prefix: str = ""
+    """Only values whose text starts with it are counted."""
     limit: int = 100
 
     def resolved(self, now: datetime, settings: Settings) -> Self:
@@ -55,7 +57,9 @@ class AttributeValues(SelectingQuery):
     def run(self, view: QueryContext) -> Answer:
         column = AttributeColumn(self.key, (self.scope,) if self.scope else ("span", "resource"))
         filters = self.selection.of_one_span(view.settings.entity_attributes)
-        has_key = Attribute(self.key, "exists", scopes=column.scopes)
+        has_key = Attribute(
+            self.key, "contains" if self.prefix else "exists", self.prefix, column.scopes
+        )
         where = all_of([self.within("start_time"), filters])
         indexed, others = view.spans.counted_by_index(where)
         found = _from_index(view, indexed, column)
@@ -70,6 +74,7 @@ class AttributeValues(SelectingQuery):
             ones = pa.repeat(1, len(spans))
             pieces.append(_summed(pa.table([texts, letters, ones], schema=_COUNTS)))
         values = pa.concat_tables(pieces)
+        values = values.filter(pc.starts_with(values["value"], self.prefix))
         values = values.filter(
             pc.less_equal(pc.binary_length(values["value"]), LONGEST_VALUE_BYTES)
         )

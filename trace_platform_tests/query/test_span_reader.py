@@ -14,6 +14,9 @@ from hypothesis import strategies as st
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from trace_platform.maintenance.runner import TaskOptions, run_task
+from trace_platform.query.attribute_values import AttributeValues
+from trace_platform.query.engine import Engine
+from trace_platform.query.search.names import AttributeKeys
 from trace_platform.runtime import open_platform
 from trace_platform.settings import load_settings
 from trace_platform.spans import reader as reader_module
@@ -47,6 +50,7 @@ from trace_platform_tests.spans import (
     SECOND,
     ingest,
     key_values,
+    moment,
     span,
     trace_id,
 )
@@ -308,6 +312,41 @@ def test_an_estimate_spares_the_next_question_its_lookup(states):
     with profiled("search") as profile:
         assert estimate >= sum(map(len, reader.matching(where, ["trace_id"]))) > 0
     assert {scan.table for scan in profile.scans} == {TRACE_SPANS.name}
+
+
+def test_keys_and_values_are_the_same_from_the_index_as_from_spans(lake):
+    resource = {"host": "one", "both": "resource"}
+    sent = [
+        span(
+            TRACES[n % 5],
+            attributes={
+                "code": n % 4,
+                "text": PROMPT[: n * 10],
+                "both" if n % 3 else "other": "span",
+            },
+            resource=resource,
+        )
+        for n in range(30)
+    ]
+    ingest(lake, sent)
+    ingest(lake, sent[:5])
+    window = {"start": moment(NOON - HOUR), "end": moment(NOON + HOUR)}
+    keys = ("code", "text", "host", "both", "absent")
+    queries = [AttributeKeys(**window), *(AttributeValues(key=key, **window) for key in keys)]
+    queries.append(AttributeValues(key="both", prefix="sp", **window))
+
+    def answers():
+        return [Engine(lake.catalog, lake.spans).run(query).rows.to_pylist() for query in queries]
+
+    from_spans = answers()
+    assert from_spans[1][0] == {"value": "0", "type": "int", "count": 8}
+    assert from_spans[-1] == [{"value": "span", "type": "string", "count": 20}]
+    run_task(lake, "compact", TRACE_SPANS.name, TaskOptions(thorough=True))
+    run_task(lake, "index", ATTRIBUTE_INDEX.name, TaskOptions(thorough=True))
+    assert answers() == from_spans
+    with profiled("search") as profile:
+        answers()
+    assert TRACE_SPANS.name not in {scan.table for scan in profile.scans if scan.files}
 
 
 def test_late_spans_leave_compacted_files_settled(states):

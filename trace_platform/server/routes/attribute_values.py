@@ -16,12 +16,13 @@ async def attribute_values(
     key: str,
     selection: Selected,
     scope: AttributeScope | None = None,
+    prefix: str = "",
     start: Start = None,
     end: End = None,
     limit: int = AttributeValues.limit,
     explain: bool = False,
 ) -> Response:
     query = AttributeValues(
-        key=key, scope=scope, selection=selection, start=start, end=end, limit=limit
+        key=key, scope=scope, prefix=prefix, selection=selection, start=start, end=end, limit=limit
     )
     return await service_of(request).answer(request, query, "values", explain=explain)
