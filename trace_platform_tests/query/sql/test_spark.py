@@ -34,7 +34,7 @@ STATEMENTS = [
     "SELECT orders.region, count(*) AS n, 'shop.sales.orders' AS source "
     "FROM roots JOIN shop.sales.orders ON id = order_id GROUP BY 1 ORDER BY 1",
     "SELECT o.order_id, o.total FROM SHOP.sales.orders o ORDER BY 1",
-    "SELECT count(*) AS n FROM span_metrics",
+    "SELECT count(*) AS n FROM stored.span_metrics",
 ]
 
 
@@ -59,18 +59,19 @@ def cluster():
             process.kill()
 
 
-def on_spark(lake, url, text, *arguments, **options):
-    return plain_rows(spark.run_on_spark(lake, url, Statement(text, *arguments, **options)).rows)
+def on_spark(engine, url, text, *arguments, **options):
+    return plain_rows(spark.run_on_spark(engine, url, Statement(text, *arguments, **options)).rows)
 
 
 def test_a_cluster_gives_the_answers_that_datafusion_gives(platform, cluster):
     fill(platform.lake)
     for text in STATEMENTS:
-        assert on_spark(platform.lake, cluster, text) == rows(platform, text)
+        assert on_spark(platform.engine, cluster, text) == rows(platform, text)
 
 
 def test_a_cluster_reads_the_version_that_is_pinned(connect, cluster, monkeypatch):
-    fill(lake := connect().lake)
+    platform = connect()
+    fill(lake := platform.lake)
     held, run, pinned = lake.catalog.snapshot("trace_spans").version, spark._rows, []
 
     def after_a_commit(*arguments):
@@ -79,11 +80,11 @@ def test_a_cluster_reads_the_version_that_is_pinned(connect, cluster, monkeypatc
         return run(*arguments)
 
     monkeypatch.setattr(spark, "_rows", after_a_commit)
-    assert on_spark(lake, cluster, "SELECT count(*) AS n FROM trace_spans") == [{"n": 6}]
+    assert on_spark(platform.engine, cluster, "SELECT count(*) AS n FROM trace_spans") == [{"n": 6}]
     assert pinned == [held]
 
 
-def test_only_a_query_over_the_lake_reaches_the_cluster(lake, cluster, tmp_path):
+def test_only_a_query_over_the_lake_reaches_the_cluster(platform, cluster, tmp_path):
     for text in (
         f"INSERT OVERWRITE DIRECTORY '{tmp_path}/out' SELECT 1",
         "DELETE FROM trace_spans",
@@ -92,18 +93,20 @@ def test_only_a_query_over_the_lake_reaches_the_cluster(lake, cluster, tmp_path)
         f"SELECT * FROM read_files('{tmp_path}')",
     ):
         with pytest.raises(InvalidInputError, match=r"read-only|no table|may stand for"):
-            on_spark(lake, cluster, text)
+            on_spark(platform.engine, cluster, text)
 
 
-def test_failures_name_their_cause(lake, cluster):
+def test_failures_name_their_cause(platform, cluster):
     with pytest.raises(InvalidInputError, match="nope"):
-        on_spark(lake, cluster, "SELECT nope FROM trace_spans")
+        on_spark(platform.engine, cluster, "SELECT nope FROM trace_spans")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(UnavailableError, match="did not answer"):
-            on_spark(lake, f"sc://127.0.0.1:{deaf.getsockname()[1]}", "SELECT 1")
+            on_spark(platform.engine, f"sc://127.0.0.1:{deaf.getsockname()[1]}", "SELECT 1")
     with pytest.raises(QueryLimitError, match="1 seconds"):
-        on_spark(lake, cluster, ENDLESS.replace("value", "id"), timeout=timedelta(seconds=1))
+        on_spark(
+            platform.engine, cluster, ENDLESS.replace("value", "id"), timeout=timedelta(seconds=1)
+        )
 
 
 def test_the_command_takes_an_engine_and_parameters(deployment, lake, cluster):
