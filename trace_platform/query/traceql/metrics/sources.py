@@ -210,4 +210,4 @@ class SeriesSource:
         thresholds = pc.struct_field(found, "hex").fill_null("0").dictionary_encode()
         dropped = [int(text.ljust(14, "0"), 16) for text in thresholds.dictionary.to_pylist()]
         weights: Floats = np.array([2**56 / (2**56 - each) for each in dropped])
-        return weights[np.asarray(thresholds.indices)]
+        return weights.take(np.asarray(thresholds.indices, np.intp))
