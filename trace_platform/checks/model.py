@@ -56,6 +56,8 @@ class Check:
     """False where the fault lies in the release or its settings, so that shipping mends nothing."""
     samples: bool = False
     """Whether it examines a random sample, so that a second run may miss what the first found."""
+    measures: bool = False
+    """Whether it starts a server of its own to measure reads, which takes many seconds."""
 
     @property
     def id(self) -> str:

@@ -94,6 +94,7 @@ def _layout_faults(profile: WriterProfile, footer: Footer) -> Iterator[str]:
     for index, (rows, size) in enumerate(zip(footer.rows, sizes, strict=True)):
         may_be_short = (
             profile.row_group_break
+            or profile.large_runs_apart
             or index == len(sizes) - 1
             or sum(sizes[max(0, index - 1) : index + 2]) > profile.row_group_stored_bytes / 2
         )

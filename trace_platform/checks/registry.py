@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
+from trace_platform.checks.attribute_index import check_attribute_index
 from trace_platform.checks.canary import check_canary
 from trace_platform.checks.derived import check_derived
 from trace_platform.checks.files import check_files
@@ -113,6 +114,14 @@ def _answers(table: Table) -> Iterator[Check]:
             reads=(table.name, *table.upstream),
             needs_control=True,
         )
+    if table.written_by == "index":
+        yield check(
+            name="matches_spans",
+            description="Sampled span files have the attributes that the index lists for them.",
+            run=check_attribute_index,
+            samples=True,
+            reads=(table.name, *table.upstream),
+        )
     if table.name == TRACE_SPANS.name:
         yield check(
             name="control_schema",
@@ -142,7 +151,7 @@ def _answers(table: Table) -> Iterator[Check]:
 
 
 def _costs(table: Table, latency_checks: Callable[[], "LatencyChecks"]) -> Iterator[Check]:
-    check = partial(Check, asset=table.name, blocking=True)
+    check = partial(Check, asset=table.name, blocking=True, measures=True)
     if table.name == TRACE_SPANS.name:
         yield check(
             name="written_layout",

@@ -4,14 +4,16 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from trace_platform import times
+from trace_platform.checks.attribute_index import check_index_freshness
 from trace_platform.checks.model import Verdict, Violation, skipped
 from trace_platform.derive.engine.new_spans import newer_files
+from trace_platform.derive.engine.update import days_behind
 from trace_platform.derive.engine.watermarks import covered_version
 from trace_platform.maintenance.compaction.planner import CompactionEffort, merges
 from trace_platform.maintenance.safety import SAFE_GRACE, vacuum_hazards
 from trace_platform.runtime import Platform
-from trace_platform.spans.canaries import users_files
-from trace_platform.storage.delta.files import DataFile
+from trace_platform.spans.canaries import is_users_day, users_files
+from trace_platform.storage.delta.files import NO_DAY, DataFile
 from trace_platform.tables.trace_spans import TRACE_SPANS
 
 
@@ -55,9 +57,14 @@ def check_small_files(platform: Platform, name: str) -> Verdict:
 def check_freshness(platform: Platform, name: str) -> Verdict:
     lake, limit = platform.lake, platform.settings.gate_freshness
     snapshot, now = lake.catalog.snapshot(name), times.micros(lake.clock())
+    if snapshot.table.written_by == "index":
+        return check_index_freshness(platform)
+    behind: list[Violation] = []
     if snapshot.table.written_by == "derive":
         underived = newer_files(lake.catalog.snapshot(TRACE_SPANS), covered_version(snapshot))
         since = min(_written(users_files(underived)), default=now)
+        days = sorted(filter(is_users_day, days_behind(lake.catalog, name) - {NO_DAY}))
+        behind = [Violation(str(times.from_day_number(day)), "awaits deriving") for day in days]
         what, advice = "The table is {} behind the spans.", "See that Dagster runs"
         advice += ", or run `trace-platform maintain all`."
     elif snapshot.table.written_by == "ingest":
@@ -74,7 +81,10 @@ def check_freshness(platform: Platform, name: str) -> Verdict:
     lag = timedelta(seconds=max(0, now - since) // times.SECOND)
     passed = lag <= limit or not advice
     detail = what.format(lag) + ("" if passed else f" {advice}")
-    return Verdict(passed=passed, detail=detail, figures={"lag_seconds": lag.total_seconds()})
+    if behind:
+        detail += f" Dates that await deriving: {len(behind):,}, from {behind[0].subject}."
+    figures = {"lag_seconds": lag.total_seconds(), "dates_behind": len(behind)}
+    return Verdict(passed=passed, detail=detail, figures=figures, violations=behind)
 
 
 def _written(files: Iterable[DataFile]) -> list[int]:

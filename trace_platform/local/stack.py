@@ -90,6 +90,8 @@ class Stack:
             self._exits.enter_context(advertised(self._settings, self.server_url))
 
     def start_dagster(self) -> None:
+        from trace_platform.orchestration.internals import DAEMON_MODULE  # Slow to import.
+
         self._exits.callback(self._stop_dagster)
         code = self._sockets / "code"
         self._start(
@@ -100,7 +102,7 @@ class Stack:
         )
         self._supervisor.wait_until(_CODE, lambda: _accepts(str(code)))
         workspace = f"--workspace={self._instance.write_workspace(code)}"
-        self._start(_DAEMON, "dagster._daemon", "run", workspace, "--log-level=warning")
+        self._start(_DAEMON, DAEMON_MODULE, "run", workspace, "--log-level=warning")
         port = self._ports.dagster_port
         self._start(_UI, "dagster_webserver", workspace, f"--host={HOST}", f"--port={port}")
         self._supervisor.wait_until(_UI, lambda: _accepts((HOST, port)))

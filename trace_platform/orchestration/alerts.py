@@ -7,28 +7,28 @@ import dagster as dg
 import httpx
 
 from trace_platform.errors import UnavailableError
-from trace_platform.settings import Settings
+from trace_platform.orchestration.checks import RETRY_SENSOR
+from trace_platform.orchestration.resources import PlatformResource
 
 _LONGEST_CAUSE = 1000
 
 
-def failure_sensor(settings: Settings) -> dg.SensorDefinition:
-    @dg.run_failure_sensor(
-        description="Posts each failed run to TRACE_PLATFORM_DAGSTER_FAILURE_WEBHOOK_URL, if set.",
-        default_status=dg.DefaultSensorStatus.RUNNING,
-        minimum_interval_seconds=30,
-    )
-    def failed_runs(context: dg.RunFailureSensorContext) -> None:
-        run = context.dagster_run
-        if not settings.dagster_failure_webhook_url or run.tags.get("dagster/will_retry") == "true":
-            return
-        cause = _cause(context)[:_LONGEST_CAUSE]
-        link = settings.dagster_url and f"{settings.dagster_url.rstrip('/')}/runs/{run.run_id}"
-        text = f"trace-platform: {run.job_name} failed. {cause} {link or ''}".strip()
-        alert = {"text": text, "job": run.job_name, "run_id": run.run_id, "cause": cause}
-        _post(settings.dagster_failure_webhook_url.get_secret_value(), alert | {"url": link})
-
-    return failed_runs
+@dg.run_failure_sensor(
+    description="Posts each failed run to TRACE_PLATFORM_DAGSTER_FAILURE_WEBHOOK_URL, if set.",
+    default_status=dg.DefaultSensorStatus.RUNNING,
+    minimum_interval_seconds=30,
+)
+def failed_runs(context: dg.RunFailureSensorContext, platform: PlatformResource) -> None:
+    run, settings = context.dagster_run, platform.settings
+    if not settings.dagster_failure_webhook_url or run.tags.get("dagster/will_retry") == "true":
+        return
+    if run.tags.get("dagster/sensor_name") == RETRY_SENSOR and not run.asset_selection:
+        return  # A check that is known to fail has been run again.
+    cause = _cause(context)[:_LONGEST_CAUSE]
+    link = settings.dagster_url and f"{settings.dagster_url.rstrip('/')}/runs/{run.run_id}"
+    text = f"trace-platform: {run.job_name} failed. {cause} {link or ''}".strip()
+    alert = {"text": text, "job": run.job_name, "run_id": run.run_id, "cause": cause}
+    _post(settings.dagster_failure_webhook_url.get_secret_value(), alert | {"url": link})
 
 
 def _cause(context: dg.RunFailureSensorContext) -> str:

@@ -2,43 +2,28 @@
 
 import dagster as dg
 
-from trace_platform.orchestration import derived, sensors
-from trace_platform.orchestration.alerts import failure_sensor
-from trace_platform.orchestration.assets import table_spec
-from trace_platform.orchestration.checks import asset_checks
-from trace_platform.orchestration.gate import gate_job, gate_schedule
-from trace_platform.orchestration.history import history_job
-from trace_platform.orchestration.maintenance import task_jobs
-from trace_platform.orchestration.platforms import SharedPlatform, known_tables, run_platform
-from trace_platform.orchestration.schedules import schedules
-from trace_platform.settings import Settings
+from trace_platform.orchestration import checks, computed, gate, history, maintenance, sensors
+from trace_platform.orchestration.alerts import failed_runs
+from trace_platform.orchestration.assets import is_computed, table_spec
+from trace_platform.orchestration.inventory import Inventory, take_inventory
+from trace_platform.orchestration.resources import PlatformResource, Watcher
 
 
-def build_definitions(settings: Settings, shared_platform: SharedPlatform) -> dg.Definitions:
-    tables = known_tables(settings)
-    derived_tables = [table for table in tables if table.written_by == "derive"]
-    return dg.Definitions(
-        assets=[
-            *(table_spec(table, settings) for table in tables if table.written_by != "derive"),
-            *(derived.derived_asset(table, settings) for table in derived_tables),
-        ],
-        asset_checks=asset_checks(tables),
-        jobs=[
-            *derived.derive_jobs(derived_tables, settings),
-            *task_jobs(settings),
-            history_job(settings),
-            gate_job(settings),
-        ],
-        schedules=[*schedules(shared_platform), gate_schedule(settings)],
-        sensors=[
-            sensors.version_sensor(shared_platform),
-            sensors.dataset_sensor(tables, shared_platform),
-            derived.derive_sensor(settings, shared_platform),
-            sensors.pressure_sensor(settings, shared_platform),
-            sensors.finished_rewrites,
-            failure_sensor(settings),
-        ],
-        resources={"platform": run_platform(settings)},
-        # A process for each step would take seconds to start, for steps that take less.
-        executor=dg.in_process_executor,
+def build_definitions(watcher: Watcher, inventory: Inventory | None = None) -> dg.Definitions:
+    settings = watcher.settings
+    inventory = inventory or take_inventory(settings)
+    reported = [table for table in inventory.tables if not is_computed(table)]
+    return dg.Definitions.merge(
+        dg.Definitions(
+            assets=[table_spec(table, settings, inventory.first_date) for table in reported],
+            sensors=[sensors.new_versions, sensors.reload_sensor(inventory), failed_runs],
+            resources={"platform": PlatformResource(watcher=watcher)},
+            # A process for each step would take seconds to start, for steps that take less.
+            executor=dg.in_process_executor,
+        ),
+        computed.definitions(inventory, settings),
+        checks.definitions(inventory.tables),
+        maintenance.definitions(settings),
+        gate.definitions(settings),
+        history.definitions(settings),
     )

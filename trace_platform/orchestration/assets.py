@@ -1,20 +1,37 @@
 """What Dagster shows of a table, all of it from the table's declaration."""
 
 from dataclasses import asdict
-from datetime import timedelta
+from datetime import date, timedelta
 from enum import Enum
 
 import dagster as dg
 import pyarrow as pa
 
 from trace_platform import times
+from trace_platform.maintenance.runner import TASKS
 from trace_platform.orchestration.names import asset_key
 from trace_platform.settings import Settings
 from trace_platform.storage.delta.snapshot import Snapshot
+from trace_platform.tables.datasets import DatasetTable, sql_name
 from trace_platform.tables.declaration import MaintenancePolicy, Table, WriterProfile, describe
 
 
-def table_spec(table: Table, settings: Settings) -> dg.AssetSpec:
+def is_computed(table: Table) -> bool:
+    """Whether a maintenance task writes the table, so that Dagster can materialize it."""
+    return table.written_by in TASKS
+
+
+def has_dates(table: Table) -> bool:
+    """Users write their own tables now and then, so a date with no rows means nothing there."""
+    return table.written_by != "api"
+
+
+def code_version(table: Table) -> str:
+    """A table's format version rises whenever the same input would give other rows."""
+    return str(table.format_version)
+
+
+def table_spec(table: Table, settings: Settings, first_date: date) -> dg.AssetSpec:
     columns = [
         dg.TableColumn(
             field.name,
@@ -28,13 +45,15 @@ def table_spec(table: Table, settings: Settings) -> dg.AssetSpec:
         asset_key(table.name),
         deps=[asset_key(name) for name in table.upstream],
         description=table.description,
-        # With more than one group, the lineage graph opens with its tables hidden.
-        group_name="lake",
+        group_name=_group(table),
+        code_version=code_version(table),
+        partitions_def=_dates_from(first_date) if has_dates(table) else None,
         tags={"written_by": table.written_by},
         kinds={"deltalake"},
         metadata={
             "dagster/column_schema": dg.TableSchema(columns),
             "dagster/uri": f"{settings.lake}/{table.name}",
+            "dagster/table_name": sql_name(table),
             "partitioned_by": ", ".join(table.partition_columns),
             "writer_profile": _as_json(table.profile),
             "maintenance_policy": _as_json(table.maintenance),
@@ -50,6 +69,18 @@ def table_figures(snapshot: Snapshot) -> dict[str, int]:
         "files": snapshot.file_count,
         "bytes": snapshot.size,
     }
+
+
+def _dates_from(first: date) -> dg.DailyPartitionsDefinition:
+    """Up to and including today."""
+    return dg.DailyPartitionsDefinition(start_date=str(first), timezone="UTC", end_offset=1)
+
+
+def _group(table: Table) -> str:
+    """The graph shows only the last part of a key, so a dataset's group gives the rest."""
+    if isinstance(table, DatasetTable):
+        return table.name.rpartition("/")[0]
+    return "lake" if has_dates(table) else "records"
 
 
 def _type_name(kind: pa.DataType) -> str:

@@ -8,26 +8,79 @@ from typing import TYPE_CHECKING
 import dagster as dg
 
 from trace_platform.checks.context import CheckContext
-from trace_platform.checks.model import Check, Verdict
-from trace_platform.checks.registry import checks_for
+from trace_platform.checks.model import Check
+from trace_platform.checks.registry import FRESHNESS_CHECK, PARTITION_CHECK, checks_for
 from trace_platform.checks.results import MOST_OFFENCES_SHOWN, CheckResult, evaluate
+from trace_platform.orchestration.internals import about_latest_materialization, last_failures
 from trace_platform.orchestration.names import asset_key, op_name
+from trace_platform.orchestration.resources import PlatformResource
 from trace_platform.runtime import Platform
 from trace_platform.tables.declaration import Table
 
 if TYPE_CHECKING:
     from trace_platform.checks.latency.checks import LatencyChecks
 
+RETRY_SENSOR = "failed_checks_and_dates"
+WATCHED_CHECKS = (PARTITION_CHECK, FRESHNESS_CHECK)
+"""The Delta log settles these, so a sensor evaluates them with no run."""
+_PARTITION_TAGS = ("dagster/partition", "dagster/asset_partition_range")
+_REPEATED = "Still failing, as of its last evaluation. "
+_WHILE_FAILING = (
+    dg.AutomationCondition.check_failed()
+    & dg.AutomationCondition.cron_tick_passed("*/15 * * * *")
+    & ~dg.AutomationCondition.in_progress()
+).with_label("run again every 15 minutes while it fails")
 
-def asset_checks(tables: Iterable[Table]) -> list[dg.AssetsDefinition]:
-    return [_table_checks(table) for table in tables]
+
+def definitions(tables: Iterable[Table]) -> dg.Definitions:
+    retries = dg.AutomationConditionSensorDefinition(
+        RETRY_SENSOR,
+        target=dg.AssetSelection.all() | dg.AssetSelection.all_asset_checks(),
+        description="Runs failed checks and failed dates again, by their automation conditions.",
+        minimum_interval_seconds=300,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    return dg.Definitions(
+        asset_checks=[_table_checks(table) for table in tables], sensors=[retries]
+    )
 
 
-def check_result(check: Check, verdict: Verdict) -> dg.AssetCheckResult:
-    return outcome_result(CheckResult(check, verdict))
+def evaluations(
+    instance: dg.DagsterInstance, outcomes: Iterable[CheckResult]
+) -> Iterator[dg.AssetCheckEvaluation]:
+    """A skipped check has none: it must neither turn green nor clear an earlier failure."""
+    for outcome in outcomes:
+        if not outcome.verdict.skipped:
+            yield about_latest_materialization(instance, _evaluation(outcome))
 
 
-def outcome_result(outcome: CheckResult) -> dg.AssetCheckResult:
+def report(instance: dg.DagsterInstance, outcomes: Iterable[CheckResult]) -> None:
+    """Record results that no run of a check has given."""
+    for evaluation in evaluations(instance, outcomes):
+        instance.report_runless_asset_event(evaluation)
+
+
+def repeat_failures(instance: dg.DagsterInstance, table: Table) -> None:
+    """Keep failed checks red. Dagster hides every result that predates a materialization."""
+    for failure in last_failures(instance, _keys(checks_for([table]))):
+        description = _REPEATED + (failure.description or "").removeprefix(_REPEATED)
+        current = about_latest_materialization(instance, failure, description)
+        if current.target_materialization_data != failure.target_materialization_data:
+            instance.report_runless_asset_event(current)
+
+
+def retry_failures(instance: dg.DagsterInstance, platform: Platform, table: Table) -> None:
+    """Evaluate a table's failed checks again, after work that may have mended them."""
+    checks = [check for check in checks_for([table]) if not check.measures]
+    failed = {failure.check_name for failure in last_failures(instance, _keys(checks))}
+    report(instance, (evaluate(c, CheckContext(platform)) for c in checks if c.name in failed))
+
+
+def _keys(checks: Iterable[Check]) -> list[dg.AssetCheckKey]:
+    return [dg.AssetCheckKey(asset_key(check.asset), check.name) for check in checks]
+
+
+def _evaluation(outcome: CheckResult) -> dg.AssetCheckEvaluation:
     verdict = outcome.verdict
     metadata: dict[str, int | float | dg.TableMetadataValue] = {**verdict.figures}
     if verdict.violations:
@@ -38,7 +91,7 @@ def outcome_result(outcome: CheckResult) -> dg.AssetCheckResult:
             ],
             dg.TableSchema([dg.TableColumn("subject"), dg.TableColumn("fault")]),
         )
-    return dg.AssetCheckResult(
+    return dg.AssetCheckEvaluation(
         asset_key=asset_key(outcome.check.asset),
         check_name=outcome.check.name,
         passed=verdict.passed,
@@ -46,30 +99,57 @@ def outcome_result(outcome: CheckResult) -> dg.AssetCheckResult:
         severity=dg.AssetCheckSeverity.ERROR if outcome.blocking else dg.AssetCheckSeverity.WARN,
         description=outcome.detail,
         metadata=metadata,
+        blocking=outcome.blocking,
+    )
+
+
+def _result(evaluation: dg.AssetCheckEvaluation) -> dg.AssetCheckResult:
+    return dg.AssetCheckResult(
+        asset_key=evaluation.asset_key,
+        check_name=evaluation.check_name,
+        passed=evaluation.passed,
+        severity=evaluation.severity,
+        description=evaluation.description,
+        metadata=evaluation.metadata,
+    )
+
+
+def _spec(check: Check) -> dg.AssetCheckSpec:
+    # A new sample could miss the fault, and so turn the check green with nothing mended.
+    retried = not (check.samples or check.measures or check.name in WATCHED_CHECKS)
+    return dg.AssetCheckSpec(
+        check.name,
+        asset=asset_key(check.asset),
+        description=check.description,
+        blocking=check.blocking,
+        automation_condition=_WHILE_FAILING if retried else None,
     )
 
 
 def _table_checks(table: Table) -> dg.AssetsDefinition:
-    key = asset_key(table.name)
-    specs = [
-        dg.AssetCheckSpec(c.name, asset=key, description=c.description, blocking=c.blocking)
-        for c in checks_for([table])
-    ]
+    specs = [_spec(check) for check in checks_for([table])]
 
     @dg.multi_asset_check(name=f"{op_name(table.name)}_checks", specs=specs, can_subset=True)
     def run_checks(
-        context: dg.AssetCheckExecutionContext, platform: dg.ResourceParam[Platform]
+        context: dg.AssetCheckExecutionContext, platform: PlatformResource
     ) -> Iterator[dg.AssetCheckResult]:
         selected = {each.name for each in context.selected_asset_check_keys}
+        # Dagster adds an asset's checks to each run of a backfill, where timing reads is no use.
+        backfills = any(tag.startswith(_PARTITION_TAGS) for tag in context.run.tags)
         with ExitStack() as stack:
-            checks = checks_for([table], cache(lambda: stack.enter_context(closing(_trials()))))
-            outcomes = [evaluate(c, CheckContext(platform)) for c in checks if c.name in selected]
-        yield from map(outcome_result, outcomes)
+            meters = cache(lambda: stack.enter_context(closing(_latency_checks())))
+            checks = [check for check in checks_for([table], meters) if check.name in selected]
+            inspected = CheckContext(platform.for_run())
+            outcomes = [evaluate(c, inspected) for c in checks if not (backfills and c.measures)]
+        judged = [outcome for outcome in outcomes if not outcome.verdict.skipped]
+        yield from (_result(_evaluation(outcome)) for outcome in judged)
+        left = set(_keys(checks)).difference(_keys(outcome.check for outcome in judged))
+        yield from map(_result, last_failures(context.instance, [*left], running_too=True))
 
     return run_checks
 
 
-def _trials() -> "LatencyChecks":
+def _latency_checks() -> "LatencyChecks":
     # Slow to import, and most runs need neither.
     from trace_platform.checks.latency.checks import LatencyChecks
     from trace_platform.orchestration.gate_server import serve_in_process

@@ -9,12 +9,16 @@ storage:
 concurrency:
   runs:
     max_concurrent_runs: 4
+    # Runs that are split by date leave room for deriving and compaction.
+    tag_concurrency_limits:
+      - {key: dagster/backfill, limit: 3}
+      - {key: trace_platform/dates, limit: 3}
 
 # Ends a run that passes the time limit in its job's tags, or that never starts.
 run_monitoring:
   enabled: true
   poll_interval_seconds: 30
-  start_timeout_seconds: 300
+  start_timeout_seconds: 900
 
 # For a run whose process died. Ops retry their own failures.
 run_retries:

@@ -5,8 +5,6 @@ import re
 
 import dagster as dg
 
-PARTITION_CHECK = "partition_column"
-
 
 def asset_key(table: str) -> dg.AssetKey:
     """`datasets/shop/sales/orders` is a key of four parts."""

@@ -36,7 +36,7 @@ def record(context: dg.OpExecutionContext, lake: Lake, report: TaskReport) -> No
     key, subject = asset_key(report.table), f"{report.task} of {report.table}"
     if report.holder:
         context.log.warning(note := skip_note(report))
-        context.instance.add_run_tags(context.run_id, {SKIPPED_TAG: "lease-held"})
+        context.instance.add_run_tags(context.run.run_id, {SKIPPED_TAG: "lease-held"})
         context.log_event(dg.AssetObservation(key, note, {"task": report.task, "skipped": note}))
     if problems := report.details.get("problems"):
         context.log.warning(f"Problems in {subject}: {problems}")
@@ -48,4 +48,4 @@ def record(context: dg.OpExecutionContext, lake: Lake, report: TaskReport) -> No
         metadata = report_metadata(lake, report)
         context.log_event(dg.AssetObservation(key, f"Ran {subject}.", metadata))
     elif not report.holder:
-        context.log.info(f"Nothing to do for {subject}.")
+        context.log.info(f"{'Dry run' if report.dry_run else 'Run'} of {subject}: nothing to do.")

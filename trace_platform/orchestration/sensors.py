@@ -1,110 +1,84 @@
-"""Sensors that follow the lake by its logs."""
+"""Sensors that keep Dagster's picture of the lake current, with no run."""
 
 import json
-from collections.abc import Iterator, Sequence
+import time
 
 import dagster as dg
-from dagster._core.remote_origin import GrpcServerCodeLocationOrigin
+from pydantic import TypeAdapter, ValidationError
 
 from trace_platform import times
-from trace_platform.orchestration.maintenance import REWROTE_TAG, requests_for
-from trace_platform.orchestration.platforms import SharedPlatform
-from trace_platform.orchestration.runs import skip_reason
-from trace_platform.orchestration.table_events import table_events
+from trace_platform.lake import Lake
+from trace_platform.orchestration.internals import reload_definitions
+from trace_platform.orchestration.inventory import Inventory
+from trace_platform.orchestration.resources import PlatformResource
+from trace_platform.orchestration.table_events import Reported, report_table
 from trace_platform.postgres import state
-from trace_platform.settings import Settings
-from trace_platform.tables.declaration import Table
 
 _ON = dg.DefaultSensorStatus.RUNNING
-_RELOAD_SECONDS = 45
+_CURSOR = TypeAdapter(dict[str, Reported])
+_TICK_SECONDS = 20
+"""Dagster ends a tick after a minute. A long history is reported over several ticks."""
 _RELOAD_AGAIN_SECONDS = 300
 
 
-def version_sensor(shared_platform: SharedPlatform) -> dg.SensorDefinition:
-    @dg.sensor(
-        description="Reports each new version of a table that servers write, with no run.",
-        default_status=_ON,
-    )
-    def new_versions(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        reported, events = json.loads(context.cursor or "{}"), []
-        with shared_platform.platform() as platform:
-            announced = state.table_states(platform.lake.database)
-            for name, handle in platform.lake.catalog.handles.items():
-                # Derived tables too, so that this process's pins on them move on.
-                known = announced.get(handle.snapshot.table_id)
-                behind = known.delta_version - handle.snapshot.version if known else 1
-                if behind > 0:
-                    handle.refresh("background", expected=behind + 1)
-                mark = f"{handle.snapshot.table_id[:8]}/{handle.snapshot.version}"
-                if handle.table.written_by != "derive" and reported.get(name) != mark:
-                    reported[name] = mark
-                    events += table_events(platform, name)
-        return dg.SensorResult(
-            asset_events=events,
-            cursor=json.dumps(reported),
-            skip_reason="Reported new versions." if events else "No table has a new version.",
-        )
-
-    return new_versions
-
-
-def pressure_sensor(settings: Settings, shared_platform: SharedPlatform) -> dg.SensorDefinition:
-    @dg.sensor(
-        job_name="compact",
-        description="Starts compaction for the tables that have too many small files.",
-        minimum_interval_seconds=max(1, int(settings.dagster_compact_interval.total_seconds())),
-        default_status=_ON,
-    )
-    def small_files(context: dg.SensorEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
-        with shared_platform.platform() as platform:
-            answers = list(requests_for("compact", platform.lake, context.instance))
-        yield from answers
-
-    return small_files
-
-
 @dg.sensor(
-    job_name="warmup",
-    description="Warms the servers after compaction or clustering has replaced files.",
-    minimum_interval_seconds=15,
+    description="Reports each table's new dates and versions, its lag and its partition check.",
     default_status=_ON,
 )
-def finished_rewrites(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-    # A run that failed on one table may have rewritten the others.
-    ended = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
-    rewrites = dg.RunsFilter(tags={REWROTE_TAG: "true"}, statuses=ended)
-    latest = context.instance.get_run_records(rewrites, limit=1, order_by="update_timestamp")
-    if not latest or (run_id := latest[0].dagster_run.run_id) == context.cursor:
-        return dg.SensorResult(skip_reason="No files were replaced since the last warmup.")
-    if reason := skip_reason(context.instance, "warmup"):
-        return dg.SensorResult(skip_reason=reason)
-    return dg.SensorResult(run_requests=[dg.RunRequest(run_key=run_id)], cursor=run_id)
+def new_versions(
+    context: dg.SensorEvaluationContext, platform: PlatformResource
+) -> dg.SensorResult:
+    try:
+        before = _CURSOR.validate_json(context.cursor or "{}")
+    except ValidationError:  # An older release wrote it, so every date is reported once.
+        before = {}
+    deadline = time.monotonic() + _TICK_SECONDS
+    with platform.for_tick() as opened:
+        _catch_up(opened.lake)
+        # Upstream tables come first, since the events of the others refer to theirs.
+        after = {
+            name: report_table(
+                context.instance, opened, name, before.get(name, Reported()), deadline
+            )
+            for name in opened.lake.catalog.handles
+        }
+    reported = ", ".join(name for name in after if after[name] != before.get(name))
+    return dg.SensorResult(
+        cursor=_CURSOR.dump_json(after).decode(),
+        skip_reason=f"Reported {reported}." if reported else "No table has a new version.",
+    )
 
 
-def dataset_sensor(loaded: Sequence[Table], shared_platform: SharedPlatform) -> dg.SensorDefinition:
-    columns = {table.name: table.schema.names for table in loaded}
-
+def reload_sensor(loaded: Inventory) -> dg.SensorDefinition:
     @dg.sensor(
-        description="Reloads these definitions when a dataset is registered or gains a column.",
+        description="Reloads these definitions for a new dataset or column, or an earlier date.",
         default_status=_ON,
     )
-    def new_datasets(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        with shared_platform.platform() as platform:
-            tables = {
-                name: h.table.schema.names for name, h in platform.lake.catalog.handles.items()
-            }
-        news = {name: len(names) for name, names in tables.items() if columns.get(name) != names}
-        if not news:
+    def new_datasets(
+        context: dg.SensorEvaluationContext, platform: PlatformResource
+    ) -> dg.SkipReason:
+        with platform.for_tick() as opened:
+            now = Inventory.of(opened.lake)
+        if not (news := ", ".join(now.news_since(loaded))):
             return dg.SkipReason("Every table has its asset.")
-        origin, listed = context.code_location_origin, ", ".join(news)
-        if not isinstance(origin, GrpcServerCodeLocationOrigin):
-            return dg.SkipReason(f"Reload the code location in the UI to see {listed}.")
         # Where a reload does not help, it must not be tried at every tick.
-        attempt = json.dumps([news, times.now().timestamp() // _RELOAD_AGAIN_SECONDS])
+        columns = sum(len(table.schema) for table in now.tables)
+        attempt = json.dumps([news, columns, times.now().timestamp() // _RELOAD_AGAIN_SECONDS])
         if attempt == context.cursor:
-            return dg.SkipReason(f"Waiting for a reload to show {listed}.")
+            return dg.SkipReason(f"Waiting for a reload to show {news}.")
         context.update_cursor(attempt)
-        origin.create_client().reload_code(timeout=_RELOAD_SECONDS)
-        return dg.SkipReason(f"Reloaded the definitions for {listed}.")
+        if reload_definitions(context):
+            return dg.SkipReason(f"Reloaded the definitions for {news}.")
+        return dg.SkipReason(f"Reload the code location in the UI to see {news}.")
 
     return new_datasets
+
+
+def _catch_up(lake: Lake) -> None:
+    """Reads only the logs that Postgres says have grown."""
+    announced = state.table_states(lake.database)
+    for handle in lake.catalog.handles.values():
+        known = announced.get(handle.snapshot.table_id)
+        if (behind := known.delta_version - handle.snapshot.version if known else 1) > 0:
+            handle.refresh("background", expected=behind + 1)
+    lake.catalog.catch_up_with_derived("background")

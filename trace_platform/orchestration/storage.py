@@ -3,7 +3,6 @@
 from typing import Any
 
 import sqlalchemy
-from dagster._serdes import ConfigurableClassData
 from dagster_postgres import DagsterPostgresStorage
 
 from trace_platform.errors import UnavailableError
@@ -18,7 +17,7 @@ _LONGEST_NAME = 63
 class PostgresStorage(DagsterPostgresStorage):
     """Dagster's own Postgres storage, at the URL that our settings lead to."""
 
-    def __init__(self, url: str, inst_data: ConfigurableClassData | None = None) -> None:
+    def __init__(self, url: str, inst_data: Any = None) -> None:
         super().__init__(url, inst_data=inst_data)
         if _behind_pooler(url):
             # Dagster's UI would set a statement timeout on sessions that other clients then get.
@@ -30,9 +29,7 @@ class PostgresStorage(DagsterPostgresStorage):
         return {}
 
     @classmethod
-    def from_config_value(
-        cls, inst_data: ConfigurableClassData | None, config_value: object
-    ) -> "PostgresStorage":
+    def from_config_value(cls, inst_data: Any, config_value: object) -> "PostgresStorage":
         return cls(storage_url(load_settings()), inst_data=inst_data)
 
 

@@ -1,6 +1,6 @@
-from datetime import timedelta
+from datetime import date, timedelta
 
-from pydantic import SecretStr, field_validator
+from pydantic import Field, SecretStr, field_validator
 
 from trace_platform.settings.kinds import Group, Interval
 
@@ -16,8 +16,12 @@ class OrchestrationSettings(Group):
     """How often Dagster looks for partitions with too many small files."""
     dagster_run_per_table: bool = False
     """Give each table a maintenance run of its own, for a launcher that spreads runs over nodes."""
+    dagster_dates_per_run: int | None = Field(default=None, ge=1)
+    """Split backfills, clustering and indexing into runs of this many dates. Off by default."""
+    dagster_first_date: date | None = None
+    """The assets' first partition. By default the lake's oldest date of the last five years."""
     dagster_run_time_limit: Interval = timedelta(hours=1)
-    """How long a run may take. Clustering and rebuilding get six times as long."""
+    """How long a run may take. Clustering, indexing and rebuilding get six times as long."""
     dagster_history: Interval = timedelta(days=7)
     """How long Dagster keeps its runs, asset events and check results."""
     dagster_failure_webhook_url: SecretStr | None = None

@@ -72,7 +72,10 @@ def test_a_large_lake_is_sampled_and_a_fault_throughout_is_still_found(lake, gat
 
 
 def test_every_derived_table_is_compared(lake, gate):
-    assert {check["asset"] for check in gate("matches_spans").report["checks"]} == {*DERIVATIONS}
+    assert {check["asset"] for check in gate("matches_spans").report["checks"]} == {
+        *DERIVATIONS,
+        "attribute_index",
+    }
 
 
 @pytest.mark.parametrize("sample_files", [2, 200])

@@ -15,8 +15,9 @@ from trace_platform.checks.registry import checks_for
 from trace_platform.checks.results import CheckResult
 from trace_platform.cli.commands.check import app
 from trace_platform.errors import InvalidInputError
-from trace_platform.orchestration.gate import gate_job
+from trace_platform.orchestration import gate as gate_job
 from trace_platform.orchestration.local_instance import open_instance
+from trace_platform.orchestration.resources import PlatformResource, Watcher
 from trace_platform.postgres import gate as records
 from trace_platform.postgres import migrations
 from trace_platform.postgres.database import Database
@@ -39,7 +40,7 @@ def test_a_healthy_lake_passes_unchanged_and_the_results_reach_junit_and_dagster
     lake = client.platform.lake
     add_traffic(lake, ago=DAY)
     add_orders(lake)
-    for task in ("derive", "compact"):
+    for task in ("derive", "compact", "index"):
         maintain(lake, task)
     add_traffic(lake)
     configure(gate_server_url=client.base_url)
@@ -156,12 +157,13 @@ def test_the_terminal_ends_with_what_blocks_and_what_to_do(lake, gate):
 
 
 def test_the_dagster_job_records_the_same_checks_and_fails_with_the_gate(lake, gate):
-    job, only = gate_job(lake.settings), ["writer_profile", "freshness"]
+    [job], only = gate_job.definitions(lake.settings).jobs, ["writer_profile", "freshness"]
+    resources = {"platform": PlatformResource(watcher=Watcher(lake.settings))}
     config = {"ops": {"run_checks": {"config": {"only": only}}}}
-    assert job.execute_in_process(config).success
+    assert job.execute_in_process(config, resources=resources).success
 
     append_as_another_tool(lake, [span(trace_id(1))])
-    result = job.execute_in_process(config, raise_on_error=False)
+    result = job.execute_in_process(config, resources=resources, raise_on_error=False)
     assert not result.success
     assert {
         (each.asset_key.to_user_string(), each.check_name, each.passed)

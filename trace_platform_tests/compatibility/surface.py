@@ -3,11 +3,11 @@
 import inspect
 import itertools
 import re
+from datetime import date
 from enum import EnumType
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Literal, Unpack, get_args, get_origin, get_type_hints
-from unittest import mock
 
 import typer
 from prometheus_client.metrics import MetricWrapperBase
@@ -17,7 +17,8 @@ import trace_platform
 from trace_platform import errors
 from trace_platform.cli import build
 from trace_platform.orchestration.assembly import build_definitions
-from trace_platform.orchestration.platforms import SharedPlatform
+from trace_platform.orchestration.inventory import Inventory
+from trace_platform.orchestration.resources import Watcher
 from trace_platform.server.app import create_app
 from trace_platform.settings import PREFIX, Settings
 from trace_platform.tables import TABLES
@@ -75,9 +76,8 @@ def _choices(kind):
 
 
 def _dagster():
-    with mock.patch("trace_platform.orchestration.assembly.known_tables", return_value=TABLES):
-        settings = Settings(home=RECORD.parent)
-        repository = build_definitions(settings, SharedPlatform(settings)).get_repository_def()
+    watcher, inventory = Watcher(Settings(home=RECORD.parent)), Inventory(TABLES, date(2025, 1, 1))
+    repository = build_definitions(watcher, inventory).get_repository_def()
     yield from (f"dagster job {name}" for name in repository.job_names if name[0] != "_")
     graph = repository.asset_graph
     yield from (f"dagster asset {key.to_user_string()}" for key in graph.get_all_asset_keys())

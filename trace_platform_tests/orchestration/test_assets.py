@@ -1,13 +1,16 @@
-import subprocess
-import sys
+import runpy
+import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
+import yaml
 
 from trace_platform.maintenance.runner import TASKS
-from trace_platform.orchestration.platforms import SharedPlatform
+from trace_platform.orchestration import sensors, table_events
+from trace_platform.orchestration.resources import Watcher
 from trace_platform.postgres import embedded, pins
 from trace_platform.storage.delta.handle import CommitRequest
 from trace_platform.storage.parquet import writer
@@ -15,7 +18,7 @@ from trace_platform.tables import TABLES
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform_tests.orchestration.lakes import add_dataset, values
 from trace_platform_tests.processes import eventually, free_port
-from trace_platform_tests.spans import ingest, span, trace_id
+from trace_platform_tests.spans import DAY, NOON, ingest, span, trace_id
 
 SPANS = dg.AssetKey("trace_spans")
 
@@ -31,22 +34,26 @@ def test_each_table_is_an_asset_that_shows_its_declaration(lake, load):
         columns = asset.metadata["dagster/column_schema"].columns
         assert [column.name for column in columns] == table.schema.names
         assert {key.to_user_string() for key in asset.parent_keys} == set(table.upstream)
-        assert asset.is_materializable == (table.written_by == "derive")
-        assert (asset.freshness_policy is not None) == asset.is_materializable
+        assert asset.is_materializable == (table.written_by in ("derive", "index"))
+        assert asset.is_partitioned == (table.written_by != "api")
+        assert asset.code_version == str(table.format_version)
+        if asset.is_materializable:
+            assert asset.backfill_policy == dg.BackfillPolicy.single_run()
         assert graph.get_check_spec(dg.AssetCheckKey(asset.key, "partition_column")).blocking
 
 
-def test_datasets_whose_names_differ_only_in_punctuation_both_load(lake, load):
+def test_datasets_whose_names_differ_only_in_punctuation_can_be_told_apart(lake, load):
     add_dataset(lake, "a_b.c.d")
     add_dataset(lake, "a.b_c.d")
-    keys = {key.to_user_string() for key in load().repository.asset_graph.get_all_asset_keys()}
-    assert {"datasets/a_b/c/d", "datasets/a/b_c/d"} <= keys
+    graph = load().repository.asset_graph
+    for group in ("datasets/a_b/c", "datasets/a/b_c"):
+        assert graph.get(dg.AssetKey([*group.split("/"), "d"])).group_name == group
 
 
 def test_each_task_has_a_job_with_a_time_limit_that_starts_by_itself(daemon):
-    sensors, schedules = daemon.repository.sensor_defs, daemon.repository.schedule_defs
-    assert {starter.default_status.value for starter in (*sensors, *schedules)} == {"RUNNING"}
-    started = {target.job_name for sensor in sensors for target in sensor.targets}
+    starters, schedules = daemon.repository.sensor_defs, daemon.repository.schedule_defs
+    assert {starter.default_status.value for starter in (*starters, *schedules)} == {"RUNNING"}
+    started = {target.job_name for sensor in starters for target in sensor.targets} & {*TASKS}
     started |= {schedule.job_name for schedule in schedules}
     assert started >= {*TASKS, "prune_history", "deployment_gate"}
     for job in started:
@@ -65,25 +72,51 @@ def test_definitions_load_while_the_store_is_down(on_s3, proxy, load):
 
 def test_the_workspace_loads_and_starts_no_postgres(tmp_path, monkeypatch):
     monkeypatch.setenv("TRACE_PLATFORM_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path))
-    (tmp_path / "dagster.yaml").write_text("telemetry: {enabled: false}")
-    workspace = Path(__file__).parents[2] / "workspace.yaml"
-    command = [sys.executable, "-m", "dagster", "definitions", "validate", "-w", workspace]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    [source] = yaml.safe_load((Path(__file__).parents[2] / "workspace.yaml").read_text())[
+        "load_from"
+    ]
+    module = source["python_module"]
+    dg.Definitions.validate_loadable(runpy.run_module(module["module_name"])[module["attribute"]])
     assert not embedded.stop(tmp_path / "home")
-    assert done.returncode == 0, done.stderr
 
 
-def test_each_new_version_is_reported_once_with_rows_files_and_bytes(lake, daemon):
+def test_each_new_version_is_reported_once_on_its_dates(lake, daemon):
     daemon.sense("new_versions")
-    assert not daemon.sense("new_versions").asset_events
-    ingest(lake, [span(trace_id(1)), span(trace_id(2))])
+    assert not daemon.events("trace_spans")
+    ingest(lake, [span(trace_id(1)), span(trace_id(2)), span(trace_id(3), start=NOON + DAY)])
+    for _ in range(2):
+        daemon.sense("new_versions")
 
-    event, check = daemon.sense("new_versions").asset_events
-    size = lake.catalog.snapshot(TRACE_SPANS).size
-    assert (event.asset_key, check.asset_key, check.passed) == (SPANS, SPANS, True)
-    assert values(event) == {"delta_version": 1, "dagster/row_count": 2, "files": 1, "bytes": size}
-    assert not daemon.sense("new_versions").asset_events
+    first, second = daemon.events("trace_spans")
+    assert (first.partition, second.partition) == ("2025-03-10", "2025-03-11")
+    assert values(first) == {
+        "delta_version": 1,
+        "dagster/row_count": 3,
+        "dagster/partition_row_count": 2,
+        "files": 2,
+        "bytes": lake.catalog.snapshot(TRACE_SPANS).size,
+    }
+    assert daemon.shown("trace_spans", "partition_column").passed
+
+
+def test_a_long_history_is_reported_over_several_ticks_after_an_upgrade(lake, daemon, monkeypatch):
+    ingest(lake, [span(trace_id(day), start=NOON + day * DAY) for day in range(3)])
+    daemon._cursors["new_versions"] = '{"trace_spans": "0a1b2c3d/1"}'
+    clock = SimpleNamespace(monotonic=lambda: len(daemon.events("trace_spans")))
+    for module in (sensors, table_events):
+        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(sensors, "_TICK_SECONDS", 1)
+    for reported in (2, 3, 3):
+        daemon.sense("new_versions")
+        assert len(daemon.events("trace_spans")) == reported
+
+
+def test_partitions_begin_with_the_lake_and_ignore_wrong_clocks(lake, load):
+    daemon, week_ago = load(), time.time_ns() - 7 * DAY
+    ingest(lake, [span(trace_id(1), start=week_ago), span(trace_id(2), start=400 * DAY)])
+    daemon.sense("new_versions")
+    assert "dates from" in daemon.sense("new_datasets").skip_message
+    assert load().repository.asset_graph.get(SPANS).partitions_def.get_num_partitions() == 8
 
 
 def test_watching_an_idle_lake_costs_the_same_however_many_commits_it_has(
@@ -105,9 +138,9 @@ def test_sensors_share_one_reader_whose_pins_go_when_ticks_stop(lake):
     def readers():
         return [reader for reader in pins.live_readers(lake.database) if reader.kind == "dagster"]
 
-    shared_platform = SharedPlatform(lake.settings, idle_seconds=0.05)
+    watcher = Watcher(lake.settings)
     for _ in range(2):
-        with shared_platform.platform():
+        with watcher.platform(idle_seconds=0.05):
             assert len(readers()) == 1
         eventually(lambda: not readers())
 
@@ -131,8 +164,8 @@ def test_a_misplaced_file_is_named_and_blocks_deriving(lake, daemon):
         CommitRequest(operation="WRITE", add=[replace(file, action=action)])
     )
 
-    reported = [e for e in daemon.sense("new_versions").asset_events if e.asset_key == SPANS]
-    assert not reported[-1].passed
+    daemon.sense("new_versions")
+    assert not daemon.shown("trace_spans", "partition_column").passed
 
     result = daemon.run("derive")
     [failed] = [check for check in result.get_asset_check_evaluations() if not check.passed]

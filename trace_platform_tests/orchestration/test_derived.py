@@ -1,12 +1,17 @@
 from datetime import timedelta
 
+import dagster as dg
 import pytest
+from dagster._core.definitions.data_version import CachingStaleStatusResolver
+from dagster._core.loader import LoadingContextForTest
 
 from trace_platform import times
 from trace_platform.derive.engine.watermarks import covered_version
 from trace_platform.maintenance.lease import hold
 from trace_platform.orchestration.reports import SKIPPED_TAG
 from trace_platform.tables import TABLES
+from trace_platform_tests.checks.lakes import maintain, replace_rows
+from trace_platform_tests.maintenance.lakes import later
 from trace_platform_tests.spans import DAY, NOON, ingest, span, trace_id
 
 DERIVED = {table.name for table in TABLES if table.written_by == "derive"}
@@ -20,7 +25,7 @@ def summaries(lake):
     return lake.catalog.handle("trace_summaries").refresh("background")
 
 
-def test_new_spans_start_one_run_that_derives_every_table(lake, daemon):
+def test_new_spans_start_one_run_that_derives_every_table(on_s3, lake, daemon):
     ingest(lake, [span(trace_id(1)), span(trace_id(2))])
     assert len(daemon.sense("underived_spans").run_requests) == 1
 
@@ -40,23 +45,62 @@ def test_no_second_run_starts_beside_the_first(lake, daemon):
     assert "has not finished" in tick.skip_message
 
 
-def test_an_idle_lake_stays_fresh_with_no_run_and_a_lagging_one_does_not(lake, daemon, monkeypatch):
+def test_an_idle_table_is_observed_and_a_lagging_one_names_its_dates(
+    lake, load, connect, monkeypatch
+):
     ingest(lake, [span(trace_id(1))])
-    daemon.run("derive")
-    assert not daemon.sense("underived_spans").asset_events
+    maintain(lake, "derive")
+    daemon = load()
+    daemon.sense("new_versions")
+    assert [event.partition for event in daemon.events("gen_ai_spans")] == ["2025-03-10"]
+    assert daemon.shown("gen_ai_spans", "freshness").passed
 
-    graph = daemon.repository.asset_graph
-    [window] = {
-        graph.get(key).freshness_policy.warn_window for key in graph.materializable_asset_keys
-    }
-    later = times.now() + window.to_timedelta() - timedelta(minutes=2)
-    monkeypatch.setattr(times, "now", lambda: later)
-    tick = daemon.sense("underived_spans")
-    assert {event.asset_key.path[-1] for event in tick.asset_events} == DERIVED
-    assert not tick.run_requests
+    ingest(connect(clock=later(hours=-2)).lake, [span(trace_id(2), start=NOON + DAY)])
+    soon = times.now() + timedelta(minutes=11)
+    monkeypatch.setattr(times, "now", lambda: soon)
+    daemon.sense("new_versions")
+    assert len(daemon.events("gen_ai_spans")) == 1
+    assert len(daemon.events("gen_ai_spans", "observations")) == 1
+    lag = daemon.shown("gen_ai_spans", "freshness")
+    assert not lag.passed
+    assert [row.data["subject"] for row in lag.metadata["offences"].records] == ["2025-03-11"]
 
-    ingest(lake, [span(trace_id(2))])
-    assert not daemon.sense("underived_spans").asset_events
+
+def test_dagster_tells_derived_dates_from_unsynced_and_missing_ones(lake, load):
+    ingest(lake, [span(trace_id(day), start=NOON + day * DAY) for day in range(2)])
+    maintain(lake, "derive")
+    daemon = load(dagster_first_date="2025-03-10")
+
+    def statuses():
+        daemon.sense("new_versions")
+        instance, graph = daemon.instance, daemon.repository.asset_graph
+        resolver = CachingStaleStatusResolver(instance, graph, LoadingContextForTest(instance))
+        key = dg.AssetKey("span_metrics")
+        return [resolver.get_status(key, f"2025-03-{day}").value for day in (10, 11, 12)]
+
+    assert statuses() == ["FRESH", "FRESH", "MISSING"]
+    ingest(lake, [span(trace_id(day), id=9, start=NOON + day * DAY) for day in (1, 2)])
+    assert statuses() == ["FRESH", "STALE", "MISSING"]
+    maintain(lake, "derive")
+    assert statuses() == ["FRESH"] * 3
+
+
+def test_a_failed_check_stays_red_until_a_backfill_mends_the_table(lake, load):
+    ingest(lake, [span(trace_id(1)), span(trace_id(2))])
+    maintain(lake, "derive")
+    replace_rows(lake, "trace_summaries", lambda rows: rows.slice(1))
+    daemon, check = load(), ("trace_summaries", "matches_spans")
+    daemon.sense("new_versions")
+    only = {"ops": {"run_checks": {"config": {"only": [":".join(check)]}}}}
+    assert not daemon.run("deployment_gate", only).success
+
+    ingest(lake, [span(trace_id(3))])
+    for step in (lambda: daemon.run("derive"), lambda: daemon.sense("new_versions")):
+        step()
+        assert not daemon.shown(*check).passed
+        assert daemon.shown(*check).description.count("Still failing") == 1
+    assert daemon.backfill("2025-03-10", "2025-03-10").success
+    assert daemon.shown(*check).passed
 
 
 def test_a_held_lease_skips_only_its_table(lake, daemon):
@@ -68,13 +112,18 @@ def test_a_held_lease_skips_only_its_table(lake, daemon):
     assert SKIPPED_TAG in daemon.instance.get_run_by_id(result.run_id).tags
 
 
-def test_a_range_of_dates_is_rebuilt_and_other_dates_are_left_alone(lake, daemon):
+@pytest.mark.parametrize("by_partitions", [False, True])
+def test_a_range_of_dates_is_rebuilt_and_other_dates_are_left_alone(lake, load, by_partitions):
+    daemon = load(dagster_first_date="2025-03-10")
     ingest(lake, [span(trace_id(day), start=NOON + day * DAY) for day in range(3)])
-    daemon.run("derive")
+    maintain(lake, "derive")
     before = summaries(lake)
 
     dates = {"first_date": "2025-03-10", "last_date": "2025-03-11"}
-    assert daemon.run("rebuild_derived", dates).success
+    run = (
+        daemon.backfill(*dates.values()) if by_partitions else daemon.run("rebuild_derived", dates)
+    )
+    assert run.success
     after = summaries(lake)
     rebuilt = {str(times.from_day_number(file.day)) for file in after.added_since(before)}
     assert rebuilt == set(dates.values())
@@ -86,8 +135,15 @@ def test_a_range_of_dates_is_rebuilt_and_other_dates_are_left_alone(lake, daemon
     [
         ({"first_date": "March"}, "'March' is not a date"),
         ({"first_date": "2025-03-11", "last_date": "2025-03-10"}, "last_date must be"),
+        ({"first_date": ""}, "Choose the dates"),
+        ({"first_date": "2052-03-11"}, "no spans of those dates"),
     ],
 )
 def test_wrong_dates_fail_the_run_and_say_why(daemon, dates, cause):
     result = daemon.run("rebuild_derived", dates)
     assert cause in result.get_step_failure_events()[0].step_failure_data.error.message
+
+
+def test_a_rebuild_with_no_dates_never_ends_green(daemon):
+    with pytest.raises(dg.DagsterInvalidConfigError, match="first_date"):
+        daemon.run("rebuild_derived")

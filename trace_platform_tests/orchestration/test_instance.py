@@ -8,7 +8,9 @@ import pytest
 
 from trace_platform import times
 from trace_platform.errors import UnavailableError
-from trace_platform.orchestration.history import prune_events, prune_runs
+from trace_platform.orchestration import internals
+from trace_platform.orchestration.history import prune_runs
+from trace_platform.orchestration.internals import prune_events
 from trace_platform.orchestration.local_instance import LocalInstance, open_instance
 from trace_platform_tests.processes import free_port
 
@@ -55,6 +57,8 @@ def test_pruning_takes_old_history_and_keeps_the_newest_state(instance):
     for version in range(3):
         dg.materialize([table], instance=instance)
         instance.report_runless_asset_event(dg.AssetMaterialization(idle, str(version)))
+    for day in ("2025-03-10", "2025-03-11"):
+        instance.report_runless_asset_event(dg.AssetMaterialization("dated", partition=day))
     unfinished = instance.create_run_for_job(dg.GraphDefinition("empty").to_job())
 
     past, future = times.now() - timedelta(hours=1), times.now() + timedelta(hours=1)
@@ -64,8 +68,14 @@ def test_pruning_takes_old_history_and_keeps_the_newest_state(instance):
     assert instance.get_run_ids() == [unfinished.run_id]
     [kept] = instance.fetch_materializations(idle, limit=10).records
     assert kept.asset_materialization.description == "2"
+    assert len(instance.fetch_materializations(dg.AssetKey("dated"), limit=10).records) == 2
     checks = instance.event_log_storage.get_asset_check_execution_history
     assert len(checks(dg.AssetCheckKey(TABLE, "sound"), limit=10)) == 1
+
+
+def test_only_one_module_uses_what_dagster_keeps_private():
+    sources = Path(internals.__file__).parents[1].rglob("*.py")
+    assert [path.name for path in sources if "dagster._" in path.read_text()] == ["internals.py"]
 
 
 def test_a_run_whose_process_is_gone_is_closed(instance, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from trace_platform import times
 from trace_platform.maintenance.lease import hold
-from trace_platform.maintenance.runner import TASKS
+from trace_platform.maintenance.runner import TASKS, tables_for
 from trace_platform.orchestration.reports import SKIPPED_TAG
 from trace_platform_tests.orchestration.lakes import (
     SMALL_FILES,
@@ -17,6 +17,7 @@ from trace_platform_tests.orchestration.lakes import (
 )
 from trace_platform_tests.spans import ingest, span, trace_id
 
+ONLY_SPANS = {"ops": {"compact_tables": {"config": {"tables": ["trace_spans"]}}}}
 UNKNOWN_TABLE = {"ops": {"compact_tables": {"config": {"tables": ["nothing", "trace_spans"]}}}}
 
 
@@ -53,23 +54,25 @@ def test_small_files_are_compacted_and_the_servers_then_warmed_once(lake, daemon
 
     assert not daemon.sense("small_files").run_requests
     assert len(daemon.sense("finished_rewrites").run_requests) == 1
-    daemon.run("compact")
+    daemon.run("compact", request.run_config)
     assert not daemon.sense("finished_rewrites").run_requests
 
 
 def test_warmup_records_what_the_servers_did(lake, daemon, client):
     ingest(lake, [span(trace_id(1))])
-    figures = values(observations(daemon.run("warmup"))[0])
+    figures = values(
+        observations(
+            daemon.run("warmup", {"ops": {"warmup_tables": ONLY_SPANS["ops"]["compact_tables"]}})
+        )[0]
+    )
     assert (figures["warmup/servers"], figures["warmup/files_tried"]) == (1, 1)
 
 
-def test_a_warmup_that_is_due_waits_for_the_one_that_is_running(lake, daemon):
+def test_a_run_that_fails_on_one_table_still_has_the_others_warmed(lake, daemon):
     add_small_files(lake)
-    running = daemon.leave_running("warmup")
-    daemon.run("compact")
-    assert not daemon.sense("finished_rewrites").run_requests
-    daemon.instance.report_run_canceled(running)
-    assert daemon.sense("finished_rewrites").run_requests
+    daemon.sense("partly_finished_rewrites")
+    assert not daemon.run("compact", UNKNOWN_TABLE).success
+    assert daemon.sense("partly_finished_rewrites").run_requests
 
 
 @pytest.mark.parametrize("per_table", [False, True])
@@ -89,14 +92,15 @@ def test_a_dataset_is_compacted_before_the_definitions_know_it(lake, daemon, cli
         client.post("/v1/datasets/shop.sales.orders/rows", json=rows).raise_for_status()
     [request] = daemon.sense("small_files").run_requests
     assert tables(request) == [table.name]
-    [observation] = observations(daemon.run("compact", request.run_config))
+    as_shown = {"ops": {"compact_tables": {"config": {"tables": ["shop.sales.orders"]}}}}
+    [observation] = observations(daemon.run("compact", as_shown))
     assert values(observation)["files_after"] < values(observation)["files_before"]
 
 
 def test_a_held_lease_is_a_skip_that_names_its_holder(lake, daemon):
     add_small_files(lake)
     with hold(lake, "compact", "trace_spans"):
-        result = daemon.run("compact")
+        result = daemon.run("compact", ONLY_SPANS)
     assert result.success
     assert lake.pins.reader_id in observations(result)[0].description
     assert SKIPPED_TAG in daemon.instance.get_run_by_id(result.run_id).tags
@@ -108,12 +112,17 @@ def test_a_dry_run_changes_and_plots_nothing(lake, daemon):
     result = daemon.run("compact", {"ops": {"compact_tables": {"config": {"dry_run": True}}}})
     assert result.success
     assert (observations(result), files(lake)) == ([], SMALL_FILES)
+    said = [e for e in daemon.instance.all_logs(result.run_id) if "Dry run of" in e.user_message]
+    assert len({entry.step_key for entry in said}) == len(lake.catalog.handles)
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_each_task_runs_over_every_table(lake, daemon, task):
+def test_each_task_has_a_step_for_each_of_its_tables(on_s3, lake, daemon):
     ingest(lake, [span(trace_id(1))])
-    assert daemon.run(task).success
+    for task in {*TASKS} - {"derive"}:
+        result = daemon.run(task)
+        assert result.success
+        steps = {event.step_key for event in result.get_step_success_events()}
+        assert steps == {f"{task}_tables", *(f"{task}_table[{t}]" for t in tables_for(lake, task))}
 
 
 def test_a_schedule_starts_a_run_only_when_there_is_work(lake, daemon):
@@ -160,7 +169,7 @@ def webhook():
 def test_a_failed_run_is_posted_to_the_webhook_once(lake, load, webhook):
     daemon = load(dagster_failure_webhook_url=webhook.url, dagster_url="http://dagster.test")
     daemon.sense("failed_runs")
-    daemon.run("compact")
+    daemon.run("compact", ONLY_SPANS)
     failed = daemon.run("compact", UNKNOWN_TABLE)
     daemon.sense("failed_runs")
     daemon.sense("failed_runs")

@@ -92,6 +92,6 @@ def _fill(settings: Settings) -> Truth:
     with open_platform(settings, clock=lambda: _END + timedelta(days=1)) as platform:
         for spans in workload.arrivals(oracle.see):
             platform.lake.appender.append(spans)
-        for task in ("derive", "cluster"):
+        for task in ("derive", "cluster", "index"):
             list(run_tasks(platform.lake, task, options=TaskOptions(thorough=True)))
     return oracle.truth()
