@@ -25,6 +25,16 @@ def narrowed(answer, recorded):
     return answer
 
 
+def without_corrections(answer, archive):
+    """Format 1's release missed a trace that has a span of 1970, and calls that no one answered."""
+    if archive.name == "format_1.tar.gz" and "traces" in answer:
+        [found] = [trace for trace in answer["traces"] if trace["trace_id"] == trace_id("odd")]
+        answer["traces"].remove(found)
+    if archive.name == "format_1.tar.gz" and "edges" in answer:
+        answer["edges"] = [edge for edge in answer["edges"] if edge["target_kind"] == "service"]
+    return answer
+
+
 def test_the_current_format_has_a_stored_lake():
     newest = max(table.format_version for table in TABLES)
     assert FOLDER / f"format_{newest}.tar.gz" in ARCHIVES
@@ -50,7 +60,8 @@ def test_a_stored_lake_opens_whole_and_can_be_maintained(archive, serve, postgre
         for target, answer in record["answers"].items():
             answer.pop("source", None)
             assert any(isinstance(rows, list) and rows for rows in answer.values()), answer
-            assert narrowed(client.get(target).json(), answer) == answer, target
+            given = without_corrections(client.get(target).json(), archive)
+            assert narrowed(given, answer) == answer, target
 
     assert_whole()
     assert gate.baseline(lake.database) == {"lookup_warm": 1.0}
