@@ -163,7 +163,7 @@ def _find(provider: str, models: tuple[str, ...]) -> "ModelInfo | None":
             offers += ((each, name) for each in (seller(provider), *makers))
         if routed:
             offers.append((seller(route), routed))
-    found = (each and each.find_model(name, all_providers=everyone) for each, name in offers)
+    found = (each.find_model(name, all_providers=everyone) for each, name in offers if each)
     return next(filter(None, found), None)
 
 
