@@ -56,11 +56,7 @@ def _ask_us(
 ) -> Iterator[Measurement]:
     spans = context.incident_stores.copies.span_count
     with scratch.server(**ALL_FOOTERS, **NO_DATA_CACHES) as server:
-        has_tempo_api = server.get("/tempo/api/echo").status == 200
         for question in asked:
-            if question.ours[0].target.startswith("/tempo") and not has_tempo_api:
-                context.tell(f"{prefix}/{question.name} is left out: the server has no /tempo")
-                continue
             context.tell(name := f"{prefix}/{question.name}")
             untimed, samples = _turns(context, question.ours)
             for each in untimed:
