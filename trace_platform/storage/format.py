@@ -11,6 +11,10 @@ PROTOCOL = {"minReaderVersion": 1, "minWriterVersion": 2}
 FORMAT_PROPERTY = "trace_platform.format_version"
 OLDEST_READER_PROPERTY = "trace_platform.oldest_format_reader"
 """The oldest format version whose release can still use the table."""
+SEALED_FORMATS = {"span_metrics": 2, "service_edges": 2, "gen_ai_spans": 2}
+"""The tables whose dates can be sealed, and the oldest reader of each once one is. An older release
+would derive such a date again from the few spans that are left. A table's next `format_version`
+must be above this."""
 DATASET_REVISION_PROPERTY = "trace_platform.dataset_revision"
 """The revision of a dataset that its Delta schema shows."""
 
@@ -34,6 +38,21 @@ ERASED = "trace_platform.erased/"
 """With a date, the transaction that holds the version in which that date last lost rows."""
 UNKNOWN_TRACES_ERASED = "trace_platform.unknown_traces_erased"
 """The last version that took away spans of unknown traces, which may have spans on any date."""
+SEALED = "trace_platform.sealed/"
+"""With a date, of a derived table: the version of `trace_spans` as of which that date's rows are
+final, or -1 once they have expired."""
+HISTORY_LOST = "trace_platform.history_lost/"
+"""With a sealed date: the version in which `repair` dropped some of its rows."""
+MESSAGES_CHECKED = "trace_platform.messages_checked/"
+"""With a sealed date: a version of `trace_spans` that has the spans of all its messages."""
+THINNED = "trace_platform.thinned/"
+"""With a date, of `trace_spans`: the last version in which retention took some of its traces."""
+RETENTION_POLICY = "trace_platform.retention_policy"
+"""Of `trace_spans`: a checksum of the retention settings that were last applied."""
+THINNED_FOR = "trace_platform.thinned_for"
+"""Of `trace_spans`: a checksum of the settings, the date and the kept ids at the last thinning."""
+THINNED_AS_OF = "trace_platform.thinned_as_of"
+"""The version of `trace_spans` whose traces the last thinning judged."""
 CHECKSUM = "trace_platform.files/"
 """With a day's number, the transaction that holds the checksum of that date's files."""
 DATASET_REVISION = "trace_platform.dataset:"
