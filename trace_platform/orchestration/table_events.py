@@ -52,14 +52,15 @@ def report_table(
     days = set(last.days_left)
     if changed:
         days |= changed_days(lake.catalog, name, last.position)
-    if not days:
-        instance.report_runless_asset_event(dg.AssetObservation(key, None, table_figures(snapshot)))
-    elif not has_dates(snapshot.table):
+    created = position.table_id != last.position.table_id
+    if not has_dates(snapshot.table) and (days or created):
         event = dg.AssetMaterialization(key, None, table_figures(snapshot))
         instance.report_runless_asset_event(event)
         days.clear()
-    else:
+    elif days:
         days -= _report_dates(instance, lake, snapshot, sorted(days), deadline)
+    else:
+        instance.report_runless_asset_event(dg.AssetObservation(key, None, table_figures(snapshot)))
     _report_checks(instance, platform, snapshot)
     return Reported(position, sorted(days), now)
 

@@ -30,9 +30,14 @@ BUDGETS = {
     "lookup_miss": _budget(0, 0, 0, 1),
     "search": _budget(2, 160 * _KIB, 1, 4),
     "search/service": _budget(2, 160 * _KIB, 1, 4),
-    "search/errors": _budget(6, 512 * _KIB, 3, 10),
-    "search/rare": _budget(5, 320 * _KIB, 2, 8),
-    "search/common": _budget(32, 2560 * _KIB, 3, 20),
+    "search/errors": _budget(3, 160 * _KIB, 2, 6),
+    "search/rare": _budget(8, 640 * _KIB, 3, 10),
+    "search/common": _budget(36, 1024 * _KIB, 3, 20),
+    # No span passes these, so each must rule out the whole window.
+    "search/substring": _budget(5, 320 * _KIB, 2, 8),
+    "search/comparison": _budget(5, 320 * _KIB, 2, 8),
+    "search/long_span": _budget(2, 160 * _KIB, 1, 4),
+    "search/absent_service": _budget(2, 160 * _KIB, 1, 4),
     "dashboard_all": _budget(2, 32 * _KIB, 1, 4),
     "dashboard_service": _budget(2, 64 * _KIB, 1, 4),
     # A live table also has a few files of each size that await compaction. Spans that await

@@ -42,11 +42,12 @@ class Scratch:
         truth, rng = self.truth, random.Random(0)
         lookups = [questions.lookup(probe) for probe in truth.probes[:_LOOKUPS]]
         misses = [questions.miss(rng.randbytes(16).hex()) for _ in range(3)]
+        searches = [*truth.searches, *truth.unforeseen_searches]
         every = [
             Scenario("lookup_warm", lookups),
             Scenario("lookup_cold", lookups, cold=True),
             Scenario("lookup_miss", misses, cold=True),
-            *(Scenario(true.row_name, [questions.search(truth, true)]) for true in truth.searches),
+            *(Scenario(true.row_name, [questions.search(truth, true)]) for true in searches),
             Scenario("dashboard_all", [questions.dashboard(truth, truth.everything)]),
             Scenario("dashboard_service", [questions.dashboard(truth, truth.one_service)]),
         ]
