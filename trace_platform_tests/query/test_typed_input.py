@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from trace_platform import times
 from trace_platform.errors import InvalidInputError
 from trace_platform.maintenance.job import TaskOptions
+from trace_platform.maintenance.runner import run_tasks
 from trace_platform.maintenance.tasks.delete import TracesToDelete as Doomed
 from trace_platform.maintenance.tasks.delete import delete_traces
 from trace_platform.query.jaeger.parameters import Parameters
@@ -17,7 +18,6 @@ from trace_platform.query.search.traces import Search
 from trace_platform.query.selection import Selection
 from trace_platform.query.stats.spans import SpanStats
 from trace_platform.query.where import parse
-from trace_platform.tables import attribute_arrays
 from trace_platform_tests.spans import HOUR, NOON, ingest, key_values, moment, span, trace_id
 
 WINDOW = {"start": moment(NOON - HOUR), "end": moment(NOON + HOUR)}
@@ -103,16 +103,14 @@ ARRAYS = {
 HAVE_IT = {"alone", "second", "scalar", "with bytes", "event"}
 
 
-@pytest.mark.parametrize("files_list_their_arrays", [True, False])
-def test_an_array_matches_by_its_elements(platform, monkeypatch, files_list_their_arrays):
-    with monkeypatch.context() as patch:
-        if not files_list_their_arrays:
-            patch.setattr(attribute_arrays, "_LONGEST_KEY_LIST", 0)
-        # A file each, so that no value gets past the blooms on the strength of another.
-        for name, value in ARRAYS.items():
-            ingest(platform.lake, [span(trace_id(name), name=name, attributes={"k": value})])
-        events = [{"attributes": key_values({"k": ["a", "req-7"]})}]
-        ingest(platform.lake, [span(trace_id("event"), name="event", events=events)])
+@pytest.mark.parametrize("indexed", [True, False])
+def test_an_array_matches_by_its_elements(platform, indexed):
+    for name, value in ARRAYS.items():
+        ingest(platform.lake, [span(trace_id(name), name=name, attributes={"k": value})])
+    events = [{"attributes": key_values({"k": ["a", "req-7"]})}]
+    ingest(platform.lake, [span(trace_id("event"), name="event", events=events)])
+    if indexed:
+        list(run_tasks(platform.lake, "all", options=TaskOptions(thorough=True)))
 
     def names(query):
         return set(platform.engine.run(query).rows["root_name"].to_pylist())
