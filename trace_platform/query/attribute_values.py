@@ -1,8 +1,9 @@
 """The values that an attribute has, for completing a filter and for explaining an empty search."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Self
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ from trace_platform.query.model import Answer
 from trace_platform.query.selection import SelectingQuery
 from trace_platform.settings import Settings
 from trace_platform.storage.delta.files import DataFile
-from trace_platform.storage.scan.expressions import Attribute, AttributeColumn, all_of
+from trace_platform.storage.scan.expressions import Attribute, AttributeColumn, Expression, all_of
 from trace_platform.tables import attribute_values as stored
 from trace_platform.tables.attribute_scopes import AttributeScope
 from trace_platform.tables.trace_spans import TRACE_SPANS
@@ -61,11 +62,8 @@ class AttributeValues(SelectingQuery):
             self.key, "contains" if self.prefix else "exists", self.prefix, column.scopes
         )
         where = all_of([self.within("start_time"), filters])
-        indexed, others = view.spans.counted_by_index(where)
-        found = _from_index(view, indexed, column)
-        if found is None:
-            found, others = _COUNTS.empty_table(), [*indexed, *others]
-        pieces, seen, sampled = [found], 0, False
+        pieces, others = _from_index(view, where, column)
+        seen, sampled = 0, False
         for spans in view.spans.matching(all_of([where, has_key]), [], [column], among=others):
             if sampled := seen >= SAMPLED_SPANS:
                 break
@@ -73,7 +71,7 @@ class AttributeValues(SelectingQuery):
             texts, letters = (field.cast(pa.string()) for field in spans[column.name].flatten())
             ones = pa.repeat(1, len(spans))
             pieces.append(_summed(pa.table([texts, letters, ones], schema=_COUNTS)))
-        values = pa.concat_tables(pieces)
+        values = pa.concat_tables([_COUNTS.empty_table(), *pieces])
         values = values.filter(pc.starts_with(values["value"], self.prefix))
         values = values.filter(
             pc.less_equal(pc.binary_length(values["value"]), LONGEST_VALUE_BYTES)
@@ -86,13 +84,14 @@ class AttributeValues(SelectingQuery):
 
 
 def _from_index(
-    view: QueryContext, files: Sequence[DataFile], column: AttributeColumn
-) -> pa.Table | None:
-    """None if several scopes have the key: the index's counts cannot tell which a span takes."""
-    counts = view.spans.index.values(files, column.key, column.scopes)
-    if len(counts["scope"].unique()) > 1:
-        return None
-    return counts.select(_COUNTS.names).cast(_COUNTS)
+    view: QueryContext, where: Expression, column: AttributeColumn
+) -> tuple[list[pa.Table], list[DataFile] | None]:
+    """The index's counts, and the files that they leave out. None stands for all."""
+    count = partial(view.spans.index.values, key=column.key, scopes=column.scopes)
+    counts, others = view.spans.counted_by_index(where, count)
+    if any(len(each["scope"].unique()) > 1 for each in counts):
+        return [], None  # The counts cannot tell which scope's value a span takes.
+    return [each.select(_COUNTS.names).cast(_COUNTS) for each in counts], others
 
 
 def _summed(counts: pa.Table) -> pa.Table:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -124,8 +124,10 @@ class IndexPlanner:
         for other in earlier:
             if self._asked <= other._asked:
                 self._found |= {file: other._found[file] for file in other._found.keys() & files}
-        if missing := [file for file in files if file not in self._found]:
-            self._found |= index.lookup(missing, [*tests], attributes, [*columns])
+        missing = [file for file in files if file not in self._found]
+        lookup = partial(index.lookup, tests=[*tests], attributes=attributes, columns=[*columns])
+        for found in index.where_readable(missing, lookup):
+            self._found |= found
 
     @property
     def file_count(self) -> int:

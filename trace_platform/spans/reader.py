@@ -6,7 +6,7 @@ is scanned (`scanning`), and spans that were sent again are dropped (`repeats`).
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -147,15 +147,17 @@ class SpanReader:
             total += sum(part.rows for _, part in parts_of(self._scanner, unknown))
         return total
 
-    def counted_by_index(self, where: Expression) -> tuple[list[DataFile], list[DataFile]]:
-        """The files for which the index's own counts are the answer, and those that must be read.
+    def counted_by_index(
+        self, where: Expression, count: Callable[[Sequence[DataFile]], pa.Table]
+    ) -> tuple[list[pa.Table], list[DataFile]]:
+        """The index's own counts where they are the answer, and the files that must be read.
 
-        Every span of the first passes, and none is stored twice.
+        `count` asks the index about files of which every span passes, and none is stored twice.
         """
         filters = self._filters(where, None, canaries=False)
         whole = {file for file in settled_files(filters) if filters[file] == ALWAYS}
-        counted = {file for file in whole if self.index.covers(file)}
-        return list(counted), [file for file in filters if file not in counted]
+        counts = self.index.where_readable([*filter(self.index.covers, whole)], count)
+        return counts, [file for file in filters if not (file in whole and self.index.covers(file))]
 
     def _locate(self, ids: Sequence[str], near: tuple[int, int] | None) -> Location:
         with stage("plan"):

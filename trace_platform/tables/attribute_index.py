@@ -42,8 +42,9 @@ class Section(IntEnum):
     VALUES = 0
     """A distinct value. If many spans have it, their numbers are under `FREQUENT_VALUES`, so that
     testing a key's values reads no more for a million spans than for a thousand."""
-    ARRAYS = 1
-    """An array or a map, which may match by an element. One of a plain string is in `VALUES`."""
+    IRREGULAR_VALUES = 1
+    """A value that an equality cannot find by its text, and so always tests: an array or a map,
+    or a number that another tool spelled its own way. An array of one plain string is regular."""
     LONG_VALUES = 2
     """The spans whose value was left out."""
     FREQUENT_VALUES = 3
@@ -68,9 +69,9 @@ ATTRIBUTE_INDEX = Table(
             column(
                 "section",
                 pa.int32(),
-                "0 a value, 1 an array or a map, 2 values too long to index, 3 the `numbers` of a "
-                "frequent value, 4 a value of the span column `key`, 5 each span's group, 6 each "
-                "span's second of the day, 7 the name of a key.",
+                "0 a value, 1 an array, a map or an unusually spelled number, 2 values too long to "
+                "index, 3 the `numbers` of a frequent value, 4 a value of the span column `key`, "
+                "5 each span's group, 6 each span's second of the day, 7 the name of a key.",
                 nullable=False,
             ),
             column("value", pa.string(), "As the span holds it.", nullable=False),

@@ -67,7 +67,8 @@ class AttributeKeys(WindowQuery):
     def run(self, view: QueryContext) -> Answer:
         snapshot, window = view[TRACE_SPANS], self.within("start_time")
         service = [] if self.service is None else [OneOf("service_name", [self.service])]
-        indexed, files = view.spans.counted_by_index(all_of([window, *service]))
+        where = all_of([window, *service])
+        listed, files = view.spans.counted_by_index(where, view.spans.index.keys)
         chosen = files[:: -(-len(files) // _SAMPLED_FILES) or 1]
         plan = whole = view.scanner.plan(
             snapshot, window, *service, *without_canaries(chosen), among=chosen
@@ -76,8 +77,7 @@ class AttributeKeys(WindowQuery):
             plan = replace(
                 whole, parts=[_share(part, _SAMPLED_ROWS / whole.rows) for part in whole.parts]
             )
-        listed = view.spans.index.keys(indexed).to_pydict()
-        found = set(zip(listed["key"], listed["scope"], strict=True))
+        found = {(row["key"], row["scope"]) for keys in listed for row in keys.to_pylist()}
         columns = [name for names in SCOPE_COLUMNS.values() for name in names]
         for spans in view.scanner.batches(plan, columns):
             for scope in SCOPES:

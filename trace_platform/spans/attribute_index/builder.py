@@ -26,6 +26,7 @@ from trace_platform.tables.attribute_index import (
     Section,
 )
 from trace_platform.tables.attribute_scopes import SCOPE_COLUMNS, SCOPES
+from trace_platform.tables.attribute_values import BOOLEAN, DOUBLE, INTEGER
 from trace_platform.tables.trace_spans import TRACE_SPANS
 
 SPAN_COLUMNS = ("start_time", *INDEXED_COLUMNS, *chain.from_iterable(SCOPE_COLUMNS.values()))
@@ -41,6 +42,7 @@ _GROUPED = [scope for scope in SCOPES if scope in GROUPED_SCOPES]
 _UNGROUPED = [scope for scope in SCOPES if scope not in GROUPED_SCOPES]
 _SHARED_COLUMNS = [name for scope in _GROUPED for name in SCOPE_COLUMNS[scope]]
 _ONE_PLAIN_STRING = r'^\["[^"\\]*"\]$'
+_PARSED_TYPES = {INTEGER: pa.int64(), DOUBLE: pa.float64(), BOOLEAN: pa.bool_()}
 _LETTERS = pa.array([chr(code) if code < 128 else "?" for code in range(256)])
 
 
@@ -198,9 +200,21 @@ def _sections(values: pa.ChunkedArray, letters: NDArray[np.uint8]) -> Numbers:
     nested = np.flatnonzero(np.isin(letters, NESTED_LETTERS))
     # An equality finds these by their text, as it finds a string.
     plain = pc.match_substring_regex(values.take(nested), _ONE_PLAIN_STRING).fill_null(False)
-    sections[nested[~plain.to_numpy()]] = Section.ARRAYS
+    sections[nested[~plain.to_numpy()]] = Section.IRREGULAR_VALUES
+    for letter, kind in _PARSED_TYPES.items():
+        rows = np.flatnonzero(letters == ord(letter))
+        sections[rows[~_is_spelled_as_usual(values.take(rows), kind)]] = Section.IRREGULAR_VALUES
     sections[values.is_null().to_numpy()] = Section.LONG_VALUES
     return sections
+
+
+def _is_spelled_as_usual(texts: pa.ChunkedArray, kind: pa.DataType) -> NDArray[np.bool_]:
+    """As ingest writes such values: `1.5`, not `1.50`."""
+    try:
+        usual = texts.cast(kind).cast(pa.string())
+    except pa.ArrowInvalid:
+        return np.zeros(len(texts), dtype=bool)
+    return np.asarray(pc.equal(texts, usual).fill_null(False).to_numpy())
 
 
 def _inverted(which: Numbers, owners: Numbers) -> tuple[NDArray[np.intp], Numbers]:

@@ -1,8 +1,10 @@
 """Asking the attribute index. Every key and every span file of a question share one round trip."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +12,7 @@ import pyarrow.compute as pc
 
 from trace_platform.spans.attribute_index.file_index import UNDECIDED, FileIndex
 from trace_platform.spans.attribute_index.runs import Run, runs_of, span_file_id
+from trace_platform.storage.delta.damage import DamagedFileError
 from trace_platform.storage.delta.files import DataFile
 from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.storage.scan.attributes import equal_texts, passing_values
@@ -27,6 +30,7 @@ from trace_platform.storage.scan.expressions import (
 )
 from trace_platform.storage.scan.plan import ScanPlan
 from trace_platform.storage.scan.scanner import Scanner, gather
+from trace_platform.storage.store import MissingObjectError
 from trace_platform.tables.attribute_arrays import NESTED_LETTERS
 from trace_platform.tables.attribute_index import (
     ATTRIBUTE_INDEX,
@@ -35,6 +39,10 @@ from trace_platform.tables.attribute_index import (
     Section,
 )
 from trace_platform.tables.attribute_scopes import SCOPES, AttributeScope
+from trace_platform.tables.attribute_values import DOUBLE, INTEGER
+
+_log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 START_SECOND = "start_second"
 """Among a lookup's columns, it asks for `FileIndex.start_seconds`."""
@@ -57,6 +65,28 @@ class AttributeIndex:
     def covers(self, file: DataFile) -> bool:
         """This reads nothing."""
         return span_file_id(file) in self._runs_by_span_file(file.day)
+
+    def where_readable(
+        self, files: Sequence[DataFile], ask: Callable[[Sequence[DataFile]], T]
+    ) -> list[T]:
+        """The answers of `ask` for covered files: one answer, unless an index file is unreadable.
+
+        The span files of a run with a lost or damaged file are left out, and no longer covered.
+        """
+        try:
+            return [ask(files)] if files else []
+        except (DamagedFileError, MissingObjectError) as error:
+            runs = self._runs_of(files)
+            if len(runs) == 1:
+                _log.warning("Scanning spans, since their index cannot be read: %s", error)
+                for each in runs[0].span_files:
+                    del self._runs[files[0].day][each]
+                return []
+        first = {each for run in runs[: len(runs) // 2] for each in run.span_files}
+        return [
+            *self.where_readable([file for file in files if span_file_id(file) in first], ask),
+            *self.where_readable([file for file in files if span_file_id(file) not in first], ask),
+        ]
 
     def lookup(
         self,
@@ -124,10 +154,12 @@ class AttributeIndex:
             self._runs[day] = {each: run for run in runs for each in run.span_files}
         return self._runs[day]
 
+    def _runs_of(self, files: Sequence[DataFile]) -> list[Run]:
+        return [*dict.fromkeys(self._runs_by_span_file(f.day)[span_file_id(f)] for f in files)]
+
     def _plan(self, files: Sequence[DataFile], wanted: Expression) -> ScanPlan:
         """The log's statistics pick the index files, so only their footers are needed."""
-        runs = {self._runs_by_span_file(file.day)[span_file_id(file)]: None for file in files}
-        filters = [wanted]
+        runs, filters = self._runs_of(files), [wanted]
         if sum(len(run.span_files) for run in runs) > len(set(files)):
             filters.append(OneOf("span_file", map(span_file_id, files)))
         among = [file for run in runs for file in run.files]
@@ -224,7 +256,7 @@ def _for_test(test: Attribute, last: Section) -> Expression:
         return all_of([_entries(test.key, Section.VALUES, last), scopes])
     by_value = OneOf("section", [int(Section.VALUES), int(Section.FREQUENT_VALUES)])
     equal = all_of([by_value, OneOf("value", [*texts, str(test.value)])])
-    others = Between("section", int(Section.ARRAYS), Section.LONG_VALUES + 1)
+    others = Between("section", int(Section.IRREGULAR_VALUES), Section.LONG_VALUES + 1)
     return all_of([Compare("key", "=", test.key), any_of([equal, others]), scopes])
 
 
@@ -246,14 +278,15 @@ def _passing(entries: pa.Table, test: Attribute) -> pa.Table:
 
 
 def _length_does_not_decide(test: Attribute, letters: np.ndarray) -> np.ndarray | bool:
-    """A long text exists, is no number and equals no short text. An array may hold anything."""
+    """A long text exists and equals no short text. An array may hold anything."""
     if test.operator == "exists":
         return False
     if test.operator in ("contains", "matches") or len(str(test.value).encode()) > LONGEST_VALUE:
         return True
     if isinstance(test.value, str) and test.operator in ("<", "<=", ">", ">="):
         return True
-    return test.operator != "whole_text" and np.isin(letters, NESTED_LETTERS)
+    parsed = [*NESTED_LETTERS, ord(INTEGER), ord(DOUBLE)]
+    return test.operator != "whole_text" and np.isin(letters, parsed)
 
 
 def _split_by_file(pieces: Sequence[pa.Table]) -> dict[int, pa.Table]:

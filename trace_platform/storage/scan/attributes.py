@@ -86,7 +86,7 @@ def passing_values(texts: pa.Array, kinds: np.ndarray, leaf: Attribute) -> np.nd
 
 
 def equal_texts(leaf: Attribute) -> list[str] | None:
-    """The stored texts to look for in a bloom filter, or None unless the leaf is an equality."""
+    """The stored texts to look for in the index, or None unless the leaf is an equality."""
     if leaf.operator == "whole_text":
         return [str(leaf.value)]
     return sorted(_spellings(leaf.value)) if leaf.operator in ("=", "text") else None
@@ -187,7 +187,7 @@ def _numpy(mask: pa.Array) -> np.ndarray:
 
 
 def _spellings(value: Scalar) -> set[str]:
-    """Every stored text that can equal a value."""
+    """Every text that ingest writes for something equal to a value."""
     if isinstance(value, str):
         return {value, arrays.array_of(value)}
     if isinstance(value, bool):
