@@ -78,12 +78,14 @@ def _table(table: Table, description: str = "") -> str:
     profile, policy = table.profile, table.maintenance
     source = f" from {_names(table.upstream)}" if table.upstream else ""
     breaks = f"; a new one for each `{profile.row_group_break}`" if profile.row_group_break else ""
+    quicker = profile.appended_codec_level
+    until_compacted = f"; {quicker} until compacted" if quicker else ""
     layout = [
         ["Partition", f"{_names(table.partition_columns)}, from `{table.time_column}`"],
         ["Sorted by", _names(profile.sort_by)],
         ["Row groups", f"{profile.row_group_rows:,} rows{breaks}"],
         ["Files", f"up to {profile.target_file_rows:,} rows of one {policy.file_span}"],
-        ["Codec", f"{profile.codec} {profile.codec_level or ''}"],
+        ["Codec", f"{profile.codec} {profile.codec_level or ''}{until_compacted}"],
         ["Statistics", _names(profile.statistics)],
         ["Bloom filters", _names(profile.bloom_filters)],
         ["Encodings", ", ".join(f"`{n}` {kind}" for n, kind in profile.encodings) or "dictionary"],

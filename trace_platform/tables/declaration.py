@@ -53,6 +53,9 @@ class WriterProfile:
     that the statistics of the next sort column are narrow there."""
     codec: Literal["zstd", "snappy"] = "zstd"
     codec_level: int | None = 3
+    appended_codec_level: int | None = None
+    """A quicker level for appended files, where compaction rewrites every one of them. Readers
+    cannot tell levels apart, so this needs no new version."""
 
 
 class Merge(StrEnum):

@@ -128,6 +128,8 @@ TRACE_SPANS = Table(
             ("duration_ns", "PLAIN"),
             ("events.list.element.offset_ns", "DELTA_BINARY_PACKED"),
         ),
+        # Appended files keep their dictionaries and blooms: they cost little, and queries use them.
+        appended_codec_level=1,
     ),
     maintenance=MaintenancePolicy(
         reason="Ingest adds a small file with each commit, and senders retry. Files of one hour "

@@ -107,7 +107,7 @@ def test_a_partition_of_100_000_files_stops_at_the_caps_and_errors_are_counted(c
     fill(lake, 1)
     [real], handle = files(lake), lake.catalog.handle(SPANS)
     absent = {str(n): replace(real, path=str(n), key=f"{SPANS}/{n}") for n in range(100_000)}
-    handle._install(replace(handle.snapshot, partitions={NOON // DAY: Partition(absent)}))
+    handle._install(replace(handle.snapshot, partitions={NOON // DAY: Partition(absent, 0)}))
     report = warm(lake)
     assert (report.files_tried, report.errors, report.stopped_by) == (50, 50, "files")
     assert "is not in the object store" in report.first_error

@@ -24,6 +24,9 @@ class Partition:
     """The files of one date."""
 
     files: Mapping[str, DataFile]
+    checksum: int
+    """Differs when the files do, and is the same in every process. It is the sum of the files'
+    checksums, so a commit need only add and subtract those of its own files."""
 
     @cached_property
     def fingerprint(self) -> int:
@@ -33,11 +36,6 @@ class Partition:
     @cached_property
     def newest_version(self) -> int:
         return max(file.version for file in self.files.values())
-
-    @cached_property
-    def checksum(self) -> int:
-        """Differs when the files do, and is the same in every process."""
-        return sum(file.checksum for file in self.files.values()) % 2**63
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +118,7 @@ class Snapshot:
     def after(self, version: int, actions: Iterable[Action]) -> "Snapshot":
         """The snapshot that results from these actions, which lead up to `version`."""
         changed: dict[int, dict[str, DataFile]] = {}
+        sums: dict[int, int] = {}
         metadata, writer_version, version_markers, checksums = (
             self.metadata,
             self.writer_version,
@@ -129,18 +128,24 @@ class Snapshot:
 
         def editable(day: int) -> dict[str, DataFile]:
             if day not in changed:
-                changed[day] = dict(self.partitions[day].files) if day in self.partitions else {}
+                before = self.partitions.get(day) or Partition({}, 0)
+                changed[day], sums[day] = dict(before.files), before.checksum
             return changed[day]
 
         for action in actions:
             if add := action.get("add"):
                 file = DataFile.from_action(self.table, add, self.url)
-                editable(file.day)[file.path] = file
+                files = editable(file.day)
+                if replaced := files.get(file.path):
+                    sums[file.day] -= replaced.checksum
+                files[file.path] = file
+                sums[file.day] += file.checksum
             elif remove := action.get("remove"):
                 path = resolve(self.url, remove["path"])
                 for day in {*changed, *self.partitions}:
                     if path in (changed[day] if day in changed else self.partitions[day].files):
-                        del editable(day)[path]
+                        removed = editable(day).pop(path)
+                        sums[day] -= removed.checksum
                         break
             elif transaction := action.get("txn"):
                 name, number = transaction["appId"], transaction["version"]
@@ -156,7 +161,9 @@ class Snapshot:
                 writer_version = protocol["minWriterVersion"]
 
         partitions = {day: part for day, part in self.partitions.items() if day not in changed}
-        partitions |= {day: Partition(files) for day, files in changed.items() if files}
+        partitions |= {
+            day: Partition(files, sums[day] % 2**63) for day, files in changed.items() if files
+        }
         transactions = (
             {**self.transactions, **version_markers} if version_markers else self.transactions
         )

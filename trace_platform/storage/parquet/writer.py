@@ -96,6 +96,8 @@ def encode(table: Table, rows: pa.Table, *, rewrites: int = 0) -> Sequence[Encod
     table's file span.
     """
     span = table.maintenance.file_span if rewrites else "day"
+    if not rewrites and (level := table.profile.appended_codec_level):
+        table = replace(table, profile=replace(table.profile, codec_level=level))
     profile, files = table.profile, []
     for values, part in _sorted_partitions(table, rows, span):
         for some in cut(part, profile.target_file_bytes, profile.target_file_rows):
