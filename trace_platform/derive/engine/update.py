@@ -12,6 +12,7 @@ from trace_platform import times
 from trace_platform.derive.engine.derivation import Derivation
 from trace_platform.derive.engine.new_spans import NewSpans, newer_files
 from trace_platform.derive.engine.revisions import Deriver
+from trace_platform.derive.engine.seals import sealed_days
 from trace_platform.derive.engine.watermarks import (
     covered_version,
     outdated_days,
@@ -80,26 +81,32 @@ def derive(
     days: Collection[int] = (),
     catch_up: bool = True,
     dry_run: bool = False,
+    as_of: Snapshot | None = None,
     check: Callable[[], None] = lambda: None,
 ) -> DeriveReport:
     """Derive what is new, and these days from scratch. `check` may raise to stop between steps.
 
     A rival run makes this one start again or find nothing to do, so a lease only saves work.
     Without `catch_up`, new spans are left for a later run, unless some date is out of date. Runs
-    for different days then do not conflict.
+    for different days then do not conflict. With `as_of`, an older snapshot of the spans is
+    derived, unless the table is past it.
     """
     handle, report = catalog.handle(table_name), DeriveReport(table_name, -1)
     conflicts, newest = 0, None
     while True:
         derived = handle.refresh("maintenance")
-        spans = catalog.handle(TRACE_SPANS).refresh("maintenance")
+        spans = as_of or catalog.handle(TRACE_SPANS).refresh("maintenance")
+        if as_of and covered_version(derived) > as_of.version:
+            return report
         newest = spans.version if newest is None else newest
         report.covered_version = covered = covered_version(derived)
         files = [file for file in _underived(spans, covered) if covered < newest]
         stale = stale_days(spans, derived, by_span=DERIVATIONS[table_name].by_span)
         if only_days := not (catch_up or stale or upgraded_metadata(derived)):
             files, newest = [], covered
-        rebuilt = stale | set(days) & {*spans.partitions, *derived.partitions}
+        rebuilt = stale | (set(days) & {*spans.partitions, *derived.partitions}) - sealed_days(
+            derived
+        )
         if not (files or rebuilt or (upgraded_metadata(derived) and not dry_run)):
             return report
         postponed = set() if dry_run else _postponed(outdated_days(spans, derived), spans)
@@ -173,7 +180,8 @@ class _Run:
             unplanned = any(
                 not self.derived.holds(f) for p in rebuilt_now if p for f in p.files.values()
             )
-            if covered_version(base) != covered or unplanned:
+            resealed = sealed_days(base) != sealed_days(self.derived)
+            if covered_version(base) != covered or unplanned or resealed:
                 raise CommitConflictError(f"Another run has derived {table.name} meanwhile.")
 
         self._carry_on()
@@ -221,10 +229,10 @@ class _Run:
         return pc.divide(rows[self.derivation.table.time_column].cast(pa.int64()), DAY)
 
     def _elsewhere(self, rows: pa.Table) -> pa.Table:
-        """Leaves out the days that are rebuilt, which have their rows already."""
-        if not self.rebuilt:
+        """Leaves out the days that are rebuilt, which have their rows already, and sealed ones."""
+        if not (settled := self.rebuilt | sealed_days(self.derived)):
             return rows
-        return rows.filter(pc.invert(pc.is_in(self._days(rows), pa.array(self.rebuilt))))
+        return rows.filter(pc.invert(pc.is_in(self._days(rows), pa.array(settled))))
 
     def _note_outdated(self, old: pa.Table) -> None:
         old = old.select(["trace_id", self.derivation.table.time_column])

@@ -12,6 +12,7 @@ from trace_platform.storage.format import (
     FORMAT_PROPERTY,
     OLDEST_READER_PROPERTY,
     PROTOCOL,
+    SEALED_FORMATS,
 )
 from trace_platform.tables.declaration import Table
 from trace_platform.times import DAY
@@ -189,10 +190,11 @@ class Snapshot:
 
 
 def _require_format(table: Table, properties: Mapping[str, str]) -> None:
-    if int(properties.get(OLDEST_READER_PROPERTY, 1)) > table.format_version:
+    known = max(table.format_version, SEALED_FORMATS.get(table.name, 1))
+    if int(properties.get(OLDEST_READER_PROPERTY, 1)) > known:
         raise IncompatibleError(
             f"The table {table.name} has format version {properties.get(FORMAT_PROPERTY)}, and "
-            f"this release knows only version {table.format_version}. Upgrade trace-platform."
+            f"this release knows only version {known}. Upgrade trace-platform."
         )
 
 
