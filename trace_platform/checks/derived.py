@@ -15,6 +15,7 @@ from trace_platform.checks.model import Verdict, Violation, skipped
 from trace_platform.derive.engine.derivation import Derivation
 from trace_platform.derive.engine.new_spans import NewSpans
 from trace_platform.derive.engine.revisions import Deriver
+from trace_platform.derive.engine.seals import sealed_days
 from trace_platform.derive.engine.watermarks import covered_version, invalidated_days, outdated_days
 from trace_platform.derive.rollups import add_by, with_columns
 from trace_platform.lake import Lake
@@ -72,6 +73,7 @@ def _comparable_days(lake: Lake, derivation: Derivation) -> list[int]:
     covered = covered_version(derived)
     days = {*(spans.partitions if covered >= 0 else ()), *derived.partitions}
     days -= invalidated_days(spans, covered) | outdated_days(spans, derived) | {NO_DAY}
+    days -= sealed_days(derived)  # Their spans are gone, so there is nothing to compare with.
     return sorted(filter(is_users_day, days), reverse=True)
 
 
