@@ -25,6 +25,7 @@ from trace_platform.client.frames import (
 from trace_platform.client.gen_ai import GenAi
 from trace_platform.client.metrics import sample_frame
 from trace_platform.client.scenarios import Scenarios
+from trace_platform.client.scores import Scores
 from trace_platform.client.spans import span_frame
 
 Match = Literal["trace", "span"]
@@ -64,6 +65,7 @@ class Client:
         self.genai = GenAi(self._server)
         self.datasets = Datasets(self._server)
         self.scenarios = Scenarios(self._server)
+        self.scores = Scores(self._server)
         self.dispatch = Dispatch(self._server)
 
     def __enter__(self) -> Self:
@@ -98,6 +100,7 @@ class Client:
         limit: int | None = 50,
         match: Match = "trace",
         trace_id: Values = None,
+        score: Values = None,
         **filters: Unpack[Filters],
     ) -> pl.DataFrame:
         """The newest or longest `limit` traces that match, or with None all of them.
@@ -105,6 +108,7 @@ class Client:
         With TraceQL in `q`, a row also has `matched`, and its `span_sets` as JSON text.
         """
         query = {**filters, "match": match, "trace_id": trace_id, "sort": sort, "by": by}
+        query["score"] = score
         query |= {"q": q, "spans_per_set": spans_per_set} if q else {}
         rows = self._server.rows("/v1/traces", "traces", query, limit)
         return frame(rows, _MATCHED_TRACES if q else _TRACES)
@@ -117,10 +121,11 @@ class Client:
         sort: Sort = "newest",
         by: By = "trace_start",
         match: Match = "trace",
+        score: Values = None,
         **filters: Unpack[Filters],
     ) -> Iterator[pl.DataFrame]:
         """Every trace that matches, in order. Each page is fetched when it is asked for."""
-        query = {**filters, "match": match, "q": q, "sort": sort, "by": by}
+        query = {**filters, "match": match, "q": q, "sort": sort, "by": by, "score": score}
         pages = self._server.pages("/v1/traces", "traces", query, page_size)
         return (frame(rows, _MATCHED_TRACES if q else _TRACES) for rows in pages if rows)
 

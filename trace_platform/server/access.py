@@ -28,7 +28,7 @@ _OPEN = re.compile(
 _READS = re.compile(r"GET .*|POST /v1/sql|DELETE /v1/sql/[^/]+", re.DOTALL)
 _INGESTS = re.compile(
     rf"{SPANS.pattern}|POST /v1/datasets/[^/]+/rows|PUT /v1/eval-scenarios/[^/]+"
-    r"|POST /v1/dispatch/ack"
+    r"|POST /v1/dispatch/ack|POST /v1/scores"
 )
 
 

@@ -4,14 +4,18 @@ from pydantic import Field
 
 from trace_platform.settings.kinds import MIB, Group, Interval, Names, Size
 
+AGENT_NAME = "gen_ai.agent.name"
+"""Names an entity only on a span that has no other entity attribute, or one agent would be two."""
+
 
 class QuerySettings(Group):
     """Queries"""
 
     default_window: Interval = timedelta(hours=24)
     """How far back from its end a query with no start looks."""
-    entity_attributes: Names = ("entity.id", "gen_ai.agent.id")
+    entity_attributes: Names = ("entity.id", "gen_ai.agent.id", AGENT_NAME)
     """The span or resource attributes that name a watched model or agent, separated by commas.
+    `gen_ai.agent.name` counts only on a span that has none of the others.
     After a change, derive the dates again that it should apply to."""
     max_trace_spans: int = Field(default=200_000, ge=1)
     """A trace with more spans comes back flagged as partial."""

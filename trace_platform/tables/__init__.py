@@ -5,6 +5,8 @@ from trace_platform.tables.dataset_registry import DATASET_REGISTRY
 from trace_platform.tables.declaration import Table
 from trace_platform.tables.eval_scenarios import EVAL_SCENARIOS
 from trace_platform.tables.gen_ai_spans import GEN_AI_SPANS
+from trace_platform.tables.kept_traces import KEPT_TRACES
+from trace_platform.tables.scores import SCORES
 from trace_platform.tables.service_edges import SERVICE_EDGES
 from trace_platform.tables.span_metrics import SPAN_METRICS
 from trace_platform.tables.trace_dispatch import DISPATCH_ACKS, TRACE_DISPATCH
@@ -21,6 +23,8 @@ TABLES: tuple[Table, ...] = (
     TRACE_DISPATCH,
     DISPATCH_ACKS,
     EVAL_SCENARIOS,
+    SCORES,
+    KEPT_TRACES,
     DATASET_REGISTRY,
 )
 """Upstream tables come first."""

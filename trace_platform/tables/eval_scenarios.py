@@ -28,21 +28,23 @@ EVAL_SCENARIOS = Table(
             column("scenario_id", pa.string(), "Unique within its collection.", nullable=False),
             COMMIT_VERSION,
             column("scenario", pa.string(), "A JSON object.", nullable=False),
+            column("trace_id", pa.string(), "The trace that it was made from, if any."),
             partition_date("created_date", "created_at"),
         ]
     ),
     time_column="created_at",
     partition_column="created_date",
     written_by="api",
+    format_version=2,
     profile=WriterProfile(
-        version=2,
-        reason="A collection is loaded whole and in order, so its rows are adjacent. The bloom "
-        "finds the older copy of a scenario that is saved again, on whichever date it lies.",
+        version=3,
+        reason="A collection is loaded whole and in order, so its rows are adjacent. Blooms "
+        "find the older copy of a scenario that is saved again, and the scenarios of a trace.",
         sort_by=("collection", "created_at", "position"),
         row_group_rows=2048,
         target_file_rows=20_000,
         statistics=("collection", "created_at", "commit_version"),
-        bloom_filters=("scenario_id",),
+        bloom_filters=("scenario_id", "trace_id"),
         encodings=(("position", "DELTA_BINARY_PACKED"), ("scenario", "DELTA_LENGTH_BYTE_ARRAY")),
     ),
     maintenance=MaintenancePolicy(

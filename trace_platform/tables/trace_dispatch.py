@@ -37,6 +37,7 @@ TRACE_DISPATCH = Table(
     time_column="last_start_time",
     upstream=("trace_spans",),
     written_by="derive",
+    format_version=2,
     profile=WriterProfile(
         version=1,
         reason="An evaluator asks for one entity's traces, oldest first, which are adjacent rows. "

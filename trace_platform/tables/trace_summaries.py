@@ -40,6 +40,7 @@ TRACE_SUMMARIES = Table(
     time_column="start_time",
     upstream=("trace_spans",),
     written_by="derive",
+    format_version=2,
     profile=WriterProfile(
         version=2,
         reason="Search pages through traces by start time, so a page is one row group. The bloom "

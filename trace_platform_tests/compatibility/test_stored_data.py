@@ -5,10 +5,12 @@ from datetime import datetime
 
 import psycopg
 import pytest
+from deltalake import DeltaTable
 
 from trace_platform.maintenance.runner import TaskOptions, run_tasks
 from trace_platform.maintenance.tasks.rebuild import rebuild
 from trace_platform.postgres import gate
+from trace_platform.storage.scan.expressions import OneOf
 from trace_platform.tables import TABLES
 from trace_platform_tests.compatibility.stored import DELETED, FOLDER, SCHEMA
 from trace_platform_tests.spans import by_trace, fetched, metric, post, span, trace_id
@@ -70,3 +72,16 @@ def test_a_stored_lake_opens_whole_and_can_be_maintained(archive, serve, postgre
     assert_whole()
     rebuild(lake, TaskOptions())
     assert_whole()
+
+    # Older scenarios have no column for their trace, and older lakes no table of scores.
+    source = trace_id("new")
+    [old, *_] = client.get("/v1/eval-scenarios").json()["collections"]
+    url = f"/v1/eval-scenarios/{old['collection']}"
+    client.put(url, json=[{"trace_id": source, "ask": "Why?"}]).raise_for_status()
+    outside = DeltaTable(f"{lake.settings.lake}/eval_scenarios")
+    assert "trace_id" in [field.name for field in outside.schema().fields]
+    found = lake.scanner.scan(lake.catalog.snapshot("eval_scenarios"), OneOf("trace_id", [source]))
+    assert found["trace_id"].to_pylist() == [source]
+    assert len(client.get(url).json()["scenarios"]) == old["scenarios"] + 1
+    scores = [{"trace_id": source, "name": "ok", "value": True}]
+    assert client.post("/v1/scores", json={"scores": scores}).json()["saved"] == 1

@@ -36,6 +36,8 @@ def pending(
     answer = session.show(query, "pairs", as_json=as_json, columns=columns)
     if not as_json:
         remark(answer.metadata, len(answer.rows))
+        if why := answer.metadata.get("why_empty"):
+            complain(why)
 
 
 @dispatch.command()

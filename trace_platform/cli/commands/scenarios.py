@@ -1,12 +1,15 @@
 from dataclasses import asdict
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from trace_platform.cli import session
 from trace_platform.cli.inputs import read_input
-from trace_platform.cli.output import JsonFlag, print_json, say
-from trace_platform.cli.selection import Start
+from trace_platform.cli.output import JsonFlag, complain, print_json, say
+from trace_platform.cli.selection import Start, with_selection
+
+if TYPE_CHECKING:
+    from trace_platform.query.selection import Selection
 
 app = typer.Typer()
 scenarios = typer.Typer(help="Collections of evaluation scenarios.", no_args_is_help=True)
@@ -59,6 +62,49 @@ def save(
     say(f"Saved {done.saved:,} scenarios to {collection}; {done.replaced:,} replaced older ones.")
     if done.repeated:
         say(f"Left out {done.repeated:,} whose id comes again later in the file.")
+
+
+@scenarios.command("from-traces")
+@with_selection
+def from_traces(
+    selection: "Selection",
+    collection: Collection,
+    q: Annotated[str, typer.Option("--query", "-q", help="TraceQL, as for `search`.")] = "",
+    score: Annotated[list[str] | None, typer.Option(help="Like 'quality<0.5'.")] = None,
+    trace_id: Annotated[list[str] | None, typer.Option(help="Only these traces.")] = None,
+    start: Start = None,
+    end: End = None,
+    limit: Annotated[int, typer.Option(help="The newest traces, up to 10,000.")] = 1000,
+    as_json: JsonFlag = False,
+) -> None:
+    """Save a scenario of each trace that a search finds: its first input and its last output."""
+    from trace_platform.errors import NotFoundError
+    from trace_platform.evaluation.scenarios import saving as stored
+    from trace_platform.evaluation.scenarios.from_traces import scenarios_of
+    from trace_platform.evaluation.scores.search import with_scores
+    from trace_platform.query.search.choice import search_for
+
+    search = search_for(q, 0, "newest", by_span_time=False)(
+        selection=selection, trace_ids=tuple(trace_id or ()), start=start, end=end, limit=limit
+    )
+    with session.platform(writes=True) as platform:
+        found = platform.engine.run(with_scores(search, score or ()))
+        ids, window = found.rows["trace_id"].to_pylist(), found.metadata
+        if not (made := scenarios_of(platform.engine, ids)):
+            raise NotFoundError(
+                f"There is nothing to save: of the {len(ids):,} traces that match from "
+                f"{window['start']} to {window['end']}, none has a GenAI call with its input."
+            )
+        done = stored.save(platform.lake.catalog, platform.lake.scanner, collection, made)
+    skipped, truncated = len(ids) - len(made), bool(found.metadata["next_cursor"])
+    if as_json:
+        print_json(asdict(done) | {"skipped": skipped, "truncated": truncated})
+        return
+    say(f"Saved {done.saved:,} scenarios to {collection}; {done.replaced:,} replaced older ones.")
+    if skipped:
+        complain(f"Left out {skipped:,} traces that have no GenAI call with its input.")
+    if truncated:
+        complain(f"More than {limit:,} traces match; --limit takes more.")
 
 
 @scenarios.command()

@@ -43,6 +43,7 @@ def search(
     end: End = None,
     match: MatchOption = MatchChoice.trace,
     trace_id: Annotated[list[str] | None, typer.Option(help="Only these traces.")] = None,
+    score: Annotated[list[str] | None, typer.Option(help="Like 'quality<0.5'.")] = None,
     by: Annotated[
         ByChoice, typer.Option(help="What must lie in the window.")
     ] = ByChoice.trace_start,
@@ -53,6 +54,7 @@ def search(
     as_json: JsonFlag = False,
 ) -> None:
     """Find traces, newest or longest first."""
+    from trace_platform.evaluation.scores.search import with_scores
     from trace_platform.query.search.choice import search_for
     from trace_platform.query.search.traces import COLUMNS
 
@@ -67,6 +69,7 @@ def search(
         cursor=cursor,
         allow_stale=allow_stale,
     )
+    query = with_scores(query, score or ())
     columns = [*COLUMNS[:7], "matched"] if q and q.strip() else COLUMNS[:7]
     answer = session.show(query, "traces", as_json=as_json, columns=columns)
     if not as_json:

@@ -11,6 +11,7 @@ from trace_platform import times
 from trace_platform.datasets.tabular import ReadOptions, parse_timestamp, read_records
 from trace_platform.datasets.tabular.columns import fold
 from trace_platform.errors import InvalidInputError
+from trace_platform.spans.trace_ids import parse_trace_id
 
 MAX_ID_LENGTH = 512
 _OURS = {fold(name): name for name in ("scenario_id", "scenario", "created_at")}
@@ -24,6 +25,8 @@ class Scenario:
     document: str
     """A JSON object."""
     created_at: datetime | None
+    trace_id: str | None = None
+    """The trace that it came from."""
 
 
 def read_scenarios(
@@ -54,9 +57,16 @@ def _scenario(record: dict[str, Any], options: ReadOptions, id_field: str | None
         f"{document}{identity}".encode()
     except ValueError:
         raise InvalidInputError("it holds NaN, an infinity or half a surrogate pair") from None
-    return Scenario(
-        _id(identity, body), document, _time(_value(record, keys["created_at"]), options)
-    )
+    created_at = _time(_value(record, keys["created_at"]), options)
+    return Scenario(_id(identity, body), document, created_at, _source_trace(body))
+
+
+def _source_trace(body: dict[str, Any]) -> str | None:
+    """From the scenario's own `trace_id`, so that loading and saving it again keeps the link."""
+    if isinstance(given := _value(body, _key(body, "trace_id")), str):
+        with suppress(InvalidInputError):
+            return parse_trace_id(given)
+    return None
 
 
 def _key(record: dict[str, Any], name: str) -> str | None:

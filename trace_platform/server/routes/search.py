@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
+from trace_platform.evaluation.scores.search import with_scores
 from trace_platform.query.search.choice import search_for
 from trace_platform.query.search.order import Sort
 from trace_platform.query.selection import Match
@@ -24,6 +25,7 @@ async def search(
     end: End = None,
     match: Match = "trace",
     trace_id: Values = None,
+    score: Annotated[list[str] | None, Query(description="Like `quality<0.5`.")] = None,
     by: Annotated[
         Literal["trace_start", "span_time"], Query(description="What must lie in the window.")
     ] = "trace_start",
@@ -44,4 +46,5 @@ async def search(
         cursor=cursor,
         allow_stale=allow_stale,
     )
+    query = with_scores(query, given(score))
     return await service_of(request).answer(request, query, "traces", explain=explain)

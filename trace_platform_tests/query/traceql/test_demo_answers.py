@@ -2,55 +2,55 @@
 
 import hashlib
 import json
-from datetime import UTC, datetime
 
 import pytest
 
 from trace_platform.ingest.files import read_traces
 from trace_platform.ingest.importer import import_records
-from trace_platform.query.traceql.metrics.query import TraceQLMetrics, sample_rows
-from trace_platform.query.traceql.search import TraceQLSearch
 from trace_platform_tests.query.traceql.lakes import maintain
 
 
-def traces_found(engine, **question):
-    rows = engine.run(TraceQLSearch(limit=10_000, with_entities=False, **question)).rows
-    matched = dict(zip(rows["trace_id"].to_pylist(), rows["matched"].to_pylist(), strict=True))
+def traces_found(client, question):
+    response = client.get("/tempo/api/search", params={"limit": 10_000, "spss": 100, **question})
+    matched = {
+        trace["traceID"]: sum(each["matched"] for each in trace["spanSets"])
+        for trace in response.raise_for_status().json()["traces"]
+    }
     return {
-        "traces": len(rows),
+        "traces": len(matched),
         "spans": sum(matched.values()),
         "sha256": hashlib.sha256("\n".join(sorted(matched)).encode()).hexdigest(),
         "first": dict(sorted(matched.items())[:3]),
     }
 
 
-def samples_found(engine, **question):
+def samples_found(client, question):
+    parameters = {"step": "60s", "exemplars": 0, **question}
+    response = client.get("/tempo/api/metrics/query_range", params=parameters)
     found = {}
-    for row in sample_rows(engine.run(TraceQLMetrics(step="60s", **question))):
-        time, value = row.pop("time"), row.pop("value")
-        name = ",".join(f"{key}={text or 'nil'}" for key, text in sorted(row.items()))
-        if value:
-            found[name, str(int(time.timestamp() * 1000))] = value
+    for series in response.raise_for_status().json()["series"]:
+        labels = {each["key"]: next(iter(each["value"].values())) for each in series["labels"]}
+        labels.pop("__name__", None)
+        name = ",".join(f"{key}={value}" for key, value in sorted(labels.items()))
+        found |= {(name, s["timestampMs"]): s["value"] for s in series["samples"] if s["value"]}
     return found
 
 
-def test_every_answer_holds_before_and_after_maintenance(corpus, connect):
-    platform = connect(result_cache_size=0)
+def test_every_answer_holds_before_and_after_maintenance(corpus, serve):
+    client = serve(result_cache_size=0)
+    lake = client.platform.lake
     recording = corpus / "otlp/stef-otel-demo/astronomy-oteltraces.zst"
-    import_records(platform.lake.appender, read_traces([str(recording)]), pytest.fail)
+    import_records(lake.appender, read_traces([str(recording)]), pytest.fail)
     lines = (corpus.parent / "traceql/demo-answers.jsonl").read_text("utf-8").splitlines()
     assert len(lines) == 74
     for maintained in (False, True):
         if maintained:
-            maintain(platform.lake)
+            maintain(lake)
         for case in map(json.loads, lines):
-            window = {end: datetime.fromtimestamp(case[end], UTC) for end in ("start", "end")}
-            question, answer = {"q": case["q"], **window}, case["answer"]
+            question, answer = {name: case[name] for name in ("q", "start", "end")}, case["answer"]
             if "series" in answer:
                 series = answer["series"].items()
                 samples = {(name, t): value for name, each in series for t, value in each.items()}
-                assert samples_found(platform.engine, **question) == pytest.approx(samples), case[
-                    "q"
-                ]
+                assert samples_found(client, question) == pytest.approx(samples), case["q"]
             else:
-                assert traces_found(platform.engine, **question) == answer, case["q"]
+                assert traces_found(client, question) == answer, case["q"]

@@ -36,6 +36,7 @@ from trace_platform.derive.tables.gen_ai.vocabulary import (
     USAGE_DOCUMENTS,
 )
 from trace_platform.settings import Settings
+from trace_platform.settings.query import AGENT_NAME
 from trace_platform.tables.gen_ai_spans import (
     ATTRIBUTE_COLUMNS,
     CONTENT,
@@ -96,7 +97,13 @@ def _rows(spans: pa.Table, settings: Settings) -> pa.Table:
     columns = {name: table[name] for table in (rows, own) for name in table.column_names}
 
     keys, traces = settings.entity_attributes, link_groups(spans)
-    of_resource = Attributes.of(spans["resource_attributes"]).first(keys)
+    resources = Attributes.of(spans["resource_attributes"])
+    # An agent's name stands for the entity only where no span above has an id.
+    ids = [key for key in keys if key != AGENT_NAME]
+    entities = [
+        forest.inherited(pc.coalesce(attributes.first(some), resources.first(some)))
+        for some in (ids, [AGENT_NAME] if AGENT_NAME in keys else [])
+    ]
     agents = _scattered(rows["agent"], marked, texts["agent"])
     # On other spans `session.id` may be a browser's session, so a named conversation comes first.
     named = pc.coalesce(texts["conversation_id"], pc.if_else(marked, texts["session_id"], None))
@@ -105,7 +112,7 @@ def _rows(spans: pa.Table, settings: Settings) -> pa.Table:
     context = {
         "agent": forest.inherited(agents),
         "agent_path": agent_paths(agents, forest),
-        "entity_id": forest.inherited(pc.coalesce(attributes.first(keys), of_resource)),
+        "entity_id": pc.coalesce(*entities),
         "conversation_id": pc.coalesce(conversations, sessions),
         "user_id": _or_only(forest.inherited(texts["user_id"]), traces),
         "link_group": traces,

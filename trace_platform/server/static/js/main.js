@@ -11,6 +11,7 @@ import { datasetPage } from "./pages/dataset.js";
 import { differencesPage } from "./pages/differences.js";
 import { genaiPage } from "./pages/genai.js";
 import { graphPage } from "./pages/graph.js";
+import { scoresPage } from "./pages/scores.js";
 import { searchPage } from "./pages/search.js";
 import { servicePage } from "./pages/service.js";
 import { servicesPage } from "./pages/services.js";
@@ -32,6 +33,7 @@ const PAGES = new Map([
   ["graph", [graphPage, "graph"]],
   ["genai", [genaiPage, "genai"]],
   ["conversation", [conversationPage, "genai"]],
+  ["scores", [scoresPage, "scores"]],
   ["tables", [tablesPage, "tables"]],
   ["dataset", [datasetPage, "tables"]],
   ["sql", [sqlPage, "sql"]],
@@ -43,6 +45,7 @@ const WINDOWED = new Map([
   [servicePage, SPAN_FILTERS],
   [differencesPage, SPAN_FILTERS],
   [graphPage, SPAN_FILTERS],
+  [scoresPage, []],
   [genaiPage, genaiPage.filters ?? ["service", "entity"]],
 ]);
 

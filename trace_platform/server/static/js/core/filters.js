@@ -22,7 +22,7 @@ export const SPAN_FILTERS = [
   "min_duration",
   "max_duration",
 ];
-export const SEARCH_FILTERS = [...SPAN_FILTERS, "q", "match", "by", "trace_id"];
+export const SEARCH_FILTERS = [...SPAN_FILTERS, "q", "match", "by", "trace_id", "score"];
 
 /** A service's page starts with one kind of span, so its address needs a word for every kind. */
 export const ALL_KINDS = "all";

@@ -5,6 +5,7 @@ import { toTrace } from "../core/links.js";
 import { changed, param, params } from "../core/location.js";
 import { card, heading, tiles } from "../parts/blocks.js";
 import { costNotices, costText } from "../parts/cost.js";
+import { scoresCard } from "../parts/scores.js";
 import { loaded } from "../parts/states.js";
 import { transcript } from "../parts/transcript.js";
 
@@ -17,6 +18,7 @@ export function conversationPage() {
   return h(
     "div.stack.conversation",
     heading("Conversation", h("span.mono", param("id"))),
+    scoresCard({ conversation: param("id") }),
     loaded(answer, drawConversation),
   );
 }

@@ -4,6 +4,7 @@ import * as format from "../core/format.js";
 import { address, changed, pageSignal, params } from "../core/location.js";
 import { button, copyButton, heading, iconButton, serviceLink } from "../parts/blocks.js";
 import { icon } from "../parts/icons.js";
+import { scoresCard } from "../parts/scores.js";
 import { failure, loaded, notice } from "../parts/states.js";
 import { details } from "../trace/details.js";
 import { readTrace } from "../trace/otlp.js";
@@ -66,6 +67,7 @@ function drawTrace(document) {
         `Spans before ${format.moment(document.searchedFrom)} were not looked for. `,
         h("a", { href: changed({ deep: "true" }) }, "Search all time"),
       ),
+    scoresCard({ trace_id: id }),
     h(
       "div.trace-body",
       h("div.card.spans", toolbar(view), minimap(view), waterfall(view)),

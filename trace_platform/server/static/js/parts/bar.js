@@ -12,6 +12,7 @@ const SECTIONS = {
   services: "Services",
   graph: "Graph",
   genai: "GenAI",
+  scores: "Scores",
   tables: "Tables",
   sql: "SQL",
 };

@@ -78,6 +78,7 @@ export function searchForm() {
     "min_duration",
     "max_duration",
     "match",
+    "score",
     inBox,
   ];
   const others = [
@@ -105,6 +106,7 @@ export function searchForm() {
     field("label.field", "At least", textInput("min_duration", "At least", "250ms")),
     field("label.field", "At most", textInput("max_duration", "At most", "5s")),
     field("label.field.where", "Where, or TraceQL", completing(box, suggest)),
+    field("label.field", "Score", textInput("score", "Score", "quality<0.5")),
     field(
       "label.field",
       "Conditions hold on",

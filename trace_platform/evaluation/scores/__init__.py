@@ -1,0 +1,1 @@
+"""Scores: saving and correcting them, their statistics, and finding traces by them."""
