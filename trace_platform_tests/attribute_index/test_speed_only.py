@@ -1,4 +1,4 @@
-"""The index changes speed only: neither its damage nor another tool's spelling changes an answer."""
+"""The index changes speed only: neither damage nor another tool's spelling changes an answer."""
 
 from pathlib import Path
 
