@@ -12,6 +12,8 @@ from trace_platform.errors import InvalidInputError
 
 @dataclass(frozen=True)
 class Cursor:
+    """Where the next or previous page of a search begins."""
+
     older: bool
     start: int
     trace_id: str

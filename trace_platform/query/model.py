@@ -18,6 +18,8 @@ from trace_platform.telemetry.profile import Workload
 
 @dataclass(frozen=True)
 class Answer:
+    """The result of a query: its rows, and what is said about them."""
+
     rows: pa.Table
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """What goes beside the rows in the JSON answer, such as a cursor or the window."""

@@ -14,6 +14,8 @@ _ENTRY_OVERHEAD = 300
 
 
 class ByteCache(Generic[V]):
+    """Keeps the most recently used values, up to a total size in bytes."""
+
     def __init__(self, name: str, capacity: int, weigh: Callable[[V], int]) -> None:
         self.capacity = capacity
         self._name = name

@@ -52,6 +52,8 @@ _ID_LIKE = re.compile(r"(?i:(^|[_-])(id|uuid|guid|key))$|[a-z0-9](Id|ID|Uuid|UUI
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
+    """A user's own table, as it was registered."""
+
     name: str
     """`catalog.schema.name`."""
     columns: pa.Schema
@@ -63,6 +65,8 @@ class Dataset:
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetTable(Table):
+    """The table declaration that follows from a registered dataset."""
+
     dataset: Dataset
 
 

@@ -34,6 +34,8 @@ class ScanNote:
 
 @dataclass
 class Profile:
+    """What one query cost: its time by stage, its requests to the store and its plan."""
+
     workload: Workload
     started_ns: int = field(default_factory=time.time_ns)
     seconds: defaultdict[Stage, float] = field(default_factory=lambda: defaultdict(float))

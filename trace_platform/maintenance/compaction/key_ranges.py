@@ -28,6 +28,8 @@ _FILL = 0.85
 
 @dataclass(frozen=True)
 class RangeLimits:
+    """How many rows and decoded bytes one range may hold."""
+
     rows: int
     size: int
 

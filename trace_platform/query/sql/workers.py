@@ -23,6 +23,8 @@ _INHERITED = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME", "TZD
 
 
 class Worker:
+    """A process that runs SQL statements, so that a runaway one can be killed."""
+
     def __init__(self) -> None:
         self._connection, theirs = Pipe()
         # It reads nothing itself, so it gets none of the server's credentials.

@@ -32,6 +32,8 @@ _HELD_BYTES = 64 * 2**20
 
 @dataclass(frozen=True, kw_only=True)
 class SeriesQuery(SelectingQuery, ABC):
+    """A dashboard's question: figures for each time bucket and group."""
+
     step: str | timedelta | None = None
     """Buckets start at multiples of it since 1970. Without one, the window is one bucket."""
     group_by: tuple[str, ...] = ()
@@ -102,7 +104,9 @@ class SeriesQuery(SelectingQuery, ABC):
 def add_all(partials: Iterable[pa.Table], keys: pa.Schema) -> pa.Table:
     """Add rollup rows together as they come, holding little more than the result."""
     schema = pa.schema([*keys, *MEASURES])
-    held, size, limit = [schema.empty_table()], 0, _HELD_BYTES
+    budget = current_budget()
+    limit = min(_HELD_BYTES, budget.memory_bytes) if budget else _HELD_BYTES
+    held, size = [schema.empty_table()], 0
     for rows in partials:
         held.append(pa.table([rows[name] for name in schema.names], schema=schema))
         if (size := size + rows.get_total_buffer_size()) > limit:
@@ -110,7 +114,7 @@ def add_all(partials: Iterable[pa.Table], keys: pa.Schema) -> pa.Table:
                 held = [add_by(pa.concat_tables(held), keys.names)]
             size = held[0].get_total_buffer_size()
             limit = max(limit, 2 * size)
-            if budget := current_budget():
+            if budget:
                 budget.hold(size)
     with stage("execute"):
         return add_by(pa.concat_tables(held), keys.names)
