@@ -1,12 +1,8 @@
 """A webhook for each run that fails."""
 
-import logging
-from http import HTTPStatus
-
 import dagster as dg
-import httpx
 
-from trace_platform.errors import UnavailableError
+from trace_platform.alerts.delivery import post_json
 from trace_platform.orchestration.checks import RETRY_SENSOR
 from trace_platform.orchestration.resources import PlatformResource
 
@@ -28,7 +24,8 @@ def failed_runs(context: dg.RunFailureSensorContext, platform: PlatformResource)
     link = settings.dagster_url and f"{settings.dagster_url.rstrip('/')}/runs/{run.run_id}"
     text = f"trace-platform: {run.job_name} failed. {cause} {link or ''}".strip()
     alert = {"text": text, "job": run.job_name, "run_id": run.run_id, "cause": cause}
-    _post(settings.dagster_failure_webhook_url.get_secret_value(), alert | {"url": link})
+    webhook = settings.dagster_failure_webhook_url.get_secret_value()
+    post_json(webhook, alert | {"url": link}, "The failure webhook")
 
 
 def _cause(context: dg.RunFailureSensorContext) -> str:
@@ -37,19 +34,3 @@ def _cause(context: dg.RunFailureSensorContext) -> str:
             # The outermost error only says which op failed, or that it ran out of retries.
             return f"{event.step_key}: {(error.cause or error).message.strip()}"
     return context.failure_event.message or "The run's process ended."
-
-
-def _post(url: str, alert: dict[str, str | None]) -> None:
-    """The URL is a secret, and httpx puts it in its log and in its errors."""
-    logging.getLogger("httpx").setLevel(logging.WARNING)
-    problem = ""
-    for _ in range(3):
-        try:
-            status = httpx.post(url, json=alert, timeout=3).status_code
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            problem = type(error).__name__
-            continue
-        if status < HTTPStatus.MULTIPLE_CHOICES:
-            return
-        problem = f"status {status}"
-    raise UnavailableError(f"The failure webhook did not take the alert: {problem}.")

@@ -2,7 +2,15 @@
 
 import dagster as dg
 
-from trace_platform.orchestration import checks, computed, gate, history, maintenance, sensors
+from trace_platform.orchestration import (
+    alert_rules,
+    checks,
+    computed,
+    gate,
+    history,
+    maintenance,
+    sensors,
+)
 from trace_platform.orchestration.alerts import failed_runs
 from trace_platform.orchestration.assets import is_computed, table_spec
 from trace_platform.orchestration.inventory import Inventory, take_inventory
@@ -26,4 +34,5 @@ def build_definitions(watcher: Watcher, inventory: Inventory | None = None) -> d
         maintenance.definitions(settings),
         gate.definitions(settings),
         history.definitions(settings),
+        alert_rules.definitions(inventory.alert_rules),
     )

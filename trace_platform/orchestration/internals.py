@@ -10,6 +10,7 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 from dagster._core.instance import RUNLESS_RUN_ID
 from dagster._core.remote_origin import GrpcServerCodeLocationOrigin
+from dagster._core.scheduler.instigation import SensorInstigatorData
 from dagster._core.storage.event_log import schema
 from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
 from sqlalchemy import func, select
@@ -78,6 +79,16 @@ def reload_definitions(context: dg.SensorEvaluationContext) -> bool:
         return False
     origin.create_client().reload_code(timeout=_RELOAD_SECONDS)
     return True
+
+
+def sensor_cursor(instance: dg.DagsterInstance, name: str) -> str | None:
+    """The cursor that a sensor's last tick left, for code that is not that sensor."""
+    for state in instance.all_instigator_state() if instance.schedule_storage else ():
+        if state.instigator_name == name and isinstance(
+            state.instigator_data, SensorInstigatorData
+        ):
+            return state.instigator_data.cursor
+    return None
 
 
 def prune_events(instance: dg.DagsterInstance, before: datetime) -> int:

@@ -1,13 +1,15 @@
-"""What the definitions must know of the lake when they load: its tables and its first date."""
+"""What the definitions must know when they load: the tables, their first date, the alert rules."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 from trace_platform import times
+from trace_platform.alerts.rules import Rule
+from trace_platform.alerts.runner import rules_of
 from trace_platform.derive.progress import oldest_day
-from trace_platform.errors import PlatformError
+from trace_platform.errors import InvalidInputError, PlatformError
 from trace_platform.lake import Lake
 from trace_platform.postgres import embedded
 from trace_platform.runtime import open_platform
@@ -23,10 +25,11 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Inventory:
-    """The tables that become assets, and the date of their first partition."""
+    """The tables and alert rules that become assets, and the date of the first partition."""
 
     tables: Sequence[Table]
     first_date: date
+    alert_rules: Mapping[str, Rule | InvalidInputError] = field(default_factory=dict)
 
     @classmethod
     def of(cls, lake: Lake) -> "Inventory":
@@ -35,7 +38,8 @@ class Inventory:
         tables |= {name: handle.table for name, handle in lake.catalog.handles.items()}
         day = oldest_day(lake.catalog, times.day_number(today - _OLDEST))
         first = today if day is None else times.from_day_number(day)
-        return cls(list(tables.values()), min(lake.settings.dagster_first_date or first, today))
+        first = min(lake.settings.dagster_first_date or first, today)
+        return cls(list(tables.values()), first, rules_of(lake.settings))
 
     def news_since(self, loaded: "Inventory") -> list[str]:
         """What definitions that were loaded earlier do not show."""
@@ -43,7 +47,14 @@ class Inventory:
         news = [
             table.name for table in self.tables if columns.get(table.name) != table.schema.names
         ]
-        return news + [f"dates from {self.first_date}"] * (self.first_date < loaded.first_date)
+        dropped = columns.keys() - {table.name for table in self.tables}
+        news += [f"that {name} is gone" for name in sorted(dropped)]
+        if self.first_date < loaded.first_date:
+            news.append(f"dates from {self.first_date}")
+        # As text, since two errors are never equal.
+        if repr(self.alert_rules) != repr(loaded.alert_rules):
+            news.append("the changed alert rules")
+        return news
 
 
 def take_inventory(settings: Settings) -> Inventory:
@@ -57,4 +68,4 @@ def take_inventory(settings: Settings) -> Inventory:
     except PlatformError as error:
         _log.warning("Datasets and earlier dates will show once the lake can be read: %s", error)
     today = times.now().date()
-    return Inventory(TABLES, min(settings.dagster_first_date or today, today))
+    return Inventory(TABLES, min(settings.dagster_first_date or today, today), rules_of(settings))

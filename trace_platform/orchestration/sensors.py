@@ -2,6 +2,7 @@
 
 import json
 import time
+import zlib
 
 import dagster as dg
 from pydantic import TypeAdapter, ValidationError
@@ -51,7 +52,7 @@ def new_versions(
 
 def reload_sensor(loaded: Inventory) -> dg.SensorDefinition:
     @dg.sensor(
-        description="Reloads these definitions for a new dataset or column, or an earlier date.",
+        description="Reloads these definitions when the datasets, dates or alert rules change.",
         default_status=_ON,
     )
     def new_datasets(
@@ -63,7 +64,9 @@ def reload_sensor(loaded: Inventory) -> dg.SensorDefinition:
             return dg.SkipReason("Every table has its asset.")
         # Where a reload does not help, it must not be tried at every tick.
         columns = sum(len(table.schema) for table in now.tables)
-        attempt = json.dumps([news, columns, times.now().timestamp() // _RELOAD_AGAIN_SECONDS])
+        rules = zlib.crc32(repr(now.alert_rules).encode())
+        period = times.now().timestamp() // _RELOAD_AGAIN_SECONDS
+        attempt = json.dumps([news, columns, rules, period])
         if attempt == context.cursor:
             return dg.SkipReason(f"Waiting for a reload to show {news}.")
         context.update_cursor(attempt)

@@ -1,5 +1,8 @@
 import asyncio
+import json
+import threading
 from contextlib import ExitStack, closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from unittest import mock
 
 import dagster as dg
@@ -29,6 +32,8 @@ class Daemon:
         ) as context:
             tick = self.repository.get_sensor_def(name).evaluate_tick(context)
         self._cursors[name] = tick.cursor
+        for event in tick.asset_events:
+            self.instance.report_runless_asset_event(event)
         return tick
 
     def schedule(self, name):
@@ -86,3 +91,22 @@ def load(configure):
 @pytest.fixture
 def daemon(lake, load):
     return load()
+
+
+@pytest.fixture
+def webhook():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.alerts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(server.status)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.alerts, server.status = [], 204
+        server.url = f"http://127.0.0.1:{server.server_port}/hooks/s3cr3t"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()

@@ -1,7 +1,4 @@
-import json
-import threading
 from datetime import timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -145,25 +142,6 @@ def test_a_failure_spares_other_tables_and_pauses_the_sensor(lake, daemon, monke
     later = times.now() + timedelta(minutes=6)
     monkeypatch.setattr(times, "now", lambda: later)
     assert daemon.sense("small_files").run_requests
-
-
-@pytest.fixture
-def webhook():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.alerts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(server.status)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.alerts, server.status = [], 204
-        server.url = f"http://127.0.0.1:{server.server_port}/hooks/s3cr3t"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def test_a_failed_run_is_posted_to_the_webhook_once(lake, load, webhook):
