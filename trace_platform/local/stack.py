@@ -72,6 +72,8 @@ class Stack:
             self._exits = exits.pop_all()
         os.environ["DAGSTER_HOME"] = str(self._dagster_home)
         os.environ["TRACE_PLATFORM_DAGSTER_URL"] = self.dagster_url
+        if "pages_url" not in settings.model_fields_set:
+            os.environ["TRACE_PLATFORM_PAGES_URL"] = self.server_url
         # Or a module in the user's folder could be imported in place of ours.
         os.environ["PYTHONSAFEPATH"] = "1"
         # A launch waits for a new process to load the code, which can take a busy machine minutes.

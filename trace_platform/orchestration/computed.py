@@ -19,6 +19,7 @@ from trace_platform.maintenance.runner import (
     TaskReport,
     needs,
     run_task,
+    run_tasks,
     tables_for,
 )
 from trace_platform.orchestration.assets import is_computed, table_spec
@@ -125,12 +126,25 @@ def check_span_partitions(
     yield dg.Output(None)
 
 
+@dg.op(
+    description="Reads the new spans once, and derives every table from them.",
+    ins={"checked": dg.In(dg.Nothing)},
+    out=dg.Out(dg.Nothing),
+)
+def derive_new_spans(context: dg.OpExecutionContext, platform: PlatformResource) -> None:
+    try:
+        for report in run_tasks(platform.for_run().lake, _DERIVE):
+            platform.reports[report.table] = report
+    except Exception as error:  # One table's fault must fail only that table's step.
+        context.log.warning(f"The tables that are left will be derived one by one: {error}")
+
+
 def _derive_jobs(tables: Sequence[Table], settings: Settings) -> list[dg.JobDefinition]:
     """One run for all the tables, since a launch costs more than a minute's deriving."""
     by_step = {op_name(table.name): table for table in tables}
 
     @dg.op(
-        description="Derives the spans that are new, or some dates from scratch.",
+        description="Records what was derived for one table, or derives it if that is still to do.",
         ins={"checked": dg.In(dg.Nothing)},
         retry_policy=RETRIES,
     )
@@ -141,7 +155,8 @@ def _derive_jobs(tables: Sequence[Table], settings: Settings) -> list[dg.JobDefi
         if days := date_range(config.first_date, config.last_date):
             report = _rebuild(opened, table, days, must_exist=True)
         elif context.job_name == _DERIVE:
-            report = run_task(opened.lake, _DERIVE, table.name)
+            shared = platform.reports.pop(table.name, None)
+            report = shared or run_task(opened.lake, _DERIVE, table.name)
         else:
             raise dg.Failure("Choose the dates: set first_date.", allow_retries=False)
         if report.status != Status.DONE:
@@ -153,28 +168,32 @@ def _derive_jobs(tables: Sequence[Table], settings: Settings) -> list[dg.JobDefi
         if days:
             retry_failures(context.instance, opened, table)
 
-    def steps() -> None:
-        checked = check_span_partitions.alias(f"{TRACE_SPANS.name}_checks")()
-        for name in by_step:
-            derive_table.alias(name)(checked=checked)
+    check_spans = check_span_partitions.alias(f"{TRACE_SPANS.name}_checks")
 
     @dg.config_mapping
     def same_dates(dates: RequiredDates) -> dict[str, Any]:
         return {"ops": {name: {"config": dates.model_dump()} for name in by_step}}
 
-    return [
-        dg.job(
-            name=_DERIVE,
-            description="Derives the spans that are new, whatever their dates.",
-            run_tags=run_tags(settings, urgent=True),
-        )(steps),
-        dg.job(
-            name="rebuild_derived",
-            description="Derives the dates in its config again from scratch.",
-            config=same_dates,
-            run_tags=run_tags(settings, long=True),
-        )(steps),
-    ]
+    @dg.job(
+        description="Derives the spans that are new, whatever their dates.",
+        run_tags=run_tags(settings, urgent=True),
+    )
+    def derive() -> None:
+        derived = derive_new_spans(checked=check_spans())
+        for name in by_step:
+            derive_table.alias(name)(checked=derived)
+
+    @dg.job(
+        description="Derives the dates in its config again from scratch.",
+        config=same_dates,
+        run_tags=run_tags(settings, long=True),
+    )
+    def rebuild_derived() -> None:
+        checked = check_spans()
+        for name in by_step:
+            derive_table.alias(name)(checked=checked)
+
+    return [derive, rebuild_derived]
 
 
 def _derive_sensor(settings: Settings) -> dg.SensorDefinition:

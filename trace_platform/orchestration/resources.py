@@ -9,6 +9,7 @@ import dagster as dg
 from pydantic import Field, PrivateAttr
 
 from trace_platform.datasets.registry import refresh_registered
+from trace_platform.maintenance.job import TaskReport
 from trace_platform.runtime import Platform, open_platform
 from trace_platform.settings import Settings
 from trace_platform.tables import TABLES
@@ -62,10 +63,16 @@ class PlatformResource(dg.ConfigurableResource["PlatformResource"]):
     )
     _exits: ExitStack = PrivateAttr(default_factory=ExitStack)
     _opened: Platform | None = PrivateAttr(default=None)
+    _reports: dict[str, TaskReport] = PrivateAttr(default_factory=dict)
 
     @property
     def settings(self) -> Settings:
         return self.watcher.settings
+
+    @property
+    def reports(self) -> dict[str, TaskReport]:
+        """By table, what one step of this run has done for later steps to record."""
+        return self._reports
 
     def for_tick(self) -> AbstractContextManager[Platform]:
         """For reading: it creates nothing, and its snapshots may be behind."""
@@ -80,4 +87,5 @@ class PlatformResource(dg.ConfigurableResource["PlatformResource"]):
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
         self._opened = None
+        self._reports.clear()
         self._exits.close()

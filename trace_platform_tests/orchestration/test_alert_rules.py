@@ -13,7 +13,7 @@ from trace_platform_tests.spans import MINUTE, ingest, span, trace_id
 
 RULES = """
 rules:
-  - {name: pay-errors, query: '{ status = error } | count_over_time()', above: 0, step: 1h, delay: 0s}
+  - {name: pay-errors, query: '{ status = error } | rate()', above: 0, step: 1h, delay: 0s}
   - {name: slow, query: '{ } | max_over_time(duration)', above: 1h}
 """
 ERRORS = dg.AssetCheckKey(dg.AssetKey(["alerts", "pay-errors"]), "is_quiet")

@@ -8,6 +8,7 @@ from dagster._core.loader import LoadingContextForTest
 from trace_platform import times
 from trace_platform.derive.engine.watermarks import covered_version
 from trace_platform.maintenance.lease import hold
+from trace_platform.orchestration import computed
 from trace_platform.orchestration.reports import SKIPPED_TAG
 from trace_platform.tables import TABLES
 from trace_platform_tests.checks.lakes import maintain, replace_rows
@@ -35,6 +36,23 @@ def test_new_spans_start_one_run_that_derives_every_table(on_s3, lake, daemon):
     assert summaries(lake).row_count == 2
     assert covered_version(summaries(lake)) == lake.catalog.snapshot("trace_spans").version
     assert not daemon.sense("underived_spans").run_requests
+
+
+def test_a_table_that_cannot_be_derived_fails_only_its_own_step(lake, load, monkeypatch):
+    monkeypatch.setattr(computed, "RETRIES", None)
+    ingest(lake, [span(trace_id(1))])
+    daemon, run_task = load(), computed.run_task
+
+    def broken(lake, task, table):
+        if table == "span_metrics":
+            raise ValueError("a bug")
+        return run_task(lake, task, table)
+
+    monkeypatch.setattr(computed, "run_task", broken)
+    monkeypatch.setattr(computed, "run_tasks", lambda *a: (broken(*a, t) for t in sorted(DERIVED)))
+    result = daemon.run("derive")
+    assert result.get_failed_step_keys() == {"span_metrics"}
+    assert materialized(result) == DERIVED - {"span_metrics"}
 
 
 def test_no_second_run_starts_beside_the_first(lake, daemon):
