@@ -43,6 +43,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Registration:
+    """The answer to registering a dataset: its table, and what the request changed."""
+
     table: DatasetTable
     outcome: Literal["created", "changed", "unchanged"]
 

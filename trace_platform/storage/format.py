@@ -1,6 +1,7 @@
 """Every name of our own that is stored in the lake. Stored data depends on each: never change one.
 
-The columns of each table are declared in `tables/`.
+The columns of each table are declared in `tables/`, and so are the keys that a single table adds to
+its Parquet footers, such as `gen_ai_summary.HOURLY_CALLS_KEY`.
 """
 
 PROTOCOL = {"minReaderVersion": 1, "minWriterVersion": 2}
@@ -31,6 +32,10 @@ INDEX_RUN_TAG = "trace_platform.index_run"
 
 COVERS = "trace_platform.covers"
 """Of a derived table: the version of its upstream table that its rows reflect."""
+COVERS_IN_FORMAT = "trace_platform.covers_in_format/"
+"""With a format version: `COVERS` as the last derive run of that version left it."""
+OUTDATED_BEFORE = "trace_platform.outdated_before"
+"""A day's number. Earlier dates of a derived table still have the rows of an older format."""
 PLANNED_FROM = "trace_platform.planned_from"
 """A derived table's transaction: its own version when its last derive run began. That run has
 replaced whatever other tools had changed in the table by then."""
@@ -57,6 +62,11 @@ CHECKSUM = "trace_platform.files/"
 """With a day's number, the transaction that holds the checksum of that date's files."""
 DATASET_REVISION = "trace_platform.dataset:"
 """With a dataset's name, in the registry: the revision that is in force."""
+DATASET_DROPPED = "trace_platform.dropped_dataset:"
+"""With a dataset's name, in the registry: the revision that it had when it was last dropped. In the
+dataset's own table: the same, once its rows have been taken out."""
+LAST_ERASURE = "trace_platform.last_erasure"
+"""The last version that erased rows on request. Earlier commits may hold statistics of them."""
 LEASE_TOKEN = "trace_platform.lease/"
 """With what is leased: the token of the newest holder that has committed."""
 
@@ -73,3 +83,5 @@ PROBES_FOLDER = "_probes"
 """Holds short-lived objects that test the store's conditional PUT."""
 DELETIONS_FOLDER = "_deletions"
 """Holds a record of each erasure."""
+UNFINISHED_FOLDER = f"{DELETIONS_FOLDER}/unfinished"
+"""Holds the record of an erasure from before its first step until after its last."""

@@ -30,7 +30,8 @@ SUMMED_FROM = (
     *(*TOKENS, "reported_input_tokens"),
 )
 
-_KEY = "trace_platform.hourly_calls/1"
+HOURLY_CALLS_KEY = "trace_platform.hourly_calls/1"
+"""In the Parquet metadata. Stored files depend on it: never change it."""
 _MOST_ROWS = 4096
 """A file with more kinds of calls than this has no sums, and its rows are read."""
 _PRICE_STEPS = (0, 32_000, 100_000, 128_000, 199_999, 200_000, 256_000, 272_000, 512_000, 524_288)
@@ -71,7 +72,7 @@ def file_metadata(rows: pa.Table) -> dict[str, str]:
         writer.write_table(sums.combine_chunks())
     plain = stream.getvalue()
     packed = base64.b64encode(pa.compress(plain, "zstd", asbytes=True)).decode()
-    return {_KEY: f"{plain.size}:{packed}"}
+    return {HOURLY_CALLS_KEY: f"{plain.size}:{packed}"}
 
 
 def summary_in(key_values: Mapping[bytes, bytes]) -> pa.Table | None:
@@ -80,7 +81,7 @@ def summary_in(key_values: Mapping[bytes, bytes]) -> pa.Table | None:
     It has `start_time`, `DIMENSIONS`, the histogram's measures, the sums of `TOKENS`, of
     `billed_tokens` and of `stated_cost_usd`, `unlinked`, `least_input` and `greatest_input`.
     """
-    if (stored := key_values.get(_KEY.encode())) is None:
+    if (stored := key_values.get(HOURLY_CALLS_KEY.encode())) is None:
         return None
     size, _, packed = stored.partition(b":")
     return pa.ipc.open_stream(pa.decompress(base64.b64decode(packed), int(size), "zstd")).read_all()

@@ -20,6 +20,8 @@ _DATE = ["%Y-%m-%d"]
 
 
 class Task(StrEnum):
+    """The tasks that `maintain` offers."""
+
     DERIVE = "derive"
     COMPACT = "compact"
     CLUSTER = "cluster"

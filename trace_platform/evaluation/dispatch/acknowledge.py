@@ -32,6 +32,8 @@ class _Document(BaseModel):
 
 @dataclass
 class AcknowledgementReceipt:
+    """The answer to an acknowledgement: how many traces it settled, and which it did not."""
+
     acknowledged: int = 0
     already_acknowledged: int = 0
     grown: list[dict[str, Any]] = field(default_factory=list)

@@ -90,6 +90,8 @@ class Scenarios(_Dated):
 
 @dataclass(frozen=True, kw_only=True)
 class Collections(_Dated):
+    """Lists the collections of scenarios, with the size and the dates of each."""
+
     def run(self, view: QueryContext) -> Answer:
         columns = ["collection", "created_at"]
         plan = view.scanner.plan(view[EVAL_SCENARIOS], Between("created_at", *self.window))
