@@ -108,9 +108,8 @@ class IncidentStores:
             idle = cpu_seconds(running.pid)
             self._send(running.receiver, tempo.NAME)
             self._tell("questions: waiting some minutes for Tempo to write and compact its blocks")
-            blocks = running.settle(self.copies.trace_count)
-            spent = cpu_seconds(running.pid) - idle
-        filled = FilledBucket(name, len(blocks), sum(block.bytes for block in blocks), spent)
+            blocks, spent = running.settle(self.copies.trace_count)
+        filled = FilledBucket(name, len(blocks), sum(block.bytes for block in blocks), spent - idle)
         self._save(replace(self._manifest, bucket=filled))
         return filled
 

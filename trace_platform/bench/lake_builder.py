@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -30,6 +31,8 @@ from trace_platform.workloads.truth import Truth
 from trace_platform.workloads.workload import Workload
 
 _COMMITS_A_COMPACTION = 120
+_WRITER_CONNECTIONS = 3
+"""So that 64 writers stay within the connections that the embedded Postgres allows."""
 
 
 class LakeBuilder:
@@ -77,9 +80,13 @@ class LakeBuilder:
             timed(partial(self._lake.appender.append, spans_of([each])))[0] for each in requests
         ]
 
-    def race(self, request: bytes, writers: int, seconds: float) -> list[Timing]:
-        """The commits of several writers. Like servers, they follow each other's."""
-        spans, settings = spans_of([request]), load_settings(server_role="ingest")
+    def race(self, request: bytes, writers: int, seconds: float) -> tuple[list[Timing], float]:
+        """The appends of several writers, and the CPU seconds that they took together.
+
+        Like servers, the writers follow each other's commits.
+        """
+        spans = spans_of([request])
+        settings = load_settings(server_role="ingest", postgres_connections=_WRITER_CONNECTIONS)
         with ExitStack() as stack, ThreadPoolExecutor(writers) as pool:
             opened = (open_platform(settings, "server") for _ in range(writers))
             lakes = [platform.lake for platform in pool.map(stack.enter_context, opened)]
@@ -88,7 +95,9 @@ class LakeBuilder:
                 turns = within(seconds, itertools.count(), fewest=1)
                 return [timed(partial(lake.appender.append, spans))[0] for _ in turns]
 
-            return [timing for timings in pool.map(commit, lakes) for timing in timings]
+            idle = time.process_time()
+            timings = [timing for some in pool.map(commit, lakes) for timing in some]
+            return timings, time.process_time() - idle
 
     def age(self, version: int) -> None:
         """Lengthen the log of spans, as ingest and compaction would, without writing the files."""

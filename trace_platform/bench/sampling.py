@@ -37,6 +37,11 @@ def timed(call: Callable[[], T]) -> tuple[Timing, T]:
     return Timing(start, time.monotonic()), result
 
 
+def elapsed(timings: Sequence[Timing]) -> float:
+    """Seconds from the first start to the last end."""
+    return max(each.end for each in timings) - min(each.start for each in timings)
+
+
 def ask(server: Server, question: Question) -> Timing:
     """From before the request's first byte until the answer's last. The check is not timed."""
     timing, reply = timed(lambda: server.get(question.target))

@@ -37,7 +37,7 @@ class Effort:
     mixed_seconds: float = 30
     past_commits: tuple[int, int] = (30, 3000)
     """A short history and a long one."""
-    racing_writers: tuple[int, ...] = (1, 2, 4, 8, 16)
+    racing_writers: tuple[int, ...] = (1, 16, 64)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ _QUICK = Effort(
     live_seconds=1,
     mixed_seconds=1,
     past_commits=(3, 30),
-    racing_writers=(2,),
+    racing_writers=(1, 3),
 )
 _LONG = Effort(row_seconds=30, mixed_seconds=1800, past_commits=(30, 86_400))
 _FORTNIGHT = timedelta(days=14)

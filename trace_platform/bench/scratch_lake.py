@@ -39,10 +39,10 @@ class ScratchLake:
     builder: Worker[LakeBuilder]
     """It reaches the store with no latency."""
 
-    def server(self, **settings: str) -> AbstractContextManager[Server]:
+    def server(self, workers: int = 1, /, **settings: str) -> AbstractContextManager[Server]:
         settings = {**self.settings, **settings}
         return run_server(
-            self.services.environment(self.name, self.services.proxy.front, **settings)
+            self.services.environment(self.name, self.services.proxy.front, **settings), workers
         )
 
     @contextmanager

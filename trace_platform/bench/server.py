@@ -98,14 +98,14 @@ class Server(Client):
 
 
 @contextmanager
-def run_server(environment: Mapping[str, str]) -> Iterator[Server]:
+def run_server(environment: Mapping[str, str], workers: int = 1) -> Iterator[Server]:
     """`trace-platform serve`, once it is ready."""
     port, launched = free_port(), time.monotonic()
     command = [sys.executable, "-m", "trace_platform", "serve", "--port", str(port)]
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
-            [*TETHER, *command, "--grpc-port", "0"],
+            [*TETHER, *command, "--grpc-port", "0", "--workers", str(workers)],
             env=environment,
             stdin=subprocess.PIPE,
             stdout=log,

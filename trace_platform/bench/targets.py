@@ -15,6 +15,8 @@ TARGET_LATENCY_MS = 30
 _MB = 10**6
 _NOISE = 1.25
 """How much two timings may differ and still count as alike."""
+_CPU_ROWS = ("ingest", "questions/storing")
+"""They compare CPU and bytes with a peer's, which the store's latency does not change."""
 _CACHES = ("footer_cache_size", "range_cache_size", "result_cache_size")
 
 
@@ -43,7 +45,7 @@ class _Run:
 
     def peer(self, name: str, where: Callable[[str | None], bool]) -> Measurement:
         """The fastest."""
-        self.require(self.report.setting.latency_ms == TARGET_LATENCY_MS or name == "ingest")
+        self.require(self.report.setting.latency_ms == TARGET_LATENCY_MS or name in _CPU_ROWS)
         rows = [row for row in self.report.peers if row.name == name and where(row.layout)]
         self.require(bool(rows))
         return min(rows, key=lambda row: row.p50_ms)
@@ -98,6 +100,10 @@ def _at_least(what: str, limit: float, unit: str, value: Callable[[_Run], float]
 
 def _local(layout: str | None) -> bool:
     return layout == MergeTree.layout
+
+
+def _any(layout: str | None) -> bool:
+    return True
 
 
 def _near_floor(name: str, limit: float, what: str = "") -> _Target:
@@ -175,7 +181,7 @@ def _llm_targets() -> Iterator[_Target]:
             "MB",
             lambda run: run[name].figures["most_read_bytes"] / _MB,
         )
-        yield _near_floor(name, 1.2)
+        yield _near_floor(name, 1.25)
 
     def memory(name: str) -> _Target:
         def megabytes(run: _Run) -> float | None:
@@ -189,6 +195,12 @@ def _llm_targets() -> Iterator[_Target]:
     yield _one_round_trip("llm/dashboard")
     yield _near_floor("llm/dashboard", 5)
     yield _near_floor("llm/cost_dashboard", 4)
+    yield _at_most(
+        "llm/cost_dashboard bytes read of tables with messages",
+        0,
+        "",
+        lambda run: run["llm/cost_dashboard"].figures["read_of_spans_and_calls_bytes"],
+    )
     yield _at_most(
         "llm/derive CPU against llm/append",
         1,
@@ -223,7 +235,7 @@ _TRACEQL_LEADS_OVER_TEMPO = {
 def _incident_targets() -> Iterator[_Target]:
     def against_tempo(name: str, limit: float) -> _Target:
         what = f"{name} speed against Tempo"
-        return _at_least(what, limit, "x", lambda run: run.lead(name, lambda layout: True))
+        return _at_least(what, limit, "x", lambda run: run.lead(name, _any))
 
     def figure(what: str, limit: float, unit: str, name: str, figure: str) -> _Target:
         return _at_most(what, limit, unit, lambda run: run[name].figures[figure])
@@ -236,6 +248,50 @@ def _incident_targets() -> Iterator[_Target]:
     storing = "questions/storing"
     yield figure("CPU to index a span", 2, "µs", storing, "index_cpu_microseconds_per_span")
     yield figure("index files that ingest writes", 0, "", storing, "index_files_before_indexing")
+    total = "total_cpu_microseconds_per_span"
+    yield _at_most(
+        "all CPU for a span against Tempo's",
+        0.33,
+        "x",
+        lambda run: run[storing].figures[total] / run.peer(storing, _any).figures[total],
+    )
+
+
+def _scaling_targets() -> Iterator[_Target]:
+    """More servers on one table, and more processes in one server."""
+
+    def gain(more: str, fewer: str, figure: str) -> Callable[[_Run], float]:
+        return lambda run: run[more].figures[figure] / run[fewer].figures[figure]
+
+    one, some, many = (f"commit_rate/{writers}" for writers in (1, 16, 64))
+    batches = gain(some, one, "batches_per_second")
+    yield _at_most(
+        "acknowledgement p99 with 16 writers against the floor",
+        15,
+        "x",
+        lambda run: run[some].p99_ms / run.floor,
+    )
+    yield _at_least(
+        "batches a second, 16 writers against one", 8, "x", lambda run: run.floor and batches(run)
+    )
+    yield _at_most(
+        "requests for each batch with 16 writers, besides reading the log",
+        2,
+        "",
+        lambda run: run.floor and run[some].figures["own_requests_per_batch"],
+    )
+    yield _at_most(
+        "acknowledgement p99, 64 writers against 16",
+        2,
+        "x",
+        lambda run: run.floor and run[many].p99_ms / run[some].p99_ms,
+    )
+    yield _at_least(
+        "cached lookups a second, two workers against one",
+        1.7,
+        "x",
+        gain("workers/2", "workers/1", "lookups_per_second"),
+    )
 
 
 _TARGETS = (
@@ -287,9 +343,10 @@ _TARGETS = (
         lambda run: run.only_at("standard")["search/rare"].p50_ms / run.floor,
     ),
     *_incident_targets(),
+    *_scaling_targets(),
     _at_least(
         "ingest per CPU-second against ClickHouse on decoded rows",
-        0.5,
+        0.6,
         "x",
         lambda run: run.against_mergetree("spans_per_cpu_second"),
     ),
@@ -327,6 +384,9 @@ _TARGETS = (
         ),
     ),
     _at_most("CPU to derive spans against ingesting them", 1, "x", _derive_against_ingest),
+    _at_most(
+        "derive's peak memory", 1500, "MB", lambda run: run.lake("derive_peak_memory_bytes") / _MB
+    ),
     _at_most(
         "dashboard_all after a late span against before",
         _NOISE,

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import psutil
 
+CPU_TICK_SECONDS = 0.01
+"""The system counts a process's CPU time in steps of this size."""
+
 
 def cpu_seconds(pid: int) -> float:
     """Of a process and all its descendants, those that have ended included."""

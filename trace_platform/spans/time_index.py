@@ -22,6 +22,8 @@ _WORTH_NARROWING = 8
 
 @dataclass(frozen=True)
 class Location:
+    """Tells a reader which files to probe for some traces."""
+
     candidates: dict[DataFile, Sequence[str]]
     """For each file, the traces that it may hold."""
     fallback: bool
@@ -40,6 +42,8 @@ class _Coverage:
 
 
 class TraceTimeIndex:
+    """Finds the files that may hold a trace, by the times that Postgres has recorded for it."""
+
     def __init__(self, bounds: Bounds) -> None:
         self.bounds = bounds
         self._coverage = _Coverage()

@@ -16,6 +16,7 @@ from typing import Any
 from trace_platform.bench.s3 import HOST, REGION, TETHER, S3Server, free_port
 from trace_platform.bench.server import Client
 from trace_platform.bench.services import without_settings
+from trace_platform.bench.usage import cpu_seconds
 from trace_platform.errors import InvalidInputError, UnavailableError
 
 NAME = "Tempo"
@@ -59,10 +60,13 @@ class Tempo:
                 blocks[folder] = Block(json.loads(meta)["totalObjects"], size)
         return blocks
 
-    def settle(self, traces: int) -> list[Block]:
-        """Wait until Tempo has written this many traces and has stopped compacting them."""
+    def settle(self, traces: int) -> tuple[list[Block], float]:
+        """Wait until Tempo has written this many traces and has stopped compacting them.
+
+        Also gives its CPU seconds when its blocks last changed, which leaves out the idle wait.
+        """
         blocks, began = self.blocks(), time.monotonic()
-        changed = began
+        changed, spent = began, cpu_seconds(self.pid)
         while (stored := sum(block.traces for block in blocks.values())) < traces or (
             time.monotonic() < changed + _SETTLED_AFTER_SECONDS
         ):
@@ -72,8 +76,8 @@ class Tempo:
                 )
             time.sleep(5)
             if (latest := self.blocks()) != blocks:
-                blocks, changed = latest, time.monotonic()
-        return list(blocks.values())
+                blocks, changed, spent = latest, time.monotonic(), cpu_seconds(self.pid)
+        return list(blocks.values()), spent
 
     def await_blocks(self) -> None:
         """A new process answers as if the bucket were empty until it has listed the blocks."""

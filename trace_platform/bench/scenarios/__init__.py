@@ -28,6 +28,7 @@ SCENARIOS: dict[str, Callable[[Context], Iterator[Measurement]]] = {
     "search": queries.search,
     "dashboard_late_span": live.dashboard_late_span,
     "lookup_concurrent": lookups.lookup_concurrent,
+    "workers": lookups.workers,
     "dashboard_live": live.dashboard_live,
     "mixed_load": mixed.mixed_load,
     "small_files": compaction.compaction,

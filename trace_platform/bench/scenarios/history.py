@@ -6,9 +6,11 @@ from dataclasses import replace
 from trace_platform import times
 from trace_platform.bench.lake_builder import LakeBuilder
 from trace_platform.bench.results import Measurement
-from trace_platform.bench.sampling import Timing, summarize
+from trace_platform.bench.sampling import Timing, elapsed, summarize
 from trace_platform.bench.scenarios.context import Context
+from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.workloads.recording import generated, restamped
+from trace_platform.workloads.truth import WrongAnswerError
 
 
 def history(context: Context) -> Iterator[Measurement]:
@@ -45,15 +47,28 @@ def history(context: Context) -> Iterator[Measurement]:
 
 
 def commit_rate(context: Context) -> Iterator[Measurement]:
-    """Writers that never pause, each with its own view of one table."""
+    """Writers that never pause, each with its own view of one table and its own group commit."""
     start_ns, proxy = (context.midnight - times.HOUR) * 1000, context.services.proxy
     [request] = generated(context.options.seed, 5, per_request=5, start_ns=start_ns)
-    seconds, racer = context.effort.writer_seconds / 3, context.maintainer
-    with context.empty_site() as scratch, scratch.maintained_by(racer, counted=True):
-        for writers in context.effort.racing_writers:
+    seconds, racer = context.effort.writer_seconds * 2 / 3, context.maintainer
+    for writers in context.effort.racing_writers:
+        with context.empty_site() as scratch, scratch.maintained_by(racer, counted=True):
             proxy.reset()
-            timings = racer.call(LakeBuilder.race, request, writers, seconds)
-            began, ended = min(t.start for t in timings), max(t.end for t in timings)
-            requests = [each for each in proxy.requests() if each.start >= began]
-            row = summarize(f"commit_rate/{writers}", timings, requests, alone=False)
-            yield replace(row, figures={"commits_per_second": len(timings) / (ended - began)})
+            timings, cpu_seconds = racer.call(LakeBuilder.race, request, writers, seconds)
+            spans = scratch.builder.call(LakeBuilder.facts)[TRACE_SPANS.name]
+        if spans.files != len(timings):
+            raise WrongAnswerError(
+                f"{len(timings):,} batches were acknowledged, and {spans.files:,} committed."
+            )
+        began, took = min(each.start for each in timings), elapsed(timings)
+        requests = [each for each in proxy.requests() if began <= each.start <= began + took]
+        following = sum(each.kind == "get" and "/_delta_log/" in each.key for each in requests)
+        figures = {
+            "batches_per_second": len(timings) / took,
+            "batches_per_commit": len(timings) / spans.version,
+            "own_requests_per_batch": (len(requests) - following) / len(timings),
+            "log_reads_per_batch": following / len(timings),
+            "busy_cores": cpu_seconds / took,
+        }
+        row = summarize(f"commit_rate/{writers}", timings, requests, alone=False)
+        yield replace(row, figures=figures)

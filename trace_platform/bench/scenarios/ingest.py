@@ -10,7 +10,7 @@ from dataclasses import replace
 from trace_platform import times
 from trace_platform.bench.lake_builder import LakeBuilder
 from trace_platform.bench.results import Measurement
-from trace_platform.bench.sampling import Meter, Timing
+from trace_platform.bench.sampling import Meter, Timing, elapsed
 from trace_platform.bench.scenarios import sdk
 from trace_platform.bench.scenarios.context import Context
 from trace_platform.bench.server import Server, stored_spans
@@ -63,11 +63,10 @@ def ingest(context: Context) -> Iterator[Measurement]:
         in_server, in_postgres = (cpu_seconds(p) - b for p, b in zip(pids, before, strict=True))
         _require_stored(server, distinct + span_count(first))
         spans = len(recorded) * len(requests) // len(context.recording)
-        seconds = max(t.end for t in meter.timings) - min(t.start for t in meter.timings)
         figures = {
             "spans": spans,
             "senders": senders,
-            "spans_per_second": spans / seconds,
+            "spans_per_second": spans / elapsed(meter.timings),
             "spans_per_cpu_second": spans / (in_server + in_postgres),
             "server_cpu_seconds": in_server,
             "postgres_cpu_seconds": in_postgres,

@@ -17,6 +17,8 @@ from trace_platform.bench.sampling import Meter, ask_together, summarize
 from trace_platform.bench.scenarios.context import Context
 from trace_platform.bench.scratch_lake import ALL_FOOTERS, NO_DATA_CACHES, ScratchLake, run_keeper
 from trace_platform.bench.usage import cpu_seconds, peak_memory
+from trace_platform.tables.gen_ai_spans import GEN_AI_SPANS
+from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.workloads import questions
 from trace_platform.workloads.llm import STEP, USAGE, LlmTraffic, attribute_fact
 from trace_platform.workloads.llm_costs import CostTraffic
@@ -52,7 +54,9 @@ def _cost_dashboard(context: Context) -> Measurement:
         with scratch.server(**ALL_FOOTERS, **NO_DATA_CACHES) as server:
             asked = [traffic.dashboard()] * (context.effort.queries + 1)
             meter = context.sample(server, asked, untimed=1)
-            return scratch.described(meter.row("llm/cost_dashboard"))
+            read = context.services.proxy.requests(f"/({TRACE_SPANS.name}|{GEN_AI_SPANS.name})/")
+            figures = {"read_of_spans_and_calls_bytes": sum(each.bytes for each in read)}
+            return scratch.described(replace(meter.row("llm/cost_dashboard"), figures=figures))
 
 
 def lookup(probe: Probe) -> Question:

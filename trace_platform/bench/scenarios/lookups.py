@@ -7,13 +7,15 @@ from functools import partial
 
 from trace_platform import times
 from trace_platform.bench.results import Measurement
-from trace_platform.bench.sampling import Meter, Timing, ask_together, summarize
+from trace_platform.bench.sampling import Meter, Timing, ask_together, elapsed, summarize
 from trace_platform.bench.scenarios.context import Context
-from trace_platform.bench.scratch_lake import ALL_FOOTERS, NO_DATA_CACHES
+from trace_platform.bench.scratch_lake import ALL_FOOTERS, NO_DATA_CACHES, NO_RESULT_CACHE
+from trace_platform.bench.usage import CPU_TICK_SECONDS
 from trace_platform.workloads import questions
 from trace_platform.workloads.truth import Probe, WrongAnswerError
 
 CLIENTS = 32
+_CACHED_TRACES = 8
 _RECENT = 12 * times.HOUR
 
 
@@ -33,7 +35,8 @@ def warmup(context: Context) -> Iterator[Measurement]:
 
 def lookup_warm(context: Context) -> Iterator[Measurement]:
     asked = map(questions.lookup, context.new_probes(context.effort.lookups + 2))
-    yield context.scratch.described(context.sample(context.reader(), asked).row("lookup_warm"))
+    meter = context.sample(context.reader(), asked)
+    yield context.scratch.described(replace(meter.row("lookup_warm"), figures=_rates(meter)))
 
 
 def lookup_miss(context: Context) -> Iterator[Measurement]:
@@ -50,10 +53,23 @@ def lookup_concurrent(context: Context) -> Iterator[Measurement]:
         ask_together(server, asked[:clients], clients)
         meter = Meter(context.services.proxy)
         meter.watch(server, partial(ask_together, server, asked[clients:], clients))
-        seconds = max(t.end for t in meter.timings) - min(t.start for t in meter.timings)
         row = meter.row(f"lookup_concurrent/{clients}", alone=clients == 1)
-        figures = {"lookups_per_second": len(meter.timings) / seconds}
-        yield context.scratch.described(replace(row, figures=figures))
+        yield context.scratch.described(replace(row, figures=_rates(meter)))
+
+
+def workers(context: Context) -> Iterator[Measurement]:
+    """Lookups of a few traces whose bytes every worker has cached, so that only CPU limits them."""
+    asked = [questions.lookup(probe) for probe in context.new_probes(_CACHED_TRACES)]
+    rounds, proxy = context.effort.lookups * 4 // _CACHED_TRACES, context.services.proxy
+    for count in (1, 2):
+        with context.scratch.server(count, **ALL_FOOTERS, **NO_RESULT_CACHE) as server:
+            ask_together(server, asked * min(rounds, CLIENTS), CLIENTS)
+            meter = Meter(proxy).watch(
+                server, partial(ask_together, server, asked * rounds, CLIENTS)
+            )
+        # The memory that a meter sees is that of one process.
+        row = replace(meter.row(f"workers/{count}", alone=False), peak_memory_bytes=None)
+        yield context.scratch.described(replace(row, figures=_rates(meter)))
 
 
 def lookup_repeated(context: Context) -> Iterator[Measurement]:
@@ -73,6 +89,14 @@ def lookup_fallback(context: Context) -> Iterator[Measurement]:
     if row.outcomes != {"fallback": row.samples}:
         raise WrongAnswerError(f"Lookups with no bounds were counted as {row.outcomes}.")
     yield context.scratch.described(row)
+
+
+def _rates(meter: Meter) -> dict[str, float]:
+    count, cpu_seconds = len(meter.timings), max(meter.cpu_seconds, CPU_TICK_SECONDS)
+    return {
+        "lookups_per_second": count / elapsed(meter.timings),
+        "lookups_per_cpu_second": count / cpu_seconds,
+    }
 
 
 def _first_lookups(
