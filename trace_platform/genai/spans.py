@@ -26,6 +26,7 @@ from trace_platform.query.search.walk import steps
 from trace_platform.settings import Settings
 from trace_platform.tables.gen_ai_spans import ATTRIBUTE_COLUMNS, CONTENT, GEN_AI_SPANS, MESSAGES
 from trace_platform.telemetry.profile import stage
+from trace_platform.times import DAY
 
 MAX_LIMIT = 10_000
 _FIRST_STEP = 2000
@@ -71,12 +72,22 @@ class GenAiSpans(WindowQuery):
                 page.offer(matching(current, start, end, filters, empty.column_names))
             if page.is_full:
                 break
+        self._note_thinning(view, page.rows)
         with stage("execute"):
             rows = with_columns(page.rows, cost_usd=costs(page.rows, view.settings.model_prices))
             for name in MESSAGES if self.content else ():
                 rows = rows.drop_columns(name).append_column(name, _messages(rows[name], name))
         metadata = {"next_cursor": page.next_cursor, **self.window_metadata(), **current.metadata()}
         return Answer(rows, metadata | unlinked_facts(rows["depth"].null_count))
+
+    def _note_thinning(self, view: QueryContext, calls: pa.Table) -> None:
+        if not (days := set((calls["start_time"].cast(pa.int64()).to_numpy() // DAY).tolist())):
+            return
+        for day in days if self.content else ():
+            view.thinned.needed_spans(day * DAY, (day + 1) * DAY)  # Messages go with the spans.
+        if self.window == (0, times.END_OF_TIME):
+            # Else any thinned date in all of history would make today's conversation partial.
+            view.thinned.narrow_to((min(days) - 1) * DAY, (max(days) + 2) * DAY)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -55,10 +55,10 @@ class TableHooks:
     def before_expiry(self) -> None:
         """Retention is about to drop some dates."""
 
-    def drop_expired(self, lease: HeldLease, files: Sequence[DataFile]) -> None:
-        """Commit the removal of whole dates."""
+    def drop_expired(self, lease: HeldLease, change: CommitRequest) -> None:
+        """Commit the removal of whole dates, or of all but their kept traces."""
         lease.check()
-        self.job.handle.commit(lease.fenced(CommitRequest(operation="DELETE", remove=files)))
+        self.job.handle.commit(lease.fenced(change))
 
     def after_expiry(self) -> None:
         """As `after_erasure`, but it need not wait for work that another task will do."""

@@ -69,9 +69,9 @@ class SpanHooks(TableHooks):
     def before_expiry(self) -> None:
         self._derive_unless_leased()  # Which leaves few spans to look through for their traces.
 
-    def drop_expired(self, lease: HeldLease, files: Sequence[DataFile]) -> None:
+    def drop_expired(self, lease: HeldLease, change: CommitRequest) -> None:
         """A trace that began on a dropped date is derived again from its remaining spans."""
-        job, lake, dropped = self.job, self.job.lake, {file.day for file in files}
+        job, lake, dropped = self.job, self.job.lake, {file.day for file in change.remove}
         summaries = lake.catalog.handle(TRACE_SUMMARIES).refresh("maintenance")
         spans = job.handle.refresh("maintenance")
         edge = (max(dropped) + 1) * times.DAY
@@ -83,8 +83,8 @@ class SpanHooks(TableHooks):
         suspects |= trace_dates.traces_since(lake, spans, covered_version(summaries))
         begun = _begun_on(lake, spans, dropped, suspects)
         days = dropped | trace_dates.of_traces(lake, spans, begun)
-        markers = invalidation_markers(days)
-        change = CommitRequest(operation="DELETE", remove=files, version_markers=markers)
+        markers = [*change.version_markers, *invalidation_markers(days)]
+        change = replace(change, version_markers=markers)
         lease.check()
         after = job.handle.commit(lease.fenced(change))
         late = _begun_on(lake, spans, dropped, trace_dates.traces_since(lake, after, spans.version))

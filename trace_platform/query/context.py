@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from trace_platform.query.thinned import ThinnedDates
 from trace_platform.spans.reader import SpanReader
 from trace_platform.spans.source import SpanSource
 from trace_platform.storage.delta.catalog import Catalog
@@ -27,6 +28,10 @@ class QueryContext:
         if name not in self._snapshots:  # A dataset that was opened since.
             self._snapshots[name] = self.catalog.snapshot(name)
         return self._snapshots[name]
+
+    @cached_property
+    def thinned(self) -> ThinnedDates:
+        return ThinnedDates(self[TRACE_SPANS])
 
     @cached_property
     def spans(self) -> SpanReader:

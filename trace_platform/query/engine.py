@@ -3,18 +3,20 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 from trace_platform.errors import OverloadedError
 from trace_platform.query.cache import ResultCache
 from trace_platform.query.context import QueryContext
-from trace_platform.query.model import Answer, Query
+from trace_platform.query.model import Answer, Query, WindowQuery
 from trace_platform.query.traces.memory import LookupMemory
 from trace_platform.spans.source import SpanSource
 from trace_platform.storage.delta.catalog import Catalog
+from trace_platform.storage.format import SEALED_FORMATS
 from trace_platform.storage.scan.budget import POLL_SECONDS, Budget, check_caller
-from trace_platform.telemetry.profile import stage
+from trace_platform.telemetry.profile import note, stage
+from trace_platform.time_ranges import Range
 
 
 class Engine:
@@ -34,7 +36,11 @@ class Engine:
     def run(self, query: Query) -> Answer:
         resolved = query.resolved(self.clock(), self.settings)
         with self._admission():
-            return self.catalog.retrying(lambda: self._answer(resolved))
+            answer = self.catalog.retrying(lambda: self._answer(resolved))
+        if gaps := answer.metadata.get("thinned"):
+            # The server makes a header of this, for the formats that have no room for metadata.
+            note(thinned=f"{gaps[0]['start']}/{gaps[-1]['end']}")
+        return answer
 
     @contextmanager
     def looking_up(self) -> Iterator[None]:
@@ -54,15 +60,20 @@ class Engine:
 
     def _answer(self, query: Query) -> Answer:
         view = QueryContext(self.catalog, self.source)
+        window = query.window if isinstance(query, WindowQuery) else (0, 0)
+        view.thinned.asked_about(*window)
 
         def run() -> Answer:
             with self._turn(), self.budget().applied():
-                return query.run(view)
+                answer = query.run(view)
+            if gaps := view.thinned.metadata():
+                return Answer(answer.rows, {**answer.metadata, **gaps})
+            return answer
 
         if not self.settings.result_cache_size:
             return run()
         with stage("plan"):
-            data_version = query.data_version(view)
+            data_version = query.data_version(view), _history_version(view, window)
         return self._cache.answer(query, data_version, run)
 
     @contextmanager
@@ -85,3 +96,11 @@ class Engine:
             yield
         finally:
             self._admitted.release()
+
+
+def _history_version(view: QueryContext, window: Range) -> Hashable:
+    """A thinned date's answers depend on sealed rows, which can expire while no span changes."""
+    return tuple(
+        (each, *(view[name].data_version(*each) for name in SEALED_FORMATS))
+        for each in view.thinned.within(*window)
+    )

@@ -1,8 +1,29 @@
 from datetime import timedelta
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, model_validator
 
 from trace_platform.settings.kinds import MIB, Duration, Group, Interval, Size
+
+
+class KeepRule(Group):
+    """Which whole traces to keep beyond the retention of spans, and for how long."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    query: str | None = None
+    """TraceQL. Retention parses it, so that a bad rule stops deleting but never ingest."""
+    referred_to_by: Literal["scores", "eval_scenarios"] | None = None
+    period: Interval | None = Field(default=None, alias="for")
+    """Counted from the trace's last span. Without it, for as long as the trace is referred to."""
+
+    @model_validator(mode="after")
+    def _require_one_kind(self) -> Self:
+        if (self.query is None) == (self.referred_to_by is None):
+            raise ValueError('a rule needs either "query" or "referred_to_by".')
+        if self.query is not None and self.period is None:
+            raise ValueError('a rule with a query needs "for", such as "90d".')
+        return self
 
 
 class MaintenanceSettings(Group):
@@ -23,7 +44,10 @@ class MaintenanceSettings(Group):
     retention: Interval | None = None
     """Dates that ended longer ago are dropped, from every table that expires. Off by default."""
     table_retention: dict[str, Interval] = Field(default_factory=dict)
-    """Retention by table, as JSON: `{"trace_spans": "30d"}`. It overrides the lake-wide one."""
+    """Retention by table, as JSON: `{"trace_spans": "30d"}`. It overrides the lake-wide one.
+    `span_metrics`, `service_edges` and `gen_ai_spans` may outlive the spans."""
+    keep: tuple[KeepRule, ...] = ()
+    """Traces to keep longer, as JSON: `[{"query": "{ status = error }", "for": "90d"}]`."""
     bounds_retention: Interval | None = None
     """How long traces' bounds stay in Postgres. By default as long as their spans."""
     warmup_window: Duration = timedelta(hours=24)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from datetime import date
 
 from trace_platform import times
+from trace_platform.derive.engine.seals import sealed_days
 from trace_platform.storage.delta.files import NO_DAY
 from trace_platform.storage.delta.outside_changes import invalidation_marker
 from trace_platform.storage.delta.snapshot import Snapshot
@@ -37,14 +38,14 @@ def stale_days(spans: Snapshot, derived: Snapshot, *, by_span: bool) -> set[int]
     covered = covered_version(derived)
     days = _stamped_days(spans, covered) if by_span else invalidated_days(spans, covered)
     days |= _stamped_days(derived, derived.transactions.get(PLANNED_FROM, -1))
-    return days | outdated_days(spans, derived)
+    return (days | outdated_days(spans, derived)) - sealed_days(derived)
 
 
 def outdated_days(spans: Snapshot, derived: Snapshot) -> set[int]:
     """The dates that an older release derived, by other rules than this one's.
 
-    A derived table's `format_version` is the version of its rules. Dates whose spans are gone keep
-    the rows that they have.
+    A derived table's `format_version` is the version of its rules. Dates that are sealed, or whose
+    spans are gone, keep the rows that they have.
     """
     if (version := derived.table.format_version) == 1:
         return set()
@@ -55,7 +56,7 @@ def outdated_days(spans: Snapshot, derived: Snapshot) -> set[int]:
         # An older release has run since. A trace that it met may reach into the next dates.
         met = (day for day, part in spans.partitions.items() if part.newest_version > ours)
         days |= {day + step for day in met for step in (-1, 0, 1)} & spans.partitions.keys()
-    return days - {NO_DAY}
+    return days - {NO_DAY} - sealed_days(derived)
 
 
 def progress(derived: Snapshot, covered: int, still_outdated: Collection[int]) -> dict[str, int]:

@@ -7,6 +7,7 @@ from enum import IntEnum
 
 from trace_platform import times
 from trace_platform.datasets import registry
+from trace_platform.derive.engine.seals import sealed_days
 from trace_platform.lake import Lake
 from trace_platform.maintenance.job import Job, TaskOptions
 from trace_platform.maintenance.table_hooks import hooks_of
@@ -137,7 +138,7 @@ def _failure(read: Callable[[], object]) -> str | None:
 
 
 def _described(snapshot: Snapshot, causes: dict[DataFile, str]) -> list[DamagedFile]:
-    table, described = snapshot.table, []
+    table, sealed, described = snapshot.table, sealed_days(snapshot), []
     for file, cause in causes.items():
         dated, (first, last) = file.day != NO_DAY, file.time_span(table)
         described.append(
@@ -149,7 +150,7 @@ def _described(snapshot: Snapshot, causes: dict[DataFile, str]) -> list[DamagedF
                 date=times.from_day_number(file.day) if dated else None,
                 first_time=times.from_micros(first) if dated else None,
                 last_time=times.from_micros(last) if dated else None,
-                rows_lost=not (derive.applies(table) or index.applies(table)),
+                rows_lost=file.day in sealed or not (derive.applies(table) or index.applies(table)),
             )
         )
     return described

@@ -53,12 +53,14 @@ class DerivedTableReader:
 
     def plan(self, start: int, end: int) -> list[Segment]:
         """How a window would be read. Asking changes nothing that the answer says."""
-        erased = self.erased(start, end)
-        backlogs = {each: self.freshness.backlog(*each) for each in without([(start, end)], erased)}
+        erased, sealed = self.erased(start, end), self.sealed(start, end)
+        others = without([(start, end)], [*erased, *sealed])
+        backlogs = {each: self.freshness.backlog(*each) for each in others} | dict.fromkeys(sealed)
         return plan_segments(erased, backlogs, self.view.settings.max_scan_size)
 
     def segments(self, start: int, end: int) -> list[Segment]:
         """The plan for a window that is to be read. Refuses a stale one, unless that is allowed."""
+        self.relies_on_stored([(start, end)])
         return [self._accepted(segment) for segment in self.plan(start, end)]
 
     def rows(
@@ -129,6 +131,17 @@ class DerivedTableReader:
         """Where derived rows may still count spans that are gone."""
         return self.freshness.erased(start, end)
 
+    def sealed(self, start: int, end: int) -> list[Range]:
+        """Where the stored rows are final. Spans that are pending must not be added to them."""
+        return self.freshness.sealed(start, end)
+
+    def relies_on_stored(self, ranges: Sequence[Range]) -> None:
+        """Record that the answer uses this table's rows, which outlive spans only where sealed."""
+        sealed = [part for each in ranges for part in self.freshness.whole_history(*each)]
+        self.view.thinned.used_sealed_rows(sealed)
+        for each in without(ranges, sealed):
+            self.view.thinned.needed_spans(*each)
+
     def pending(self, start: int, end: int) -> NewSpans | None:
         """The underived spans that may change this window's rows, unless it is to be stale."""
         if isinstance(self._as_one_segment(start, end), Stored):
@@ -137,7 +150,7 @@ class DerivedTableReader:
 
     def is_cheaper_from_spans(self, pending: NewSpans, start: int, end: int) -> bool:
         """Whether the window holds no more spans than are pending."""
-        return isinstance(self._as_one_segment(start, end), Raw)
+        return not self.sealed(start, end) and isinstance(self._as_one_segment(start, end), Raw)
 
     def everything(self, start: int, end: int, reason: Reason) -> NewSpans:
         """All the spans of a window for which derived rows will not do."""
@@ -148,6 +161,8 @@ class DerivedTableReader:
 
     def fall_back(self, reason: Reason) -> None:
         """Record that the answer used spans."""
+        if reason in ("filter", "step"):
+            self.view.thinned.needed_spans()
         self._provenance.used_spans(reason)
 
     def _as_one_segment(self, start: int, end: int) -> Segment:

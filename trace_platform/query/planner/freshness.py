@@ -6,14 +6,16 @@ from functools import cached_property
 from trace_platform.derive.engine.affected_dates import reaching
 from trace_platform.derive.engine.derivation import Derivation
 from trace_platform.derive.engine.new_spans import NewSpans, newer_files
+from trace_platform.derive.engine.seals import sealed_days, whole_sealed_days
 from trace_platform.derive.engine.watermarks import covered_version, invalidated_days, stale_days
 from trace_platform.query.context import QueryContext
 from trace_platform.query.planner.segments import Backlog
+from trace_platform.query.thinned import ranges_of
 from trace_platform.storage.delta.files import DataFile
 from trace_platform.storage.scan.expressions import Between, Committed
 from trace_platform.storage.scan.plan import prune_files
 from trace_platform.tables.trace_spans import TRACE_SPANS
-from trace_platform.time_ranges import Range, merged
+from trace_platform.time_ranges import Range
 from trace_platform.times import DAY
 
 
@@ -28,7 +30,15 @@ class Freshness:
     def erased(self, start: int, end: int) -> list[Range]:
         """Where derived rows may still count spans that are gone."""
         days = stale_days(self._spans, self._derived, by_span=self._derivation.by_span)
-        return merged((max(start, day * DAY), min(end, (day + 1) * DAY)) for day in days)
+        return ranges_of(days, start, end)
+
+    def sealed(self, start: int, end: int) -> list[Range]:
+        """Where the derived rows are final, and no span may correct them."""
+        return ranges_of(self._sealed_days, start, end)
+
+    def whole_history(self, start: int, end: int) -> list[Range]:
+        """Where sealed rows count all the spans that there were."""
+        return ranges_of(whole_sealed_days(self._derived), start, end)
 
     def is_outdated_before(self, moment: int) -> bool:
         """Whether earlier dates may have wrong rows for traces that go on past this moment.
@@ -66,10 +76,15 @@ class Freshness:
     def data_version(self, start: int, end: int, *, allow_stale: bool) -> Hashable:
         """For the result cache. Commits that cannot change these dates' rows leave it as it is."""
         spans = self._spans.data_version(start, end), tuple(self.erased(start, end))
-        if self._derivation.by_span and not allow_stale:
+        sealed = tuple(self.sealed(start, end))
+        if self._derivation.by_span and not (allow_stale or sealed):
             return spans
         elsewhere = frozenset(file.path for file in self._reaching(start, end))
-        return spans, self._derived.data_version(start, end), hash(elsewhere)
+        return spans, sealed, self._derived.data_version(start, end), hash(elsewhere)
+
+    @cached_property
+    def _sealed_days(self) -> set[int]:
+        return sealed_days(self._derived)
 
     @cached_property
     def _underived_files(self) -> list[DataFile]:

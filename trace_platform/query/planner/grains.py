@@ -10,6 +10,8 @@ from trace_platform.times import HOUR, MINUTE
 
 @dataclass(frozen=True)
 class GrainCover:
+    """Divides some times into whole hours and whole minutes, which rollups have rows for."""
+
     hours: Sequence[Range]
     minutes: Sequence[Range]
     ragged: Sequence[Range]

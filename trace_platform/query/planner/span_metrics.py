@@ -22,7 +22,7 @@ from trace_platform.storage.scan.expressions import (
 from trace_platform.storage.scan.scanner import gather
 from trace_platform.tables.span_metrics import LEVELS, RESOLUTIONS, SPAN_METRICS
 from trace_platform.time_ranges import Range, merged, without
-from trace_platform.times import MINUTE, micros
+from trace_platform.times import END_OF_TIME, MINUTE, micros
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ def span_count_sources(
     needed = {*groups, *columns_of(condition)}
     level = next((name for name, kept in LEVELS.items() if needed <= set(kept)), None)
     if level is None or (step or 0) % MINUTE:
+        metrics.view.thinned.needed_spans(*window)
         return SpanCountSources([Raw(*window, "filter" if level is None else "step")])
     erased = metrics.erased(*window)
     cover = GrainCover.of(without([window], erased), step)
@@ -57,7 +58,9 @@ def span_count_sources(
         rollups, overflowing = _by_name(metrics, grains, condition, {*columns, *needed})
     else:
         rollups, overflowing = metrics.stored(*grains, *conjuncts(condition), columns=columns), []
-    pending = (metrics.pending(*each) for each in without(cover.rolled_up, overflowing))
+    metrics.relies_on_stored(cover.rolled_up)
+    unsealed = without(cover.rolled_up, [*overflowing, *metrics.sealed(*window)])
+    pending = (metrics.pending(*each) for each in unsealed)
     ranges: dict[Reason, Sequence[Range]] = {
         "overflow": overflowing,
         "erased": erased,
@@ -76,12 +79,18 @@ def _by_name(
     condition: Expression,
     columns: set[str],
 ) -> tuple[list[pa.Table], list[Range]]:
-    """A name may hide in an overflow row, so the buckets that have one are left to spans."""
+    """A name may hide in an overflow row, so the buckets that have one are left to spans.
+
+    A sealed date has too few spans for that. Its rows are used, and the answer is partial.
+    """
     names = sorted({*columns, "grain", "overflow"})
     unnamed = [each for each in conjuncts(condition) if "span_name" not in columns_of(each)]
     schema = pa.schema(map(SPAN_METRICS.file_schema.field, names))
     rows = gather(metrics.stored(*grains, *unnamed, columns=names), schema)
     overflowing = merged(_buckets(rows.select(["grain", "time"]).filter(rows["overflow"])))
+    for each in overflowing:
+        metrics.view.thinned.needed_spans(*each)
+    overflowing = without(overflowing, metrics.sealed(0, END_OF_TIME))
     outside = Not(any_of(Between("time", *each) for each in overflowing))
     return [filtered(rows, [condition, outside])], overflowing
 

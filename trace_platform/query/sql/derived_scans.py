@@ -31,13 +31,16 @@ def current_rows(
     columns: Sequence[str],
 ) -> Iterator[pa.Table]:
     """At least the rows that pass the filters."""
-    start, end = _window(derivation.table, filters)
+    start, end = window_of(derivation.table, filters)
     if start >= end:
         return
     content = derivation.content.columns if derivation.content else ()
     testable = {*derivation.table.file_schema.names} - {*content}
     filters = [each for each in filters if testable.issuperset(columns_of(each))]
     reader = DerivedTableReader(view, derivation)
+    view.thinned.asked_about(start, end)
+    if not {*content}.isdisjoint(columns):
+        view.thinned.needed_spans(start, end)  # Messages do not outlive their spans.
     if derivation.additive:
         # A row stands for the spans that follow its time, though never for another date's.
         whole_days = start // DAY * DAY, min(-(-end // DAY) * DAY, END_OF_TIME)
@@ -46,7 +49,7 @@ def current_rows(
         yield from reader.batches(start, end, *filters, columns=columns)
 
 
-def _window(table: Table, filters: Sequence[Expression]) -> Range:
+def window_of(table: Table, filters: Sequence[Expression]) -> Range:
     """The times outside which no row passes."""
     start, end = 0, END_OF_TIME
     units = {table.time_column: 1, table.partition_column: DAY}
@@ -69,10 +72,13 @@ def _rollup_rows(
     """The stored rows, and those that the next derive run will append to correct them."""
     table = reader.derivation.table
     deriver, erased = reader.deriver(table.file_schema.names), reader.erased(start, end)
+    reader.relies_on_stored([(start, end)])
     for low, high in erased:
         for rows in deriver.rows(reader.everything(low, high, "erased")):
             yield filtered(rows, filters, columns)
-    for low, high in without([(start, end)], erased):
+    for low, high in (sealed := reader.sealed(start, end)):
+        yield from reader.stored(Between(table.time_column, low, high), *filters, columns=columns)
+    for low, high in without([(start, end)], [*erased, *sealed]):
         within = [Between(table.time_column, low, high), *filters]
         yield from reader.stored(*within, columns=columns)
         if not (pending := reader.pending(low, high)):

@@ -10,7 +10,7 @@ from trace_platform import times
 from trace_platform.derive.registry import DERIVATIONS
 from trace_platform.query.context import QueryContext
 from trace_platform.query.sql.computed import COMPUTED_COLUMNS
-from trace_platform.query.sql.derived_scans import current_rows, estimated_rows
+from trace_platform.query.sql.derived_scans import current_rows, estimated_rows, window_of
 from trace_platform.query.sql.messages import ATTRIBUTE_MAPS, Scan
 from trace_platform.query.sql.stored_scans import first_files, located_files, stored_rows
 from trace_platform.storage.delta.files import DataFile
@@ -46,11 +46,18 @@ class SqlTable(ABC):
     def rows(self, scan: Scan) -> Iterator[pa.Table]:
         """With at least the scan's columns, and read as they are asked for."""
 
+    def _note_need_of_spans(self, scan: Scan) -> None:
+        window = window_of(TRACE_SPANS, scan.filters)
+        self._view.thinned.asked_about(*window)
+        self._view.thinned.needed_spans(*window)
+
 
 class StoredTable(SqlTable):
     """Shows a table's files as any Delta reader would."""
 
     def rows(self, scan: Scan) -> Iterator[pa.Table]:
+        if self.snapshot.table is TRACE_SPANS:
+            self._note_need_of_spans(scan)
         return stored_rows(self._view.source, self.snapshot, scan)
 
 
@@ -58,6 +65,7 @@ class DistinctSpans(SqlTable):
     """Shows each span once, and takes attributes from the index if only their keys are used."""
 
     def rows(self, scan: Scan) -> Iterator[pa.Table]:
+        self._note_need_of_spans(scan)
         if scan.limit is not None and scan.limit <= _FEW_ROWS:
             # The newest files have enough, unless many of their rows are repeats.
             held, count = [], 0

@@ -91,9 +91,10 @@ class _CallReader:
         cover = GrainCover.of(without([window], erased), self._query.width)
         columns = ["time", *ENDS, *MEASURES.names]
         stored = edges.stored(*cover.filters("", UNLINKED), columns=columns)
-        if pending and cover.rolled_up:
+        edges.relies_on_stored(cover.rolled_up)
+        if pending and (unsealed := without(cover.rolled_up, edges.sealed(*window))):
             edges.fall_back("not_derived")
-            yield from self._corrections(pending, cover.rolled_up)
+            yield from self._corrections(pending, unsealed)
         yield from self._from_spans(erased, "erased")
         yield from self._from_spans(cover.ragged, "ragged_edge")
         for rows in stored:

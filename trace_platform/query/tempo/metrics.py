@@ -4,6 +4,7 @@ from datetime import datetime
 
 from trace_platform import times
 from trace_platform.query.engine import Engine
+from trace_platform.query.model import Answer
 from trace_platform.query.render import non_finite_as_text
 from trace_platform.query.tempo.parameters import Parameters
 from trace_platform.query.traceql.language import syntax
@@ -35,18 +36,27 @@ def over_range(engine: Engine, given: Parameters) -> Json:
             }
             for row in answer.rows.to_pylist()
         ]
-    return {"series": series, "metrics": {}}
+    return {"series": series, "metrics": {}, **_status(answer)}
 
 
 def at_instant(engine: Engine, given: Parameters) -> Json:
     start, end = given.window(engine.clock())
     query = TraceQLMetrics(q=given.text("q", "query"), start=start, end=end)
+    answer = engine.run(query)
     series = [
         {"labels": _labels(row, query), "value": non_finite_as_text(row["values"][0])}
-        for row in engine.run(query).rows.to_pylist()
+        for row in answer.rows.to_pylist()
         if row["values"][0] is not None
     ]
-    return {"series": series, "metrics": {}}
+    return {"series": series, "metrics": {}, **_status(answer)}
+
+
+def _status(answer: Answer) -> Json:
+    if not (gaps := answer.metadata.get("thinned")):
+        return {}
+    start, end = gaps[0]["start"], gaps[-1]["end"]
+    message = f"From {start} to {end}, retention has left only the traces that were kept."
+    return {"status": "PARTIAL", "message": message}
 
 
 def _labels(series: Json, query: TraceQLMetrics) -> list[Json]:

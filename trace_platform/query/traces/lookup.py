@@ -8,6 +8,7 @@ from typing import Literal
 import pyarrow as pa
 
 from trace_platform import times
+from trace_platform.derive.engine.seals import thinned_days
 from trace_platform.errors import NotFoundError
 from trace_platform.query.traces import otlp, otlp_columns
 from trace_platform.query.traces.memory import reserve
@@ -84,8 +85,16 @@ def find_trace(
     metrics.LOOKUPS.labels(outcome).inc()
     note(outcome=outcome)
     if outcome == "miss":
-        raise NotFoundError(f"There is no trace {trace_id}.")
+        hint = _retention_hint(catalog.snapshot(TRACE_SPANS))
+        raise NotFoundError(f"There is no trace {trace_id}.{hint}")
     return trace
+
+
+def _retention_hint(spans: Snapshot) -> str:
+    if not (days := thinned_days(spans)):
+        return ""
+    last = times.from_day_number(max(days))
+    return f" Up to {last}, retention has left only the traces that were kept."
 
 
 def _find(

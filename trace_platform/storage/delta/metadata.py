@@ -33,7 +33,10 @@ def upgraded_metadata(snapshot: Snapshot) -> Action | None:
     table = snapshot.table
     if int(snapshot.properties.get(FORMAT_PROPERTY, 1)) >= table.format_version:
         return None
-    ours = table_metadata(table, 0, {})
+    # A table with sealed dates already shuts out more releases than its declaration does.
+    stored = int(snapshot.properties.get(OLDEST_READER_PROPERTY, 1))
+    oldest = max(table.oldest_format_reader, stored)
+    ours = table_metadata(table, 0, {OLDEST_READER_PROPERTY: str(oldest)})
     return snapshot.metadata | {
         "format": ours["format"],
         "schemaString": ours["schemaString"],

@@ -33,11 +33,12 @@ export function once(key, ask) {
 export async function call(
   method,
   url,
-  { body, parse = parseExactly, signal = pageSignal() } = {},
+  { body, token, parse = parseExactly, signal = pageSignal() } = {},
 ) {
   const headers = {
     Accept: "application/json",
     ...(body && { "Content-Type": "application/json" }),
+    ...(token && { Authorization: `Bearer ${token}` }),
   };
   let response, text;
   try {
@@ -48,7 +49,8 @@ export async function call(
     throw new ApiError(0, "The server did not answer. Check that it is running.");
   }
   if (response.ok) return parse(text);
-  if (response.status === 401 && url !== "/v1/session") dispatchEvent(new Event("signedout"));
+  const usedSession = !token && url !== "/v1/session";
+  if (response.status === 401 && usedSession) dispatchEvent(new Event("signedout"));
   const isProblem = response.headers.get("Content-Type")?.includes("problem+json");
   const cause = isProblem ? JSON.parse(text).detail : `The answer was HTTP ${response.status}.`;
   throw new ApiError(response.status, cause);

@@ -4,6 +4,7 @@ import * as format from "../core/format.js";
 import { address, changed, pageSignal, params } from "../core/location.js";
 import { button, copyButton, heading, iconButton, serviceLink } from "../parts/blocks.js";
 import { icon } from "../parts/icons.js";
+import { keeping } from "../parts/keeping.js";
 import { scoresCard } from "../parts/scores.js";
 import { failure, loaded, notice } from "../parts/states.js";
 import { details } from "../trace/details.js";
@@ -29,6 +30,7 @@ function drawTrace(document) {
   const id = spans[0].raw.traceId;
   const astray = spans.filter((span) => span.start && !span.isPlaced).length;
   const services = new Set(spans.map((span) => span.service)).size;
+  const [keepButton, keepingProblem] = keeping(id);
   return [
     heading(
       spans[0].name,
@@ -47,6 +49,7 @@ function drawTrace(document) {
       ),
       h("span.mono.muted", id),
       copyButton(id, "Copy the trace id"),
+      keepButton,
       h(
         "a.button",
         { href: address(`/v1/traces/${id}`, params("deep")), download: `${id}.json` },
@@ -54,6 +57,7 @@ function drawTrace(document) {
         "OTLP JSON",
       ),
     ),
+    keepingProblem,
     astray > 0 &&
       notice(
         `A clock is wrong: the timeline leaves out ${format.plural(astray, "span")} that started long before the root.`,

@@ -48,7 +48,7 @@ export function loaded(answer, view, failed = failure) {
     h("div.skeleton", { role: "status", "aria-label": "Loading" }),
   );
   answer
-    .then(view)
+    .then(async (found) => [thinnedNotice([found].flat()), await view(found)])
     .catch((error) => {
       if (signal.aborted) return null;
       if (error.status === undefined) console.error(error);
@@ -56,6 +56,17 @@ export function loaded(answer, view, failed = failure) {
     })
     .then((content) => fill(holder, content).removeAttribute("aria-busy"));
   return holder;
+}
+
+/** Says so if any of these answers lacks spans that retention has removed. */
+function thinnedNotice(answers) {
+  const gaps = answers.find((answer) => answer?.thinned)?.thinned;
+  return (
+    gaps &&
+    notice(
+      `This is partial: from ${format.moment(gaps[0].start)} to ${format.moment(gaps.at(-1).end)}, retention has left only the traces that were kept.`,
+    )
+  );
 }
 
 export function staleNotice(...answers) {

@@ -1,0 +1,1 @@
+"""Keeping chosen traces, and the history of all, beyond the retention of spans."""
