@@ -36,10 +36,18 @@ def check_index_freshness(platform: Platform) -> Verdict:
     since = min((file.modified_ms * 1000 for file in waiting), default=now)
     lag = timedelta(seconds=max(0, now - since) // times.SECOND)
     detail = f"{len(waiting):,} compacted files await indexing, the oldest for {lag}."
-    if lag > limit:
+    if not waiting:
+        detail = "No compacted file awaits indexing."
+    elif lag > limit:
         detail += " See that Dagster runs, or run `trace-platform maintain index`."
-    figures = {"lag_seconds": lag.total_seconds(), "files_to_index": len(waiting)}
-    return Verdict(passed=lag <= limit, detail=detail, figures=figures)
+    days = sorted({file.day for file in waiting})
+    behind = [Violation(str(times.from_day_number(day)), "awaits indexing") for day in days]
+    figures = {
+        "lag_seconds": lag.total_seconds(),
+        "files_to_index": len(waiting),
+        "dates_behind": len(behind),
+    }
+    return Verdict(passed=lag <= limit, detail=detail, figures=figures, violations=behind)
 
 
 def check_attribute_index(platform: Platform) -> Verdict:

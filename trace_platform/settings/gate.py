@@ -35,11 +35,15 @@ BUDGETS = {
     "search/common": _budget(36, 1024 * _KIB, 3, 20),
     # No span passes these, so each must rule out the whole window.
     "search/substring": _budget(5, 320 * _KIB, 2, 8),
+    "search/regex": _budget(5, 320 * _KIB, 2, 8),
     "search/comparison": _budget(5, 320 * _KIB, 2, 8),
     "search/long_span": _budget(2, 160 * _KIB, 1, 4),
     "search/absent_service": _budget(2, 160 * _KIB, 1, 4),
     "dashboard_all": _budget(2, 32 * _KIB, 1, 4),
     "dashboard_service": _budget(2, 64 * _KIB, 1, 4),
+    # The first reads durations from each hour's span file. The second needs only the index.
+    "dashboard_by_attribute": _budget(32, 400 * _KIB, 2, 16),
+    "dashboard_count_by_attribute": _budget(6, 320 * _KIB, 2, 8),
     # A live table also has a few files of each size that await compaction. Spans that await
     # deriving are allowed for on top of these.
     "live_lookup": _budget(8, 8 * MIB, 2, 8),

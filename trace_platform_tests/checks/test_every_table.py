@@ -102,6 +102,8 @@ def test_appends_and_every_kind_of_rewrite_match_the_profile_and_the_partition(p
     for batch, task in enumerate([None, "compact", "cluster"]):
         lake.catalog.append(table, rows(table, batch))
         assert_new_files_are_right(total := 8 * (batch + 1))
+        if table.written_by == "index":  # Only its own task rewrites it: see `written_layout`.
+            return
         if task:
             run(lake, task, name)
             assert_new_files_are_right(total)

@@ -15,6 +15,7 @@ from trace_platform.errors import InvalidInputError
 from trace_platform.postgres import gate as records
 from trace_platform.query.traces import lookup, otlp
 from trace_platform.settings import load_settings
+from trace_platform.spans.attribute_index.reader import AttributeIndex
 from trace_platform.spans.time_index import Location, TraceTimeIndex
 from trace_platform.tables.trace_summaries import TRACE_SUMMARIES
 from trace_platform_tests.checks.lakes import maintain
@@ -71,6 +72,17 @@ def test_dashboards_and_searches_that_ignore_derived_tables_are_named(
     run = gate(DASHBOARDS, "search_latency")
     run.assert_blocked_by(DASHBOARDS, "dashboard_all makes")
     run.assert_blocked_by("trace_summaries:search_latency", "search ")
+
+
+def test_questions_that_ignore_the_attribute_index_are_named(scratch, gate, monkeypatch):
+    every, indexed = Scratch.scenarios, ("search/regex", "dashboard_count_by_attribute")
+    monkeypatch.setattr(
+        Scratch, "scenarios", lambda *a: [s for s in every(*a) if s.name in indexed]
+    )
+    monkeypatch.setattr(AttributeIndex, "covers", lambda self, file: False)
+    run = gate(DASHBOARDS, "search_latency")
+    run.assert_blocked_by(DASHBOARDS, "dashboard_count_by_attribute makes")
+    run.assert_blocked_by("trace_summaries:search_latency", "search/regex makes")
 
 
 def test_ten_percent_over_the_baseline_fails_until_it_is_accepted(few_questions, gate, lake):

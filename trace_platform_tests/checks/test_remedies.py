@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import date
 
 import pytest
+from deltalake import write_deltalake
 from typer.testing import CliRunner
 
 from trace_platform import cli
@@ -64,6 +65,19 @@ def lost_summary(lake):
     return "lacks 1"
 
 
+def lost_index_file(lake):
+    maintain(lake)
+    return damage("attribute_index", None)(lake)
+
+
+def foreign_index_file(lake):
+    maintain(lake)
+    rows = lake.scanner.scan(lake.catalog.snapshot("attribute_index"))
+    rows = rows.append_column("partition_date", rows["span_day"].cast("date32"))
+    write_deltalake(f"{lake.store.url}/attribute_index", rows, mode="append")
+    return "not written by trace-platform"
+
+
 def older_copy_of_the_lake(lake):
     state.advance(lake.database, lake.catalog.snapshot(TRACE_SPANS).table_id, "trace_spans", 99)
     return "at 99 in Postgres"
@@ -80,6 +94,8 @@ def older_copy_of_the_lake(lake):
         ("trace_spans:partition_column", misplaced_file),
         ("trace_spans:fast_path", lost_bounds),
         ("trace_summaries:matches_spans", lost_summary),
+        ("attribute_index:data_files", lost_index_file),
+        ("attribute_index:writer_profile", foreign_index_file),
         (IDENTITY, older_copy_of_the_lake),
     ],
 )

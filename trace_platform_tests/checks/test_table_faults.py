@@ -39,7 +39,10 @@ def append_with(lake, spans=3, **changes):
 @pytest.mark.parametrize(
     ("changes", "fault"),
     [
-        ({"codec": "snappy", "codec_level": None}, "compressed with snappy"),
+        (
+            {"codec": "snappy", "codec_level": None, "appended_codec_level": None},
+            "compressed with snappy",
+        ),
         ({"bloom_filters": ()}, "no bloom filter on trace_id"),
         ({"statistics": ("start_time",)}, "no statistics on trace_id"),
         ({"sort_by": ("start_time",)}, "is sorted by start_time"),

@@ -1,5 +1,6 @@
 import runpy
 import time
+import uuid
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,9 +17,9 @@ from trace_platform.storage.delta.handle import CommitRequest
 from trace_platform.storage.parquet import writer
 from trace_platform.tables import TABLES
 from trace_platform.tables.trace_spans import TRACE_SPANS
-from trace_platform_tests.orchestration.lakes import add_dataset, values
+from trace_platform_tests.orchestration.lakes import add_dataset, add_small_files, values
 from trace_platform_tests.processes import eventually, free_port
-from trace_platform_tests.spans import DAY, NOON, ingest, span, trace_id
+from trace_platform_tests.spans import DAY, NOON, ingest, post, span, trace_id
 
 SPANS = dg.AssetKey("trace_spans")
 
@@ -153,6 +154,26 @@ def test_a_new_dataset_or_column_is_noticed(lake, load, registered_before):
     assert daemon.sense("new_datasets").skip_message == "Every table has its asset."
     add_dataset(lake, "shop.sales.orders", "cents")
     assert "datasets/shop/sales/orders" in daemon.sense("new_datasets").skip_message
+
+
+def test_cursors_that_the_first_release_left_are_taken_over(lake, daemon):
+    daemon._cursors["finished_rewrites"] = str(uuid.uuid4())
+    daemon._cursors["new_datasets"] = '["datasets/shop/sales/orders", 5000000.0]'
+    assert daemon.sense("new_datasets").skip_message == "Every table has its asset."
+    daemon.sense("finished_rewrites")
+    add_small_files(lake)
+    daemon.run("compact", {"ops": {"compact_tables": {"config": {"tables": ["trace_spans"]}}}})
+    assert daemon.sense("finished_rewrites").run_requests
+
+
+def test_a_table_that_users_write_is_materialized_by_each_write(client, daemon):
+    post(client, [span(trace_id(1))]).raise_for_status()
+    daemon.sense("new_versions")
+    score = {"id": "a", "trace_id": trace_id(1), "name": "helpful", "value": 1}
+    client.post("/v1/scores", json={"scores": [score]}).raise_for_status()
+    daemon.sense("new_versions")
+    assert [values(event)["dagster/row_count"] for event in daemon.events("scores")] == [0, 1]
+    assert [values(event)["dagster/row_count"] for event in daemon.events("kept_traces")] == [0]
 
 
 def test_a_misplaced_file_is_named_and_blocks_deriving(lake, daemon):

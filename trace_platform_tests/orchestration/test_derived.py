@@ -12,7 +12,8 @@ from trace_platform.orchestration import computed
 from trace_platform.orchestration.reports import SKIPPED_TAG
 from trace_platform.tables import TABLES
 from trace_platform_tests.checks.lakes import maintain, replace_rows
-from trace_platform_tests.maintenance.lakes import later
+from trace_platform_tests.maintenance.lakes import fill, later
+from trace_platform_tests.orchestration.lakes import values
 from trace_platform_tests.spans import DAY, NOON, ingest, span, trace_id
 
 DERIVED = {table.name for table in TABLES if table.written_by == "derive"}
@@ -119,6 +120,25 @@ def test_a_failed_check_stays_red_until_a_backfill_mends_the_table(lake, load):
         assert daemon.shown(*check).description.count("Still failing") == 1
     assert daemon.backfill("2025-03-10", "2025-03-10").success
     assert daemon.shown(*check).passed
+
+
+def test_the_index_shows_its_dates_and_is_backfilled_like_a_derived_table(lake, load):
+    fill(lake, commits=2)
+    maintain(lake, "compact")
+    daemon, key = load(dagster_first_date="2025-03-10"), dg.AssetKey("attribute_index")
+    daemon.sense("new_versions")
+    assert values(daemon.shown("attribute_index", "freshness"))["dates_behind"] == 1
+    maintain(lake, "index")
+    daemon.sense("new_versions")
+    assert [event.partition for event in daemon.events("attribute_index")] == ["2025-03-10"]
+
+    before = lake.catalog.snapshot("attribute_index")
+    job = daemon.repository.get_implicit_global_asset_job_def().get_subset(asset_selection={key})
+    result = job.execute_in_process(instance=daemon.instance, partition_key="2025-03-10")
+    assert lake.catalog.handle("attribute_index").refresh("background").added_since(before)
+    assert {each.check_name: each.passed for each in result.get_asset_check_evaluations()}[
+        "matches_spans"
+    ]
 
 
 def test_a_held_lease_skips_only_its_table(lake, daemon):
