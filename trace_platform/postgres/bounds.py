@@ -132,6 +132,7 @@ class Bounds:
     def drop_before(self, horizon: int) -> None:
         """Give up the bounds of whole hours before this time. The fallback then serves them."""
         hour = horizon // HOUR
+        self._tables.clear()  # Thinning records the kept traces' bounds again in these weeks.
         with self._database.connection() as connection:
             connection.execute(
                 "INSERT INTO bounds_horizon (hour) VALUES (%s) ON CONFLICT (only_row) "

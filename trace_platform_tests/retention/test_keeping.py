@@ -1,5 +1,7 @@
 """Which traces stay: by rule, by id, and because something refers to them."""
 
+import time
+
 import pytest
 
 from trace_platform.errors import InvalidInputError
@@ -20,7 +22,7 @@ from trace_platform_tests.retention.lakes import (
     maintain,
     stored,
 )
-from trace_platform_tests.spans import ingest, trace_id
+from trace_platform_tests.spans import DAY, ingest, span, trace_id
 
 PLAIN, OTHER = trace_id("plain"), trace_id("other")
 
@@ -57,6 +59,15 @@ def test_a_rule_keeps_whole_traces_until_their_last_span_is_too_old(filled, cloc
         assert needs(lake, "retention", SPANS)
         maintain(lake)
         assert stored(client) == left
+
+
+def test_kept_traces_keep_their_bounds_when_their_weeks_table_is_dropped(connect):
+    lake, today = connect(**POLICY).lake, time.time_ns()  # Only recent weeks have such a table.
+    ingest(
+        lake, [span(PLAIN, start=today - 30 * DAY, error=True), span(OTHER, start=today - 9 * DAY)]
+    )
+    assert run(lake, "retention").details["traces_dropped"] == 1
+    assert find_trace(lake.catalog, lake.spans, PLAIN).outcome == "fast_path"
 
 
 def test_a_rule_keeps_the_traces_that_its_query_finds(filled, connect, clock):

@@ -60,6 +60,7 @@ class ScoredSearch(Query):
         return view[SCORES].version, view[TRACE_SPANS].version, self.search.data_version(view)
 
     def run(self, view: QueryContext) -> Answer:
+        view.thinned.asked_about(*self.search.window)
         ids = set.intersection(*(self._traces(view, each) for each in self.conditions))
         if self.search.trace_ids:
             ids &= {*self.search.trace_ids}

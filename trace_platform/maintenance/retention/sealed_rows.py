@@ -1,6 +1,6 @@
 """The only changes that a derived table's sealed rows undergo, from sealing to expiry."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -22,10 +22,8 @@ from trace_platform.derive.engine.watermarks import (
 )
 from trace_platform.derive.registry import DERIVATIONS
 from trace_platform.derive.rollups import with_columns
-from trace_platform.lake import Lake
-from trace_platform.maintenance import trace_dates
 from trace_platform.maintenance.compaction.rewrite import Rewrite
-from trace_platform.maintenance.job import Details, Job, TaskOptions
+from trace_platform.maintenance.job import Details, Job
 from trace_platform.maintenance.lease import LeaseError
 from trace_platform.maintenance.retention.wanted import distinct_ids
 from trace_platform.maintenance.retention_periods import first_day_within, history_of
@@ -42,14 +40,11 @@ from trace_platform.storage.format import (
     SEALED,
     SEALED_FORMATS,
 )
-from trace_platform.storage.scan.expressions import Attribute, Between, Expression, OneOf
 from trace_platform.tables.gen_ai_spans import CONTENT, GEN_AI_SPANS
 from trace_platform.tables.trace_spans import TRACE_SPANS
 
 _MESSAGES = (*CONTENT, "error_message")
 """A provider's error often quotes the prompt."""
-
-RowChange = Callable[[pa.Table], pa.Table]
 
 
 def seal(job: Job, spans: Snapshot, days: Collection[int]) -> None:
@@ -123,54 +118,6 @@ def drop_orphaned_messages(job: Job) -> int:
             change = replace(rewrite.change("UPDATE", erased_days=()), transactions=checked)
             job.handle.commit(lease.fenced(change))
     return len(days)
-
-
-def rewrite_calls(lake: Lake, change: RowChange, options: TaskOptions, *filters: Expression) -> int:
-    """Apply a change to each sealed file of `gen_ai_spans` that has a row which passes the filters.
-
-    The change is given all the rows of such a file. Returns how many rows passed.
-    """
-    job = Job(lake, "delete", GEN_AI_SPANS.name, options)
-    if not sealed_days(job.handle.refresh("maintenance")):
-        return 0
-    if options.dry_run:
-        return sum(_passing(lake, job.handle.snapshot, filters).values())
-    with job.lease() as lease, lake.catalog.reading():
-        calls = job.handle.refresh("maintenance")
-        if found := _passing(lake, calls, filters):
-            rewrite = Rewrite(lake, calls, lease.check)
-            for file in found:
-                rewrite.filter(file, change)
-            job.handle.commit(lease.fenced(rewrite.change("DELETE", erased_days=())))
-    return sum(found.values())
-
-
-def erase_traces(lake: Lake, trace_ids: Sequence[str], options: TaskOptions) -> int:
-    """Drop these traces' sealed calls, and return their number. Rollups name no trace, and stay."""
-    ids = pa.array(trace_ids, pa.string())
-
-    def others(calls: pa.Table) -> pa.Table:
-        return calls.filter(pc.invert(pc.is_in(calls["trace_id"], ids)))
-
-    return rewrite_calls(lake, others, options, OneOf("trace_id", trace_ids)) if trace_ids else 0
-
-
-def traces_having(lake: Lake, key: str, value: str, start: int, end: int) -> set[str]:
-    """The traces whose sealed calls have an attribute, between two times in microseconds."""
-    calls = lake.catalog.handle(GEN_AI_SPANS).refresh("maintenance")
-    attribute = replace(Attribute(key, "text", value), scopes=("span", "resource"))
-    files = _files_of(calls, sealed_days(calls))
-    plan = lake.scanner.plan(calls, Between("start_time", start, end), attribute, among=files)
-    return trace_dates.trace_ids(lake, plan)
-
-
-def _passing(lake: Lake, calls: Snapshot, filters: Sequence[Expression]) -> dict[DataFile, int]:
-    plan = lake.scanner.plan(calls, *filters, among=_files_of(calls, sealed_days(calls)))
-    return {
-        part.file: rows
-        for part in plan.parts
-        if (rows := len(lake.scanner.read(replace(plan, parts=[part]), ["trace_id"])))
-    }
 
 
 def _first_sealed_day(job: Job, name: str) -> int:
