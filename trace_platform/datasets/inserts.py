@@ -48,6 +48,10 @@ class _AlreadyInsertedError(Exception):
         self.stored = stored
 
 
+class _DroppedError(NotFoundError):
+    pass
+
+
 def insert(
     dataset_store: registry.DatasetStore,
     name: str,
@@ -61,6 +65,20 @@ def insert(
     The batch id is a hash of the key, so the rows themselves record that a key was used. Nothing
     is kept beside them that could grow, or be lost.
     """
+    try:
+        return _insert(dataset_store, name, data, key, options)
+    except _DroppedError:  # The name may stand for a new dataset by now.
+        registry.refresh_registered(dataset_store, "commit")
+        return _insert(dataset_store, name, data, key, options)
+
+
+def _insert(
+    dataset_store: registry.DatasetStore,
+    name: str,
+    data: bytes,
+    key: str | None,
+    options: ReadOptions,
+) -> Insertion:
     if key is not None and not 0 < len(key) <= MAX_KEY_LENGTH:
         raise InvalidInputError(f"An idempotency key has 1 to {MAX_KEY_LENGTH} characters.")
     settings = dataset_store.settings
@@ -72,8 +90,9 @@ def insert(
     batch = uuid.uuid4().hex if key is None else _batch_id(key)
     now, checked = dataset_store.catalog.clock(), Snapshot.before_creation(table)
 
-    def require_unused_key(snapshot: Snapshot) -> None:
+    def require_insertable(snapshot: Snapshot) -> None:
         nonlocal checked
+        _require_not_dropped(snapshot, table)
         if key is None:
             return
         since = times.micros(now) - times.micros(settings.idempotency_window)
@@ -85,7 +104,7 @@ def insert(
 
     try:
         dataset_store.catalog.retrying(
-            lambda: require_unused_key(dataset_store.catalog.snapshot(table))
+            lambda: require_insertable(dataset_store.catalog.snapshot(table))
         )
         if len(rows):
             registry.publish_columns(dataset_store.catalog, table)
@@ -93,9 +112,11 @@ def insert(
                 TIME_COLUMN, pa.repeat(pa.scalar(now, TIMESTAMP), len(rows))
             ).append_column(BATCH_COLUMN, pa.repeat(batch, len(rows)))
             files = writer.write(dataset_store.catalog.store, table, stamped)
-            change = CommitRequest(operation="WRITE", add=files, require=require_unused_key)
+            change = CommitRequest(operation="WRITE", add=files, require=require_insertable)
             dataset_store.catalog.handle(table).commit(change)
     except _AlreadyInsertedError as earlier:
+        # A replay commits nothing, which would have shown that the dataset is gone.
+        _require_not_dropped(dataset_store.catalog.handle(table).refresh("commit"), table)
         if not _same_rows(earlier.stored.select(rows.column_names), rows):
             raise ConflictError(
                 f"The idempotency key {key!r} was used for other rows of {name}. Nothing was "
@@ -120,6 +141,11 @@ def _read(
         if (newest := registry.find(dataset_store.catalog, name)) is table:
             raise
     return newest, read_rows(data, newest.dataset.columns, options)
+
+
+def _require_not_dropped(snapshot: Snapshot, table: DatasetTable) -> None:
+    if registry.was_dropped(snapshot, table.dataset):
+        raise _DroppedError(f"The dataset {table.dataset.name} has been dropped.")
 
 
 def _batch_id(key: str) -> str:

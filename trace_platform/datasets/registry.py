@@ -3,13 +3,16 @@
 `dataset_registry` decides what each dataset is. It has a transaction for each, whose number is the
 revision in force: so a snapshot alone tells what has changed, and a commit can require that nothing
 has. A dataset's own Delta metadata follows, and the next writer mends it if a crash came between.
+
+A dropped dataset keeps its empty Delta table, and its revisions go on if its name is used again. So
+a process that has not heard of the drop can never write into the dataset that follows it.
 """
 
 import logging
 import threading
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import pyarrow as pa
@@ -23,11 +26,16 @@ from trace_platform.errors import (
 from trace_platform.settings import Settings
 from trace_platform.storage.delta.catalog import Catalog
 from trace_platform.storage.delta.damage import DamagedFileError
-from trace_platform.storage.delta.files import DataFile
+from trace_platform.storage.delta.files import Action, DataFile
 from trace_platform.storage.delta.handle import CommitConflictError, CommitRequest, Origin
 from trace_platform.storage.delta.metadata import schema_string
 from trace_platform.storage.delta.snapshot import Snapshot
-from trace_platform.storage.format import DATASET_REVISION, DATASET_REVISION_PROPERTY
+from trace_platform.storage.format import (
+    DATASET_DROPPED,
+    DATASET_REVISION,
+    DATASET_REVISION_PROPERTY,
+    LAST_ERASURE,
+)
 from trace_platform.storage.parquet import writer
 from trace_platform.storage.scan.expressions import OneOf
 from trace_platform.storage.scan.scanner import Scanner
@@ -67,7 +75,10 @@ def open_registered(dataset_store: DatasetStore, origin: Origin = "background") 
     """
     create = dataset_store.creates_tables or origin == "commit"
     dataset_store.catalog.open([DATASET_REGISTRY], create=create, origin=origin)
-    revisions = _revisions(dataset_store.catalog)
+    revisions, dropped = _revisions(dataset_store.catalog), _dropped(dataset_store.catalog)
+    for table in datasets(dataset_store.catalog):
+        if table.dataset.revision <= dropped.get(table.dataset.name, 0):
+            dataset_store.catalog.close(table)
     known = {
         table.dataset.name: table.dataset.revision for table in datasets(dataset_store.catalog)
     }
@@ -141,12 +152,12 @@ def register(dataset_store: DatasetStore, wanted: Dataset) -> Registration:
     for _ in range(_ATTEMPTS):
         refresh_registered(dataset_store, "commit")
         current = _read(dataset_store, [wanted.name]).get(wanted.name)
-        dataset = evolve(current, wanted) if current else wanted
-        if dataset is not current:
-            try:
-                _record(dataset_store, dataset)
-            except CommitConflictError:
-                continue
+        try:
+            dataset = evolve(current, wanted) if current else _first(dataset_store.catalog, wanted)
+            if dataset is not current:
+                _record(dataset_store, dataset, current.revision if current else 0)
+        except CommitConflictError:
+            continue
         open_registered(dataset_store, "commit")
         table = find(dataset_store.catalog, wanted.name)
         publish_columns(dataset_store.catalog, table)
@@ -166,14 +177,73 @@ def publish_columns(catalog: Catalog, table: DatasetTable) -> None:
 
     with suppress(CommitConflictError):
         require_older(snapshot := handle.snapshot)
-        metadata = snapshot.metadata | {
-            "schemaString": schema_string(table.schema),
-            "configuration": snapshot.properties | {DATASET_REVISION_PROPERTY: str(revision)},
-            "format": {"provider": "parquet", "options": {}},
-        }
+        metadata = _metadata(snapshot, table)
         handle.commit(
             CommitRequest(operation="ADD COLUMNS", metadata=metadata, require=require_older)
         )
+
+
+def was_dropped(snapshot: Snapshot, dataset: Dataset) -> bool:
+    """Whether a dataset's own table has been emptied since this revision of it."""
+    return snapshot.transactions.get(DATASET_DROPPED + dataset.name, 0) >= dataset.revision
+
+
+def open_dropped(catalog: Catalog) -> Catalog:
+    """The tables of the datasets that are dropped now, in a catalog of their own."""
+    registered = _revisions(catalog)
+    dropped = (each for each in _dropped(catalog).items() if each[0] not in registered)
+    return catalog.aside([_without_columns(name, revision) for name, revision in dropped])
+
+
+def empty_dropped(catalog: Catalog, name: str) -> None:
+    """If the registry says that a dataset was dropped, take the rows and columns from its table."""
+    if not (revision := _dropped(catalog).get(name)):
+        return
+    table = _without_columns(name, revision)
+    if not (handle := catalog.aside([table]).handles.get(table.name)):
+        return
+    for _ in range(_ATTEMPTS):
+        if was_dropped(planned := handle.refresh("commit"), table.dataset):
+            return
+
+        def require_unchanged(base: Snapshot, version: int = planned.version) -> None:
+            if base.version != version:
+                raise CommitConflictError(f"{name} has changed meanwhile.")
+
+        with suppress(CommitConflictError):
+            handle.commit(
+                CommitRequest(
+                    operation="DROP",
+                    remove=list(planned.files()),
+                    metadata=_metadata(planned, table),
+                    transactions={DATASET_DROPPED + name: revision},
+                    version_markers=[LAST_ERASURE],
+                    require=require_unchanged,
+                )
+            )
+            return
+    raise UnavailableError(f"Too many writers are committing to {name}.")
+
+
+def _first(catalog: Catalog, wanted: Dataset) -> Dataset:
+    """The first revision of a new dataset, which may have the name of a dropped one."""
+    empty_dropped(catalog, wanted.name)  # In case the drop was cut short.
+    return replace(wanted, revision=_dropped(catalog).get(wanted.name, 0) + 1)
+
+
+def _without_columns(name: str, revision: int) -> DatasetTable:
+    return declare(Dataset(name=name, columns=pa.schema([]), revision=revision))
+
+
+def _metadata(snapshot: Snapshot, table: DatasetTable) -> Action:
+    revision = {DATASET_REVISION_PROPERTY: str(table.dataset.revision)}
+    return snapshot.metadata | {
+        "description": table.description,
+        "schemaString": schema_string(table.schema),
+        "partitionColumns": list(table.partition_columns),
+        "configuration": snapshot.properties | revision,
+        "format": {"provider": "parquet", "options": {}},
+    }
 
 
 def _revision(snapshot: Snapshot) -> int:
@@ -185,11 +255,16 @@ def _revisions(catalog: Catalog) -> dict[str, int]:
     return _revisions_in(handle.snapshot) if handle else {}
 
 
-def _revisions_in(registry: Snapshot) -> dict[str, int]:
+def _dropped(catalog: Catalog) -> dict[str, int]:
+    handle = catalog.handles.get(DATASET_REGISTRY.name)
+    return _revisions_in(handle.snapshot, DATASET_DROPPED) if handle else {}
+
+
+def _revisions_in(registry: Snapshot, kind: str = DATASET_REVISION) -> dict[str, int]:
     return {
-        name.removeprefix(DATASET_REVISION): revision
+        name.removeprefix(kind): revision
         for name, revision in registry.transactions.items()
-        if name.startswith(DATASET_REVISION) and revision
+        if name.startswith(kind) and revision
     }
 
 
@@ -209,12 +284,13 @@ def _read(dataset_store: DatasetStore, names: Collection[str]) -> dict[str, Data
     }
 
 
-def _record(dataset_store: DatasetStore, dataset: Dataset) -> None:
+def _record(dataset_store: DatasetStore, dataset: Dataset, previous: int) -> None:
     def require_predecessor(registry: Snapshot) -> None:
         revisions, most = _revisions_in(registry), dataset_store.settings.max_datasets
-        if revisions.get(dataset.name, 0) != dataset.revision - 1:
+        dropped = registry.transactions.get(DATASET_DROPPED + dataset.name, 0)
+        if revisions.get(dataset.name, 0) != previous or dropped >= dataset.revision:
             raise CommitConflictError(f"Another writer has registered {dataset.name}.")
-        if dataset.revision == 1 and len(revisions) >= most:
+        if not previous and len(revisions) >= most:
             raise TooLargeError(f"A lake holds {most:,} datasets; see TRACE_PLATFORM_MAX_DATASETS.")
 
     row = {

@@ -15,7 +15,7 @@ from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.storage.format import LEASE_TOKEN
 
 # Tasks that replace a table's files exclude each other. Any other excludes only itself.
-_REPLACE_FILES = ("derive", "compact", "cluster", "index", "retention", "delete")
+_REPLACE_FILES = ("derive", "compact", "cluster", "index", "retention", "delete", "scrub")
 
 
 class LeaseError(ConflictError):

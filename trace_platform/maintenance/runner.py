@@ -3,10 +3,17 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 
-from trace_platform.datasets.registry import refresh_registered
-from trace_platform.errors import ConflictError, IncompatibleError, InvalidInputError, PlatformError
+from trace_platform.datasets.registry import open_dropped, refresh_registered
+from trace_platform.errors import (
+    ConflictError,
+    IncompatibleError,
+    InvalidInputError,
+    NotFoundError,
+    PlatformError,
+)
 from trace_platform.lake import Lake
 from trace_platform.maintenance.job import Job, Status, TaskOptions, TaskReport, TaskResult
 from trace_platform.maintenance.lease import LeaseError
@@ -14,6 +21,7 @@ from trace_platform.maintenance.tasks import (
     checkpoint,
     compact,
     derive,
+    erase,
     index,
     retention,
     vacuum,
@@ -21,6 +29,7 @@ from trace_platform.maintenance.tasks import (
 )
 from trace_platform.storage.store import MissingObjectError
 from trace_platform.tables import TABLES
+from trace_platform.tables.dataset_registry import DATASET_REGISTRY
 from trace_platform.tables.declaration import Table
 from trace_platform.telemetry.profile import workload
 
@@ -48,11 +57,16 @@ class _Task:
     pins: bool = True
     """False for a task that cleans up to the oldest pin, which its own would hold back."""
     writes: bool = True
+    clears_dropped: bool = False
+    """Whether a run on the registry also sees to the tables of dropped datasets."""
     days: Callable[[Job], list[int]] | None = None
     """For a task that can be split by date: the dates that have work."""
 
 
 _TASKS = {
+    "erase": _Task(
+        "Finishes the erasures that were cut short.", erase.finish_all, erase.needed, erase.applies
+    ),
     "retention": _Task(
         "Drops the dates that are past their retention, where one is set.",
         retention.expire,
@@ -86,12 +100,14 @@ _TASKS = {
         checkpoint.needed,
         pins=False,
         writes=False,
+        clears_dropped=True,
     ),
     "vacuum": _Task(
         "Deletes the files that no reader or writer can still need.",
         vacuum.vacuum,
         vacuum.needed,
         pins=False,
+        clears_dropped=True,
     ),
     "warmup": _Task(
         "Has every live server load the footers of recent files.",
@@ -134,7 +150,8 @@ def tables_for(lake: Lake, task: str) -> list[str]:
 def needs(lake: Lake, task: str, table_name: str) -> bool:
     """Whether the task is worth starting now. Only for vacuum does this list the table."""
     job = _job(lake, task, table_name, TaskOptions())
-    return _named(task).applies(job.table) and _named(task).needed(job)
+    named = _named(task)
+    return named.applies(job.table) and any(map(named.needed, [job, *_dropped_jobs(named, job)]))
 
 
 @workload("maintenance")
@@ -178,6 +195,10 @@ def run_tasks(
         for each in _tasks_on(lake, name) if task == "all" else [task]:
             try:
                 yield run_task(lake, each, name, options)
+            except NotFoundError:
+                if table_name or name in lake.catalog.handles:
+                    raise
+                break  # A dataset that was dropped meanwhile.
             except (ConflictError, IncompatibleError, MissingObjectError) as error:
                 faults.setdefault(name, error)
     if faults:
@@ -191,7 +212,21 @@ def _run(task: _Task, job: Job) -> TaskResult:
     if task.writes and not job.options.dry_run:
         job.handle.snapshot.require_writable()
     with job.lake.catalog.reading() if task.pins else nullcontext():
-        return task.run(job)
+        result = task.run(job)
+    if cleared := [each.table_name for each in _dropped_jobs(task, job) if task.run(each).worked]:
+        return TaskResult(True, {**result.details, "dropped_datasets_cleared": cleared})
+    return result
+
+
+def _dropped_jobs(task: _Task, job: Job) -> list[Job]:
+    """A dropped dataset is no table of the lake, but its files and its log have yet to go."""
+    if not task.clears_dropped or job.table_name != DATASET_REGISTRY.name:
+        return []
+    refresh_registered(job.lake.datasets, "maintenance")
+    job.lake.catalog.heartbeat("maintenance")  # Gives up this process's own pins on them.
+    aside = copy(job.lake)
+    aside.catalog = open_dropped(job.lake.catalog)
+    return [replace(job, lake=aside, table_name=name) for name in aside.catalog.handles]
 
 
 def _tasks_on(lake: Lake, table_name: str) -> list[str]:

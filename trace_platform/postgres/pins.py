@@ -3,7 +3,7 @@
 import os
 import socket
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -32,6 +32,13 @@ class ReaderPins:
     def hold(self, versions: Mapping[str, int]) -> set[str]:
         """See `heartbeat`."""
         return heartbeat(self._database, self.reader_id, self._kind, versions, self._lifetime)
+
+    def unpin(self, table_ids: Sequence[str]) -> None:
+        with self._database.connection() as connection:
+            connection.execute(
+                "DELETE FROM reader_pins WHERE reader_id = %s AND table_id = ANY(%s)",
+                [self.reader_id, list(table_ids)],
+            )
 
     def release(self) -> None:
         release(self._database, self.reader_id)

@@ -21,3 +21,10 @@ def forget_namesakes(database: Database, table_id: str, name: str) -> None:
         connection.execute(
             "DELETE FROM table_state WHERE name = %s AND table_id <> %s", [name, table_id]
         )
+
+
+def forget_versions(database: Database) -> None:
+    """Forget every table's versions, and the commits that were waiting. Nothing may be running."""
+    with database.transaction() as connection:
+        for table in ("reader_pins", "commit_queue", "table_state"):
+            connection.execute(f"DELETE FROM {table}".encode())

@@ -1,5 +1,5 @@
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -7,6 +7,10 @@ from trace_platform import times
 from trace_platform.cli import session
 from trace_platform.cli.output import JsonFlag, print_json, say
 from trace_platform.cli.progress import LEASE_PATIENCE, working
+
+if TYPE_CHECKING:
+    from trace_platform.maintenance.erasure.scrub import Scrubbing
+    from trace_platform.maintenance.tasks.delete import Deletion
 
 app = typer.Typer()
 
@@ -29,7 +33,7 @@ def delete(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Erase whole traces from every table, and say when their bytes will be gone."""
+    """Erase whole traces from every table, and say where copies may remain."""
     from trace_platform.maintenance.job import TaskOptions
     from trace_platform.maintenance.tasks.delete import TracesToDelete, delete_traces
 
@@ -52,7 +56,16 @@ def delete(
         return
     verb = "Would erase" if dry_run else "Erased"
     say(f"{verb} {report.traces:,} traces, {report.spans:,} spans.")
+    show_aftermath(report)
+
+
+def show_aftermath(report: "Deletion | Scrubbing") -> None:
+    for table, rows in report.other_rows.items():
+        say(f"Also in {table}: {rows:,} {'row' if rows == 1 else 'rows'}.")
     if report.bytes_gone_after:
         moment = times.rfc3339(report.bytes_gone_after.replace(microsecond=0))
         say(f"Their bytes are physically gone with the first vacuum after {moment}.")
         say(f"The record is {report.record} in the lake.")
+    say("Not reached:")
+    for place in report.not_reached:
+        say(f"- {place}")

@@ -22,6 +22,7 @@ _DATE = ["%Y-%m-%d"]
 class Task(StrEnum):
     """The tasks that `maintain` offers."""
 
+    ERASE = "erase"
     DERIVE = "derive"
     COMPACT = "compact"
     CLUSTER = "cluster"

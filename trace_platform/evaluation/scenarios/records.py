@@ -61,6 +61,14 @@ def _scenario(record: dict[str, Any], options: ReadOptions, id_field: str | None
     return Scenario(_id(identity, body), document, created_at, _source_trace(body))
 
 
+def source_trace(document: str) -> str | None:
+    """The trace that a stored scenario names as its own."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(body := json.loads(document), dict):
+            return _source_trace(body)
+    return None
+
+
 def _source_trace(body: dict[str, Any]) -> str | None:
     """From the scenario's own `trace_id`, so that loading and saving it again keeps the link."""
     if isinstance(given := _value(body, _key(body, "trace_id")), str):

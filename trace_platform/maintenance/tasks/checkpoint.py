@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 from trace_platform.maintenance.job import Job, TaskResult
@@ -12,7 +13,8 @@ from trace_platform.maintenance.safety import log_retention
 from trace_platform.storage.delta.handle import CommitConflictError, CommitRequest
 from trace_platform.storage.delta.history import History
 from trace_platform.storage.delta.snapshot import Snapshot
-from trace_platform.storage.store import StoredObject
+from trace_platform.storage.format import LAST_ERASURE
+from trace_platform.storage.store import MissingObjectError, StoredObject
 
 _DELETES_AT_ONCE = 256
 _RETENTIONS = {
@@ -23,7 +25,8 @@ _RETENTIONS = {
 
 
 def needed(job: Job) -> bool:
-    return _is_due(job, _last_checkpoint(job)) or bool(_lengthened_retentions(job))
+    last = _last_checkpoint(job)
+    return _is_due(job, last) or bool(_lengthened_retentions(job)) or _holds_erased_statistics(job)
 
 
 def checkpoint(job: Job) -> TaskResult:
@@ -66,7 +69,23 @@ def _last_checkpoint(job: Job) -> int | None:
 
 def _is_due(job: Job, last: int | None) -> bool:
     least = 1 if job.options.thorough else job.lake.settings.checkpoint_commits
-    return last is None or job.handle.snapshot.version - last >= least
+    if last is None or job.handle.snapshot.transactions.get(LAST_ERASURE, 0) > last:
+        return True
+    return job.handle.snapshot.version - last >= least
+
+
+def _holds_erased_statistics(job: Job) -> bool:
+    """Whether commits from before an erasure could go now. A quiet table would keep them."""
+    if not (version := job.handle.snapshot.transactions.get(LAST_ERASURE)):
+        return False
+    try:
+        earlier = job.lake.store.head(job.handle.log.key(version - 1))
+    except MissingObjectError:
+        return False
+    if earlier.modified + log_retention(job.lake.settings) > job.lake.clock():
+        return False
+    looking = replace(job, options=replace(job.options, dry_run=True))
+    return bool(_expired_entries(looking, _last_checkpoint(job)))
 
 
 def _expired_entries(job: Job, last: int | None) -> Sequence[StoredObject]:

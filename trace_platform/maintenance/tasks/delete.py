@@ -1,28 +1,22 @@
-"""Erasing whole traces, by id or by attribute."""
+"""Choosing whole traces to erase, by id or by attribute, and reporting what became of them."""
 
-import uuid
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 
-import orjson
-import pyarrow.compute as pc
-
 from trace_platform import times
+from trace_platform.datasets.registry import open_readable
+from trace_platform.derive.engine.seals import sealed_days
 from trace_platform.errors import InvalidInputError
 from trace_platform.lake import Lake
-from trace_platform.maintenance import erasure, trace_dates
-from trace_platform.maintenance.compaction.rewrite import Rewrite
+from trace_platform.maintenance.erasure import records, traces, unreached
+from trace_platform.maintenance.erasure.rows import RowChoice
 from trace_platform.maintenance.job import Job, TaskOptions
-from trace_platform.maintenance.lease import HeldLease
-from trace_platform.maintenance.table_hooks import hooks_of
+from trace_platform.maintenance.tasks import erase
+from trace_platform.query.context import QueryContext
 from trace_platform.spans.trace_ids import parse_trace_id
-from trace_platform.storage.delta.files import NO_DAY, DataFile
-from trace_platform.storage.delta.snapshot import Snapshot
-from trace_platform.storage.format import DELETIONS_FOLDER
-from trace_platform.storage.scan.evaluation import matches
-from trace_platform.storage.scan.expressions import Attribute, Between, OneOf
-from trace_platform.storage.scan.plan import ScanPlan
+from trace_platform.storage.scan.expressions import Attribute, Between, all_of
+from trace_platform.tables.gen_ai_spans import GEN_AI_SPANS
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.telemetry.profile import workload
 
@@ -48,6 +42,10 @@ class Deletion:
     spans: int
     dates: list[str]
     files_rewritten: int
+    other_rows: dict[str, int]
+    """By table: scores, scenarios and the other rows that are not derived from spans."""
+    not_reached: list[str]
+    """A sentence for each place where copies may remain."""
     dry_run: bool
     record: str | None = None
     """The key in the lake of the note that says what was erased."""
@@ -55,44 +53,44 @@ class Deletion:
     """The first vacuum after this deletes the old files, unless a reader still pins them."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Record:
-    requested_at: datetime
-    requested_by: str
-    attribute_keys: list[str]
-    """Their values are part of what is erased."""
-    trace_ids: list[str]
-    spans: int
-    version: int | None = None
-    """Of `trace_spans`, from which the traces are gone. None if the command did not finish."""
-
-
-@dataclass
-class _Found:
-    files: set[DataFile] = field(default_factory=set)
-    ids: set[str] = field(default_factory=set)
-    days: set[int] = field(default_factory=set)
-    rows: int = 0
-
-
 @workload("maintenance")
 def delete_traces(lake: Lake, selection: TracesToDelete, options: TaskOptions) -> Deletion:
-    """One commit takes the spans away. Then every table that is made from them follows."""
+    """One commit takes the spans away, and every table that has anything of them follows."""
     if bool(selection.trace_ids) == bool(selection.attributes):
         raise InvalidInputError("Give either trace ids or attributes to delete by.")
     if selection.trace_ids and (selection.start or selection.end):
         raise InvalidInputError("A start or an end goes only with attributes.")
-    job = Job(lake, "delete", TRACE_SPANS.name, options)
-    job.handle.refresh("maintenance")
-    job.handle.snapshot.require_writable(removing_rows=True)
-    ids = _selected(job, selection)
-    if options.dry_run:
-        return _report(_find(lake, trace_dates.plans(lake, job.handle.snapshot, ids)), dry_run=True)
-    with job.lease() as lease:
-        report = _erase_spans(job, lease, ids, [key for key, _ in selection.attributes])
-    hooks_of(job).after_erasure()
-    gone = lake.clock() + lake.settings.vacuum_grace
-    return replace(report, bytes_gone_after=gone) if report.spans else report
+    job, record = Job(lake, "delete", TRACE_SPANS.name, options), None
+    job.handle.refresh("maintenance").require_writable(removing_rows=True)
+    with lake.catalog.reading():
+        # Run again after a kill, the same command may find no spans, and must still finish.
+        erase.finish_all(job)
+        ids = _selected(job, selection)
+        erased = traces.survey(lake, ids, options) if ids else traces.ErasedTraces()
+        if erased.rows and not options.dry_run:
+            record = records.new_record(
+                lake,
+                "traces",
+                attribute_keys=[key for key, _ in selection.attributes],
+                trace_ids=ids,
+                dates=[times.from_day_number(day) for day in sorted(erased.days)],
+                spans=erased.spans,
+            )
+            with traces.lease(lake, options):
+                erased = traces.erase(lake, record, options)
+        open_readable(lake.datasets)
+        values = [value for _, value in selection.attributes]
+        return Deletion(
+            traces=len(erased.ids),
+            spans=erased.spans,
+            dates=[str(times.from_day_number(day)) for day in sorted(erased.days)],
+            files_rewritten=erased.files,
+            other_rows=dict(erased.other_rows),
+            not_reached=unreached.after_delete(lake, ids, values, erased.days),
+            dry_run=options.dry_run,
+            record=record.key if record else None,
+            bytes_gone_after=records.bytes_gone_after(lake) if record else None,
+        )
 
 
 def _selected(job: Job, selection: TracesToDelete) -> list[str]:
@@ -113,64 +111,16 @@ def _having(job: Job, selection: TracesToDelete, key: str, value: str) -> set[st
     start = times.micros(selection.start) if selection.start else -times.END_OF_TIME
     end = times.micros(selection.end) if selection.end else times.END_OF_TIME
     # As in Jaeger's API, the value is the attribute's text, or that of an array's element.
-    attribute = Attribute(key, "text", value)
-    reader, ids = job.lake.scanner, set()
-    plan = reader.plan(job.handle.snapshot, Between("start_time", start, end), attribute)
-    for spans in reader.batches(plan, ["trace_id"]):
+    window, attribute = Between("start_time", start, end), Attribute(key, "text", value)
+    lake, ids = job.lake, set[str]()
+    reader = QueryContext(lake.catalog, lake.spans).spans
+    wanted = all_of([window, attribute])
+    for spans in reader.matching(wanted, ["trace_id"], distinct=False, canaries=True):
         ids.update(spans["trace_id"].to_pylist())
+    # On a sealed date, LLM calls and their attributes outlive the spans.
+    history = lake.catalog.handle(GEN_AI_SPANS).refresh("maintenance")
+    of_calls = replace(attribute, scopes=("span", "resource"))
+    sealed = RowChoice([window, of_calls], sealed_days(history))
+    for _, calls in sealed.found_in(lake.scanner, history, ["trace_id"]):
+        ids.update(calls["trace_id"].to_pylist())
     return ids
-
-
-def _find(lake: Lake, plans: Iterable[ScanPlan]) -> _Found:
-    found = _Found()
-    for plan in plans:
-        time_column = plan.snapshot.table.time_column
-        for part in plan.parts:
-            for rows in lake.scanner.batches(
-                replace(plan, parts=[part]), ["trace_id", time_column]
-            ):
-                found.files.add(part.file)
-                found.ids.update(rows["trace_id"].unique().to_pylist())
-                found.days |= {part.file.day, *trace_dates.of_rows(rows[time_column])}
-                found.rows += len(rows)
-    return found
-
-
-def _without(job: Job, lease: HeldLease, snapshot: Snapshot, found: _Found) -> Rewrite:
-    rewrite, doomed = Rewrite(job.lake, snapshot, lease.check), OneOf("trace_id", found.ids)
-    for number, file in enumerate(found.files, 1):
-        job.tell(f"rewriting file {number:,} of {len(found.files):,}")
-        rewrite.filter(file, lambda rows: rows.filter(pc.invert(matches(rows, doomed))))
-    return rewrite
-
-
-def _erase_spans(job: Job, lease: HeldLease, ids: Sequence[str], keys: list[str]) -> Deletion:
-    lake, snapshot = job.lake, job.handle.snapshot
-    found = _find(lake, trace_dates.plans(lake, snapshot, ids))
-    if not found.files:
-        return _report(found, dry_run=False)
-    change = _without(job, lease, snapshot, found).change("DELETE", erased_days=found.days)
-    record = _Record(
-        requested_at=lake.clock(),
-        requested_by=lake.pins.reader_id,
-        attribute_keys=keys,
-        trace_ids=sorted(found.ids),
-        spans=found.rows,
-    )
-    key = f"{DELETIONS_FOLDER}/{record.requested_at:%Y%m%dT%H%M%SZ}-{uuid.uuid4().hex[:8]}.json"
-    lake.store.put(key, orjson.dumps(asdict(record)))
-    lease.check()
-    after = job.handle.commit(lease.fenced(change))
-    erasure.stamp_more(job, trace_dates.of_traces(lake, after, record.trace_ids) - found.days)
-    lake.store.put(key, orjson.dumps(asdict(replace(record, version=after.version))))
-    return replace(_report(found, dry_run=False), record=key)
-
-
-def _report(found: _Found, *, dry_run: bool) -> Deletion:
-    return Deletion(
-        traces=len(found.ids),
-        spans=found.rows,
-        dates=[str(times.from_day_number(day)) for day in sorted(found.days - {NO_DAY})],
-        files_rewritten=len(found.files),
-        dry_run=dry_run,
-    )

@@ -15,6 +15,8 @@ from trace_platform.datasets.queries import (
 from trace_platform.datasets.registry import register
 from trace_platform.datasets.schemas import read_schema
 from trace_platform.datasets.tabular.options import DateOrder, DecimalMark, EpochUnit, ReadOptions
+from trace_platform.maintenance.erasure.datasets import delete_rows, drop_dataset
+from trace_platform.maintenance.job import TaskOptions
 from trace_platform.query.render import NonFinite, document, non_finite_as_text
 from trace_platform.server.bodies import read_body
 from trace_platform.server.service import json_response, service_of
@@ -22,6 +24,8 @@ from trace_platform.tables.datasets import define
 from trace_platform.telemetry.profile import Profile
 
 router = APIRouter(prefix="/v1/datasets", tags=["Datasets"])
+_LEASE_PATIENCE = 20
+"""Seconds that a delete waits for maintenance to let go of the table."""
 
 
 def _body(*media_types: str) -> dict[str, Any]:
@@ -86,6 +90,32 @@ async def get_dataset(request: Request, name: str) -> Response:
     return await service.respond(
         "records", lambda _: json_response(describe_dataset(service.platform.lake.catalog, name))
     )
+
+
+@router.delete("/{name}", summary="Drop a dataset, with all its rows")
+async def delete_dataset(request: Request, name: str, dry_run: bool = False) -> Response:
+    service, options = service_of(request), TaskOptions(dry_run=dry_run, patience=_LEASE_PATIENCE)
+    return await service.respond(
+        "records",
+        lambda _: json_response(asdict(drop_dataset(service.platform.lake, name, options))),
+    )
+
+
+@router.delete("/{name}/rows", summary="Delete the rows that meet every condition, or all rows")
+async def delete_dataset_rows(
+    request: Request,
+    name: str,
+    where: Annotated[list[str] | None, Query(description="Like `region=north`.")] = None,
+    everything: Annotated[bool, Query(alias="all")] = False,
+    dry_run: bool = False,
+) -> Response:
+    service, options = service_of(request), TaskOptions(dry_run=dry_run, patience=_LEASE_PATIENCE)
+
+    def work(_: Profile) -> Response:
+        done = delete_rows(service.platform.lake, name, where or (), options, everything=everything)
+        return json_response(asdict(done))
+
+    return await service.respond("records", work)
 
 
 @router.post(

@@ -52,6 +52,8 @@ class Catalog:
         self.refresh_requests = RefreshRequests()
         self._opening = threading.Lock()
         self._published = Published()
+        self._closed: Mapping[str, str] = {}
+        """The names of the tables that were closed, by id. Their pins must be given up."""
 
     def open(
         self, tables: Sequence[Table], *, create: bool = True, origin: Origin = "background"
@@ -62,6 +64,21 @@ class Catalog:
             self._open_noting_faults([table for table in tables if table.name not in self.faults])
         else:
             self._open(tables, create, origin)
+
+    def close(self, table: Table) -> None:
+        """Forget a table, such as a dropped dataset, if it is still open with this declaration."""
+        with self._opening:
+            if (handle := self.handles.get(table.name)) and handle.table is table:
+                self.handles = {n: each for n, each in self.handles.items() if each is not handle}
+                self.declared = {n: each for n, each in self.declared.items() if n != table.name}
+                self._closed = {**self._closed, handle.snapshot.table_id: table.name}
+                handle.close()
+
+    def aside(self, tables: Sequence[Table]) -> "Catalog":
+        """A catalog of those of these tables that exist, which no reader sees and nothing pins."""
+        catalog = Catalog(self.store, self._database, None, self.clock)
+        catalog.open(tables, create=False, origin="commit")
+        return catalog
 
     def handle(self, table: Table | str) -> TableHandle:
         name = table if isinstance(table, str) else table.name
@@ -76,7 +93,9 @@ class Catalog:
 
     def snapshot(self, table: Table | str) -> Snapshot:
         name = self.handle(table).table.name
-        return self.snapshots[name]
+        if (snapshot := self.snapshots.get(name)) is None:
+            raise NotFoundError(f"The table {name} has just been dropped.")
+        return snapshot
 
     def reading(self) -> AbstractContextManager[None]:
         """Until the block ends, vacuum spares the files of every snapshot taken within it."""
@@ -104,6 +123,9 @@ class Catalog:
         versions = {table: handle.oldest_version_in_use() for table, handle in handles.items()}
         for table in self._pins.hold(versions):
             handles[table].refresh(origin)
+        in_use = self._published.oldest_version_in_use
+        if unused := [table for table, name in self._closed.items() if in_use(name) < 0]:
+            self._pins.unpin(unused)
         self.catch_up_with_derived(origin)
 
     def catch_up_with_derived(self, origin: Origin) -> None:

@@ -87,6 +87,12 @@ class TableHandle:
         with self._publishing:
             self._install(replace(self.snapshot, table=table))
 
+    def close(self) -> None:
+        """Show readers no more of this table, even if a refresh or a commit is under way."""
+        with self._publishing:
+            self._published.withdraw(self.table.name)
+            self._published = Published()
+
     def create(self, properties: Mapping[str, str]) -> None:
         """Make the table, unless another process just has."""
         now = times.micros(self._clock()) // 1000

@@ -53,6 +53,12 @@ class Published:
             self._newest[snapshot.table.name] = snapshot
             self.current = LakeSnapshot(self._newest, self.current)
 
+    def withdraw(self, name: str) -> None:
+        """Hide a table from new reads. Those that are under way keep it."""
+        with self._lock:
+            self._newest.pop(name, None)
+            self.current = LakeSnapshot(self._newest, self.current)
+
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Keep the current versions, and so all later ones, in use until the block ends.

@@ -1,4 +1,9 @@
-"""Carrying the loss of spans over to the tables that are made from them."""
+"""Erasing traces, attributes, datasets and rows on request.
+
+Each erasure is first written down (`records`), and then carried out in steps that are safe to
+repeat. So one that is killed can be finished, and one that a restore has undone can be applied
+again. This module itself carries any loss of spans over to the tables that are made from them.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
