@@ -91,7 +91,7 @@ def test_of_rival_registrations_exactly_one_wins(connect):
         [winner] = filter(None, pool.map(attempt, lakes, kinds))
     fresh = connect().lake
     assert len(registry.datasets(fresh.catalog)) == 5
-    assert registry.find(fresh, NAME) == winner
+    assert registry.find(fresh.catalog, NAME) == winner
 
 
 def test_another_server_learns_of_a_dataset_and_its_new_column_in_the_background(serve):
@@ -153,7 +153,7 @@ def test_a_dataset_that_another_tool_spoiled_does_not_stop_the_rest(connect):
     later = connect().lake
     assert [table.dataset.name for table in registry.datasets(later.catalog)] == ["still.here.too"]
     with pytest.raises(UnavailableError, match="not open"):
-        registry.find(later, NAME)
+        registry.find(later.catalog, NAME)
 
 
 def test_the_number_of_datasets_is_limited(connect):

@@ -146,7 +146,10 @@ def test_after_a_vacuum_no_file_log_or_postgres_table_holds_what_was_erased(conn
     said = command("delete", "--attribute", "user.id=alice-1")
 
     assert planned["other_rows"] == {
-        "scores": 2, "eval_scenarios": 2, "trace_dispatch_acks": 1, "kept_traces": 1
+        "scores": 2,
+        "eval_scenarios": 2,
+        "trace_dispatch_acks": 1,
+        "kept_traces": 1,
     }
     assert "Also in eval_scenarios: 2 rows" in said
     assert "name none of these traces: 1, in by-hand" in said

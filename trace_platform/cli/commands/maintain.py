@@ -1,7 +1,7 @@
 from dataclasses import asdict
 from datetime import datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -86,6 +86,9 @@ def _show(reports: "list[TaskReport]", *, as_json: bool, dry_run: bool) -> None:
         print_json({"tasks": [asdict(report) for report in reports]})
         return
     print_table(map(_row, reports))
+    for report in reports:
+        for line in cast(list[str], report.details.get("kept", [])):
+            say(f"Stays: {line}")
     if dry_run:
         say("This was a dry run: nothing was changed.")
 
@@ -94,7 +97,8 @@ def _row(report: "TaskReport") -> dict[str, object]:
     metadata = [
         f"{name.replace('_', ' ')} {', '.join(value) if isinstance(value, list) else value}"
         for name, value in report.details.items()
-        if value and (report.status == "done" or name in ("files_held_back", "held_back_by"))
+        if value and name != "kept"
+        if (report.status == "done" or name in ("files_held_back", "held_back_by"))
     ]
     if report.holder:
         metadata.append(f"leased for {report.holder}")
