@@ -13,6 +13,9 @@ from trace_platform.tables.declaration import (
 )
 from trace_platform.tables.histogram import MEASURES
 
+ONE_ENDED = "/one_ended"
+"""Ends the grains of calls of which only one end sent a span. A release of format 1 reads only the
+plain grains. It would count such a call a second time when the other end's span came."""
 UNLINKED = "/unlinked"
 """Ends the grains that count spans whose caller is unknown because their trace is too large."""
 NAMED_SERVICE = "named_service"
@@ -21,7 +24,9 @@ _KEYS = [
     column(
         "grain",
         pa.string(),
-        "`minute` or `hour`. Every call is counted once in each, so always filter on this column. "
+        "Every call is counted once by minute and once by hour, so always filter on this column. "
+        "`minute` and `hour` count the calls whose two ends both sent a span, and "
+        "`minute/one_ended` and `hour/one_ended` the others. "
         "`minute/unlinked` and `hour/unlinked` count spans past `MAX_LINKED_SPANS` whose caller is "
         "unknown.",
         nullable=False,

@@ -14,7 +14,7 @@ from trace_platform.derive.engine.derivation import SECTION, Derivation, link_gr
 from trace_platform.derive.rollups import add_by, floor_time, roll_up, with_columns
 from trace_platform.derive.tables.peers import PEER_KEYS, peers
 from trace_platform.settings import Settings
-from trace_platform.tables.service_edges import ENDS, SERVICE_EDGES, UNLINKED
+from trace_platform.tables.service_edges import ENDS, ONE_ENDED, SERVICE_EDGES, UNLINKED
 from trace_platform.tables.trace_spans import STATUS_ERROR
 from trace_platform.times import HOUR, MINUTE
 
@@ -171,9 +171,11 @@ def roll_up_calls(called: pa.Table, times: pa.Array) -> pa.Table:
 
 def _compute(spans: pa.Table, _: Settings) -> pa.Table:
     called = calls(spans)
-    linked = called["source"].is_valid()
+    both = pc.and_(*(pc.equal(called[kind], "service") for kind in ("source_kind", "target_kind")))
+    suffixes = pc.if_else(called["source"].is_null(), UNLINKED, pc.if_else(both, "", ONE_ENDED))
     return pa.concat_tables(
-        [_grains(called.filter(linked), ""), _grains(called.filter(pc.invert(linked)), UNLINKED)]
+        _grains(called.filter(pc.equal(suffixes, suffix)), suffix)
+        for suffix in ("", ONE_ENDED, UNLINKED)
     )
 
 

@@ -24,7 +24,7 @@ from trace_platform.settings import Settings
 from trace_platform.storage.scan.evaluation import filtered, matches
 from trace_platform.storage.scan.expressions import Between, any_of, columns_of
 from trace_platform.tables.declaration import TIMESTAMP
-from trace_platform.tables.service_edges import ENDS, NAMED_SERVICE, UNLINKED
+from trace_platform.tables.service_edges import ENDS, NAMED_SERVICE, ONE_ENDED, UNLINKED
 from trace_platform.time_ranges import Range, without
 from trace_platform.times import MINUTE
 
@@ -90,7 +90,7 @@ class _CallReader:
         erased = edges.erased(*window)
         cover = GrainCover.of(without([window], erased), self._query.width)
         columns = ["time", *ENDS, *MEASURES.names]
-        stored = edges.stored(*cover.filters("", UNLINKED), columns=columns)
+        stored = edges.stored(*cover.filters("", ONE_ENDED, UNLINKED), columns=columns)
         edges.relies_on_stored(cover.rolled_up)
         if pending and (unsealed := without(cover.rolled_up, edges.sealed(*window))):
             edges.fall_back("not_derived")
