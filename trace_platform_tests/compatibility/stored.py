@@ -46,7 +46,7 @@ def make(name):
                 in_process_server(platform) as client,
             ):
                 (out / "sent.otlp").write_bytes(_fill(client, midnight))
-                answers = {target: client.get(target).json() for target in _questions(midnight)}
+                answers = {target: client.get(target).json() for target in questions(midnight)}
             record = {"now": times.rfc3339(now), "answers": answers}
             (out / "answers.json").write_text(json.dumps(record))
             (out / "control.sql").write_text(_dump(embedded.ensure_running(Path(home))))
@@ -83,7 +83,7 @@ def _fill(client, midnight):
     return b"".join(sent)
 
 
-def _questions(midnight):
+def questions(midnight):
     start, end = (times.rfc3339(times.from_micros((midnight + d) // 1000)) for d in (-DAY, DAY))
     windowed = (
         *("/v1/traces?limit=100", "/v1/stats/spans?step=1h&group_by=service"),
@@ -95,6 +95,15 @@ def _questions(midnight):
         f"/v1/eval-scenarios/{samples.COLLECTION}",
         f"/v1/datasets/{samples.DATASET}/preview",
     ]
+
+
+def narrowed(answer, recorded):
+    """A later release may add members to an answer."""
+    if isinstance(answer, dict) and isinstance(recorded, dict):
+        return {key: narrowed(answer[key], recorded[key]) for key in recorded if key in answer}
+    if isinstance(answer, list) and isinstance(recorded, list) and len(answer) == len(recorded):
+        return [narrowed(*pair) for pair in zip(answer, recorded, strict=True)]
+    return answer
 
 
 def _dump(url):

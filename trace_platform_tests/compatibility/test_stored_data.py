@@ -12,19 +12,10 @@ from trace_platform.maintenance.tasks.rebuild import rebuild
 from trace_platform.postgres import gate
 from trace_platform.storage.scan.expressions import OneOf
 from trace_platform.tables import TABLES
-from trace_platform_tests.compatibility.stored import DELETED, FOLDER, SCHEMA
+from trace_platform_tests.compatibility.stored import DELETED, FOLDER, SCHEMA, narrowed
 from trace_platform_tests.spans import by_trace, fetched, metric, post, span, trace_id
 
 ARCHIVES = sorted(FOLDER.glob("format_*.tar.gz"))
-
-
-def narrowed(answer, recorded):
-    """A later release may add members to an answer."""
-    if isinstance(answer, dict) and isinstance(recorded, dict):
-        return {key: narrowed(answer[key], recorded[key]) for key in recorded if key in answer}
-    if isinstance(answer, list) and isinstance(recorded, list) and len(answer) == len(recorded):
-        return [narrowed(*pair) for pair in zip(answer, recorded, strict=True)]
-    return answer
 
 
 def without_corrections(answer, archive):

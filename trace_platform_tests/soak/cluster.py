@@ -1,29 +1,33 @@
 """The processes of a soak: each is started again whenever it ends."""
 
+import multiprocessing
 import os
 import re
 import shutil
 import signal
-import subprocess
-import sys
 import threading
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import httpx
+import psutil
+import psycopg
 
 from trace_platform.bench.proxy import Proxy, run_proxy
-from trace_platform.bench.s3 import run_s3_server
+from trace_platform.bench.s3 import S3Server, run_s3_server
 from trace_platform.postgres import embedded
-from trace_platform_tests.processes import COMMAND, eventually, free_port, http_client
+from trace_platform_tests.processes import eventually, free_port, http_client
+from trace_platform_tests.soak import programs
+from trace_platform_tests.soak.orders import Orders
+from trace_platform_tests.soak.steps import Traps
 
 ROOT = Path(__file__).parents[2]
 # Short enough that pauses outlast leases and pins, and that only pins protect readers.
 HOSTILE_SETTINGS = {
-    "LEASE_LIFETIME": "3s",
-    "PIN_LIFETIME": "6s",
+    "LEASE_LIFETIME": "2s",
+    "PIN_LIFETIME": "4s",
     "VACUUM_GRACE": "0",
     "UNSAFE_VACUUM": "true",
     "STORE_TIMEOUT": "3s",
@@ -32,74 +36,87 @@ HOSTILE_SETTINGS = {
     "DAGSTER_DERIVE_INTERVAL": "30s",
     "DAGSTER_COMPACT_INTERVAL": "30s",
 }
+# Importing the product takes seconds, and forking a process that has done so takes none.
+_FORK_SERVER = multiprocessing.get_context("forkserver")
+
+
+def fork(program, arguments, environment, log):
+    _FORK_SERVER.set_forkserver_preload([programs.__name__])
+    process = _FORK_SERVER.Process(
+        target=programs.start, args=[program, arguments, environment, log]
+    )
+    process.start()
+    return process
 
 
 class Kept:
-    """A command that runs, again and again, in a process group of its own."""
+    """A program that runs again and again."""
 
-    def __init__(self, command, environment, log):
-        self.log = log
-        self._command, self._environment = command, environment
-        self._closed, self._lock, self._process = threading.Event(), threading.Lock(), None
+    def __init__(self, *launch):
+        self._launch, self._closed, self._process = launch, threading.Event(), None
         self._thread = threading.Thread(target=self._keep, daemon=True)
         self._thread.start()
 
-    @property
-    def pid(self):
-        return self._process.pid
-
-    def signal(self, number):
-        with self._lock, suppress(ProcessLookupError):
-            if self._process:
-                os.killpg(self._process.pid, number)
+    def processes(self):
+        """Its own, and those of its workers or runs."""
+        with suppress(psutil.NoSuchProcess):
+            if (process := self._process) and process.is_running():
+                return [process, *process.children(recursive=True)]
+        return []
 
     def close(self):
         self._closed.set()
-        self.signal(signal.SIGKILL)
-        self._thread.join()
+        while self._thread.is_alive():
+            send_signal(self.processes(), signal.SIGKILL)
+            self._thread.join(0.1)
 
     def _keep(self):
-        while not self._closed.wait(0.3):
-            with self._lock, self.log.open("a") as log:
-                if self._closed.is_set():
-                    return
-                self._process = subprocess.Popen(
-                    self._command,
-                    env=self._environment,
-                    cwd=ROOT,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                )
-            self._process.wait()
-            with self._lock:
-                self._process = None
+        while not self._closed.wait(0.05):
+            forked = fork(*self._launch)
+            with suppress(psutil.NoSuchProcess):
+                self._process = psutil.Process(forked.pid)
+            forked.join()
+
+
+def send_signal(processes, number):
+    """False if all of them had ended already."""
+    reached = False
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+            reached = True
+    return reached
 
 
 @dataclass
 class Cluster:
     folder: Path
     environment: dict
+    store: S3Server
     proxy: Proxy
-    servers: list
-    clients: list
-    maintainers: list
+    traps: Traps
+    orders: Orders
+    servers: list = field(default_factory=list)
+    clients: list = field(default_factory=list)
+    maintainers: list = field(default_factory=list)
 
-    def restart_postgres(self, between):
-        embedded.stop(self.folder)
-        between()
-        embedded.ensure_running(self.folder)
+    def sql(self, statement, *parameters):
+        url = self.environment["TRACE_PLATFORM_POSTGRES_URL"]
+        with psycopg.connect(url, options="-c search_path=trace_platform") as connection:
+            return connection.execute(statement, parameters or None).fetchall()
 
     def run(self, *arguments):
-        done = subprocess.run(
-            [*COMMAND, *arguments], env=self.environment, capture_output=True, text=True
-        )
-        assert done.returncode == 0, (arguments, done.stdout, done.stderr)
-        return done.stdout
+        log = self.folder / "commands.log"
+        process = fork(programs.command, arguments, self.environment, log)
+        process.join()
+        assert process.exitcode == 0, (arguments, log.read_text()[-2000:])
+
+    def logs(self):
+        """Of the product's own processes, by file."""
+        return {log: log.read_text() for log in self.folder.glob("[smc]*.log")}
 
     def tasks_done(self):
-        logs = "".join(log.read_text() for log in self.folder.glob("maintainer-*.log"))
-        return Counter(re.findall(r"^done (\w+)$", logs, re.MULTILINE))
+        return Counter(re.findall(r"^done (\w+)$", "".join(self.logs().values()), re.MULTILINE))
 
     def await_servers(self):
         def ready(client):
@@ -110,10 +127,10 @@ class Cluster:
 
 
 @contextmanager
-def run_cluster(folder, *, servers, maintainers, dagster):
+def run_cluster(folder, *, workers, maintainers, dagster):
+    """`workers` has a number for each server."""
     with ExitStack() as stack:
         stack.callback(embedded.stop, folder)
-        (folder / "s3").mkdir()
         store = stack.enter_context(run_s3_server(folder / "s3"))
         proxy = stack.enter_context(run_proxy(store, 5))
         foreign = ("TRACE_PLATFORM_", "AWS_", "OTEL_", "DAGSTER_")
@@ -126,39 +143,24 @@ def run_cluster(folder, *, servers, maintainers, dagster):
             "POSTGRES_URL": embedded.ensure_running(folder),
         }
         environment |= proxy.environment() | {f"TRACE_PLATFORM_{k}": v for k, v in settings.items()}
+        cluster = Cluster(folder, environment, store, proxy, Traps(folder), Orders(folder))
 
-        def keep(name, *command, **variables):
-            kept = Kept(command, environment | variables, folder / f"{name}.log")
+        def keep(name, program, *arguments, **variables):
+            kept = Kept(program, arguments, environment | variables, folder / f"{name}.log")
             stack.callback(kept.close)
             return kept
 
-        ports = [free_port() for _ in range(servers)]
-        cluster = Cluster(
-            folder,
-            environment,
-            proxy,
-            [
-                keep(f"server-{p}", *COMMAND, "serve", "--port", str(p), "--grpc-port", "0")
-                for p in ports
-            ],
-            [stack.enter_context(http_client(port)) for port in ports],
-            [],
-        )
+        for count in workers:
+            port = free_port()
+            cluster.servers.append(keep(f"server-{port}", programs.server, port, count))
+            cluster.clients.append(stack.enter_context(http_client(port)))
         cluster.await_servers()
-        cluster.maintainers += [
-            keep(f"maintainer-{n}", sys.executable, "-m", f"{__package__}.maintainer")
-            for n in range(maintainers)
-        ]
+        for number in range(maintainers):
+            cluster.maintainers.append(keep(f"maintainer-{number}", programs.maintainer))
         if dagster:
             (home := folder / "dagster").mkdir()
             shutil.copy(ROOT / "dagster.yaml", home)
-            daemon = (
-                sys.executable,
-                "-m",
-                "dagster._daemon",
-                "run",
-                "-w",
-                str(ROOT / "workspace.yaml"),
-            )
-            cluster.maintainers.append(keep("dagster", *daemon, DAGSTER_HOME=str(home)))
+            workspace = str(ROOT / "workspace.yaml")
+            daemon = keep("dagster", programs.dagster, workspace, DAGSTER_HOME=str(home))
+            cluster.maintainers.append(daemon)
         yield cluster

@@ -1,102 +1,173 @@
-"""What goes wrong. Each fault lasts as long as `wait` takes, and then is mended."""
+"""What goes wrong. Faults overlap. Each is mended when it ends, and counts only if it struck."""
 
 import signal
+import threading
 import time
+from collections import Counter
+from contextlib import contextmanager, suppress
 
+import psutil
 import psycopg
 
 from trace_platform.bench.proxy import Fault
+from trace_platform.postgres import embedded
+from trace_platform_tests.soak.cluster import send_signal
+from trace_platform_tests.soak.programs import TASKS
+
+SHARES = {
+    "kill_at_step": 6,
+    "pause_at_step": 10,
+    "steal_lease": 5,
+    "kill_committer": 1,
+    "pause_committer": 2,
+    "kill_server": 1,
+    "kill_maintainer": 1,
+    "pause_server": 2,
+    "pause_maintainer": 2,
+    "restart_postgres": 1,
+    "lose_notifications": 2,
+    "store_errors": 2,
+    "store_stalls": 2,
+    "lose_answers": 3,
+}
+"""How often each method of `Faults` is tried. Those that stop all work are rare."""
+
+_SECONDS = (*[0.1, 0.2, 0.3, 0.5] * 4, 1, 1, 2.5, 5)
+"""The longest outlast leases and pins."""
+_TRAP_SECONDS = 15
 
 
-def kill_server(cluster, random, wait):
-    random.choice(cluster.servers).signal(signal.SIGKILL)
-    wait()
+class Faults:
+    """Each fault takes a source of chance, and returns whether it struck."""
 
+    def __init__(self, cluster):
+        self._cluster, self._lock = cluster, threading.Lock()
+        self._store_is_faulty, self._postgres_is_down = threading.Lock(), threading.Lock()
+        self._aimed_at, self._tries = set(), Counter()
+        self.ending = threading.Event()
+        self.steps_struck = Counter()
 
-def kill_maintainer(cluster, random, wait):
-    random.choice(cluster.maintainers).signal(signal.SIGKILL)
-    wait()
+    def kill_at_step(self, random):
+        return send_signal(self._catch(random), signal.SIGKILL)
 
+    def pause_at_step(self, random):
+        return self._pause(self._catch(random), random)
 
-def pause_server(cluster, random, wait):
-    _pause(random.choice(cluster.servers), wait)
+    def kill_committer(self, random):
+        return send_signal(self._catch(random, ["committer"]), signal.SIGKILL)
 
+    def pause_committer(self, random):
+        return self._pause(self._catch(random, ["committer"]), random)
 
-def pause_maintainer(cluster, random, wait):
-    _pause(random.choice(cluster.maintainers), wait)
-
-
-def kill_committer(cluster, random, wait):
-    _committer(cluster, random).signal(signal.SIGKILL)
-    wait()
-
-
-def pause_committer(cluster, random, wait):
-    _pause(_committer(cluster, random), wait)
-
-
-def _committer(cluster, random):
-    """The server that is committing for the others, caught before or just after its PUT.
-
-    Any server, if none has had to queue for a few seconds.
-    """
-    schema = cluster.environment.get("TRACE_PLATFORM_POSTGRES_SCHEMA", "trace_platform")
-    at_work = (
-        f"SELECT owner FROM {schema}.leases JOIN {schema}.commit_queue ON taken_under = token "
-        "WHERE version IS NULL"
-    )
-    url, deadline = cluster.environment["TRACE_PLATFORM_POSTGRES_URL"], time.monotonic() + 3
-    with psycopg.connect(url, autocommit=True) as connection:
-        while time.monotonic() < deadline:
-            if row := connection.execute(at_work).fetchone():
-                time.sleep(random.uniform(0, 0.01))
-                for server in cluster.servers:
-                    if f":{server.pid}:" in row[0]:
-                        return server
-            time.sleep(0.002)
-    return random.choice(cluster.servers)
-
-
-def restart_postgres(cluster, random, wait):
-    cluster.restart_postgres(wait)
-
-
-def lose_notifications(cluster, random, wait):
-    with psycopg.connect(cluster.environment["TRACE_PLATFORM_POSTGRES_URL"]) as connection:
-        connection.execute(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'"
+    def steal_lease(self, random):
+        """A writer's leases expire while it is frozen, and a rival is told to do its work."""
+        caught = self._catch(random, places=("upload", "commit", "delete", "after_lease_acquire"))
+        expire = (
+            "UPDATE leases SET expires_at = now() WHERE owner LIKE %s RETURNING task, table_name"
         )
-    wait()
+        lost = []
+        with _resuming(caught), suppress(psycopg.OperationalError):
+            lost = self._cluster.sql(expire, f"%:{caught[0].pid}:%") if caught else []
+            orders = [self._cluster.orders.give(t, table=name) for t, name in lost if t in TASKS]
+            if orders:
+                self._until(lambda: all(order.is_finished() for order in orders), 2)
+            elif lost:
+                time.sleep(random.choice(_SECONDS))
+        return bool(lost)
+
+    def kill_server(self, random):
+        return send_signal(random.choice(self._cluster.servers).processes(), signal.SIGKILL)
+
+    def kill_maintainer(self, random):
+        return send_signal(random.choice(self._cluster.maintainers).processes(), signal.SIGKILL)
+
+    def pause_server(self, random):
+        return self._pause(random.choice(self._cluster.servers).processes(), random)
+
+    def pause_maintainer(self, random):
+        return self._pause(random.choice(self._cluster.maintainers).processes(), random)
+
+    def restart_postgres(self, random):
+        with self._postgres_is_down:
+            embedded.stop(self._cluster.folder)
+            embedded.ensure_running(self._cluster.folder)
+        return True
+
+    def lose_notifications(self, random):
+        cut = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'"
+        with self._postgres_is_down:
+            return bool(self._cluster.sql(cut))
+
+    def store_errors(self, random):
+        return self._inject(random, "error", status=random.choice([500, 503]))
+
+    def store_stalls(self, random):
+        return self._inject(random, "stall", seconds=random.uniform(0.5, 5))
+
+    def lose_answers(self, random):
+        return self._inject(random, "drop_answer", method="PUT")
+
+    def _catch(self, random, writers=(), places=("",)):
+        """The process that froze at one of the steps least tried so far, in a list, or none."""
+        cluster = self._cluster
+        with self._lock:
+            steps = [
+                step
+                for step in cluster.traps.steps()
+                if step not in self._aimed_at and step.endswith(places)
+                if not writers or step.partition(".")[0] in writers
+            ]
+            if not steps:
+                return []
+            step = min(steps, key=lambda each: self._tries[each] + random.random())
+            self._tries[step] += 1
+            self._aimed_at.add(step)
+        cluster.traps.arm(step)
+        self._until(lambda: not cluster.traps.is_armed(step), _TRAP_SECONDS)
+        pid = cluster.traps.disarm(step)
+        self._aimed_at.discard(step)
+        if pid is None:
+            return []
+        ours = (each for kept in cluster.servers + cluster.maintainers for each in kept.processes())
+        caught = [process for process in ours if process.pid == pid]
+        for process in caught:
+            self.steps_struck[step] += 1
+            _await_freezing(process)
+        return caught
+
+    def _pause(self, processes, random):
+        with _resuming(processes):
+            if struck := send_signal(processes, signal.SIGSTOP):
+                time.sleep(random.choice(_SECONDS))
+        return struck
+
+    def _inject(self, random, effect, **details):
+        proxy, key = self._cluster.proxy, random.choice(["", "_delta_log"])
+        chance = {"probability": random.choice([0.2, 0.6, 1]), "seed": random.randrange(2**31)}
+        with self._store_is_faulty:
+            proxy.reset()
+            proxy.inject(Fault(effect, key=key, **chance, **details))
+            time.sleep(random.choice(_SECONDS))
+            proxy.clear_faults()
+            return any(request.fault for request in proxy.requests())
+
+    def _until(self, condition, seconds):
+        deadline = time.monotonic() + seconds
+        while not (condition() or time.monotonic() > deadline or self.ending.wait(0.05)):
+            pass
 
 
-def store_errors(cluster, random, wait):
-    _inject(cluster, random, wait, "error", status=random.choice([500, 503]))
+@contextmanager
+def _resuming(processes):
+    try:
+        yield
+    finally:
+        send_signal(processes, signal.SIGCONT)
 
 
-def store_stalls(cluster, random, wait):
-    _inject(cluster, random, wait, "stall", seconds=random.uniform(0.5, 5))
-
-
-def lose_answers(cluster, random, wait):
-    _inject(cluster, random, wait, "drop_answer", method="PUT")
-
-
-def _pause(process, wait):
-    process.signal(signal.SIGSTOP)
-    wait()
-    process.signal(signal.SIGCONT)
-
-
-def _inject(cluster, random, wait, effect, **details):
-    chance = {"probability": random.choice([0.2, 0.6, 1]), "seed": random.randrange(2**31)}
-    cluster.proxy.inject(Fault(effect, key=random.choice(["", "_delta_log"]), **chance, **details))
-    wait()
-    cluster.proxy.clear_faults()
-    cluster.proxy.reset()
-
-
-FAULTS = (
-    *(kill_server, kill_maintainer, pause_server, pause_maintainer),
-    *(kill_committer, pause_committer),
-    *(restart_postgres, lose_notifications, store_errors, store_stalls, lose_answers),
-)
+def _await_freezing(process):
+    """It springs the trap a moment before it stops. Another fault may also have woken it since."""
+    deadline = time.monotonic() + 1
+    with suppress(psutil.NoSuchProcess):
+        while process.status() != psutil.STATUS_STOPPED and time.monotonic() < deadline:
+            time.sleep(0.01)

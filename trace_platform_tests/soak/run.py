@@ -1,69 +1,145 @@
 """One soak, from an empty lake to its verdict."""
 
-import random
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from random import Random
+
+import httpx
+import polars as pl
 
 from trace_platform.postgres.database import Database
-from trace_platform_tests.processes import eventually
-from trace_platform_tests.soak import load
-from trace_platform_tests.soak.faults import FAULTS
-from trace_platform_tests.soak.ledger import Ledger
-from trace_platform_tests.soak.maintainer import TASKS
+from trace_platform_tests.query.oracle import traces_of
+from trace_platform_tests.soak.faults import SHARES, Faults
+from trace_platform_tests.soak.ledger import Ledger, compare, lookup_discrepancies
+from trace_platform_tests.soak.programs import TASKS
+from trace_platform_tests.soak.users import USERS
 
-_SETTLING_SECONDS = 90
+EXPECTED_WORK = {*TASKS, "group_commit", "batches_by_workers", "lookups", "scores", "erasures"}
+"""A soak in which one of these never happened would prove nothing about it."""
+_MOST_AT_ONCE = 24
+"""Faults, of which most are traps that wait for their step."""
+_SAVED_TURNS = 4
+_LOOKUPS = 200
+_SETTLING_SECONDS = 30
+_OVERTIME_SECONDS = 240
 
 
-def suffer(cluster, faults, seed, report=print):
-    """Send and read through this many faults. The seed fixes the faults, but not their timing."""
-    ledger, stopping, chance = Ledger(), threading.Event(), random.Random(seed)
-    roles = (load.send, load.send, load.read, load.read)
-    with ThreadPoolExecutor(len(roles)) as pool:
-        workers = [
-            pool.submit(role, cluster.clients, ledger, random.Random(f"{seed}/{n}"), stopping)
-            for n, role in enumerate(roles)
+class Soak:
+    """The seed fixes the order of the faults and the data that is sent, but not their timing."""
+
+    def __init__(self, cluster, seed):
+        self._cluster, self._seed = cluster, seed
+        self.ledger, self.faults, self._stopping = Ledger(), Faults(cluster), threading.Event()
+        self.struck = Counter()
+        self._users = [
+            user(cluster, self.ledger, Random(f"{seed}/user/{number}"), self._stopping)
+            for number, user in enumerate(USERS)
         ]
+
+    def work(self):
+        return self.ledger.work + self._cluster.tasks_done()
+
+    def suffer(self, count, report=print):
+        """Until so many faults have struck, among them one of each kind."""
+        with ThreadPoolExecutor(len(self._users)) as pool:
+            users = [pool.submit(user.run) for user in self._users]
+            try:
+                self._strike(count, users, report)
+                deadline = time.monotonic() + _OVERTIME_SECONDS
+                while missing := EXPECTED_WORK - self.work().keys():
+                    assert time.monotonic() < deadline, f"Nothing was done of {missing}."
+                    _raise_any(users)
+                    time.sleep(0.2)
+            finally:
+                self._stopping.set()
+        _raise_any(users)
+        for maintainer in self._cluster.maintainers:
+            maintainer.close()
+        self._cluster.await_servers()
+
+    def verdict(self):
+        """All that is wrong: as the faults left it, and after Postgres is lost and rebuilt."""
+        cluster = self._cluster
+        found = [*self.ledger.complaints, *self._judge(), *self.lost_from_the_bucket()]
+        Database(cluster.environment["TRACE_PLATFORM_POSTGRES_URL"], "trace_platform").drop_schema()
+        cluster.run("rebuild")
+        found += [f"after rebuild: {each}" for each in self._judge()]
+        logs = cluster.logs()
+        return found + [f"{log} has a traceback" for log in logs if "Traceback" in logs[log]]
+
+    def discrepancies(self, client):
+        judges = [self.ledger, *self._users]
+        return [each for judge in judges for each in judge.discrepancies(client)]
+
+    def lost_from_the_bucket(self):
+        """Another engine must find every span in `trace_spans`, though some may be there twice."""
+        table = f"{self._cluster.environment['TRACE_PLATFORM_LAKE_URL']}/trace_spans"
+        spans = pl.scan_delta(table, storage_options=self._cluster.store.environment())
+        stored = {int(each, 16) for each in spans.select("span_id").collect().to_series()}
+        expected = {fact.id: True for fact in self.ledger.facts}
+        return list(compare("stored span", {key: key in stored for key in expected}, expected))
+
+    def _strike(self, count, users, report):
+        """A fault starts only as a batch is acknowledged, so faults never outrun the work."""
+        chance, deck, active = Random(self._seed), [], {}
+        turns_used, reported_at, progress_at = 0, time.monotonic(), time.monotonic()
+        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+            try:
+                while (kinds := self._still_wanted(count)) and not time.sleep(0.05):
+                    _raise_any(users)
+                    for future in [future for future in active if future.done()]:
+                        kind = active.pop(future)
+                        if future.result():
+                            self.struck[kind] += 1
+                            progress_at = time.monotonic()
+                    assert time.monotonic() < progress_at + _OVERTIME_SECONDS, f"Stuck at {kinds}."
+                    turns = self.ledger.work["batches"] * 2
+                    turns_used = max(turns_used, turns - _SAVED_TURNS)
+                    if turns_used < turns and len(active) < _MOST_AT_ONCE:
+                        deck = [kind for kind in deck if kind in kinds] or _shuffled(kinds, chance)
+                        kind, turns_used = deck.pop(), turns_used + 1
+                        fault = getattr(self.faults, kind)
+                        active[pool.submit(fault, Random(chance.random()))] = kind
+                    if time.monotonic() > reported_at + 15:
+                        reported_at = time.monotonic()
+                        report(f"{self.struck.total()} faults; {listed(self.work())}")
+            finally:
+                self.faults.ending.set()
+        self.struck.update(kind for future, kind in active.items() if future.result())
+
+    def _still_wanted(self, count):
+        return [kind for kind in SHARES if self.struck.total() < count or not self.struck[kind]]
+
+    def _judge(self):
+        """A server may take a poll to hear of the last commits."""
+        deadline = time.monotonic() + _SETTLING_SECONDS
+        for client in self._cluster.clients:
+            while (found := self._settled(client)) and time.monotonic() < deadline:
+                time.sleep(0.5)
+            yield from found
+        traces = list(traces_of(self.ledger.facts).items())
+        some = Random(self._seed).sample(traces, min(len(traces), _LOOKUPS))
+        yield from lookup_discrepancies(self._cluster.clients[0], dict(some))
+
+    def _settled(self, client):
         try:
-            deck = []
-            for number in range(1, faults + 1):
-                deck = deck or chance.sample(FAULTS, len(FAULTS))
-                fault, seconds = deck.pop(), chance.choice([0.3, 0.3, 0.5, 0.5, 1, 1, 1, 2, 2, 7])
-                progress = f"{len(ledger.facts):,} spans, {ledger.reads:,} reads"
-                report(f"{number}: {fault.__name__} for {seconds} s; {progress}")
-                fault(cluster, chance, lambda seconds=seconds: time.sleep(seconds))
-                time.sleep(chance.choice([0.1, 0.3, 1]))
-            # A soak in which some task never had work to do would prove nothing about it.
-            eventually(lambda: ledger.reads and cluster.tasks_done().keys() == {*TASKS}, 180)
-        finally:
-            stopping.set()
-    for worker in workers:
-        worker.result()
-    for maintainer in cluster.maintainers:
-        maintainer.close()
-    cluster.await_servers()
-    return ledger
+            return self.discrepancies(client)
+        except httpx.HTTPError as error:
+            return [f"{error} {getattr(error, 'response', None) and error.response.text}"]
 
 
-def verdict(cluster, ledger):
-    """Everything that is wrong: as the faults left it, and after Postgres is lost and rebuilt."""
-    found = [*ledger.complaints, *_judge(cluster, ledger)]
-    Database(cluster.environment["TRACE_PLATFORM_POSTGRES_URL"], "trace_platform").drop_schema()
-    cluster.run("rebuild")
-    found += [f"after rebuild: {each}" for each in _judge(cluster, ledger)]
-    for log in cluster.folder.glob("[sm]*.log"):
-        if "Traceback" in log.read_text():
-            found.append(f"{log} has a traceback")
-    return found
+def listed(counts):
+    return ", ".join(f"{name} {count:,}" for name, count in sorted(counts.items()))
 
 
-def _judge(cluster, ledger):
-    """A server may take a poll to hear of the last commits."""
-    deadline = time.monotonic() + _SETTLING_SECONDS
-    for client in cluster.clients:
-        while (
-            found := ledger.discrepancies(client, every_trace=False)
-        ) and time.monotonic() < deadline:
-            time.sleep(1)
-        yield from found
-    yield from ledger.discrepancies(cluster.clients[0], every_trace=True)
+def _shuffled(kinds, chance):
+    deck = [kind for kind in kinds for _ in range(SHARES[kind])]
+    return chance.sample(deck, len(deck))
+
+
+def _raise_any(futures):
+    for future in futures:
+        if future.done():
+            future.result()

@@ -5,24 +5,25 @@ import pytest
 from trace_platform.query.traces.lookup import find_trace
 from trace_platform_tests.processes import eventually
 from trace_platform_tests.soak.cluster import run_cluster
-from trace_platform_tests.soak.faults import FAULTS
-from trace_platform_tests.soak.run import suffer, verdict
+from trace_platform_tests.soak.faults import SHARES
+from trace_platform_tests.soak.ledger import lookup_discrepancies
+from trace_platform_tests.soak.run import Soak
 from trace_platform_tests.spans import post, span, trace_id
 
 
 @pytest.mark.timeout(600)
 def test_one_of_each_fault_loses_nothing_and_the_judge_catches_a_planted_loss(tmp_path_factory):
-    with run_cluster(
-        tmp_path_factory.mktemp("soak"), servers=2, maintainers=1, dagster=False
-    ) as cluster:
-        ledger = suffer(cluster, len(FAULTS), seed=1)
-        assert verdict(cluster, ledger) == []
+    folder = tmp_path_factory.mktemp("soak")
+    with run_cluster(folder, workers=(2, 1), maintainers=2, dagster=False) as cluster:
+        soak = Soak(cluster, seed=1)
+        soak.suffer(len(SHARES))
+        assert soak.verdict() == []
 
-        lost = ledger.facts[0].trace
-        cluster.run("delete", lost)
-        eventually(lambda: cluster.clients[0].get(f"/v1/traces/{lost}").status_code == 404)
-        found = ledger.discrepancies(cluster.clients[0], every_trace=True)
-        assert {"spans", "search", "trace"} <= {each.split()[0] for each in found}
+        client, lost = cluster.clients[0], soak.ledger.facts[0]
+        cluster.run("delete", lost.trace)
+        eventually(lambda: lookup_discrepancies(client, {lost.trace: [lost]}))
+        assert {"spans", "search"} <= {each.split()[0] for each in soak.discrepancies(client)}
+        assert soak.lost_from_the_bucket()
 
 
 @pytest.fixture

@@ -1,0 +1,119 @@
+"""What a soak's processes run. They are forked from one that has imported all this already."""
+
+import importlib
+import multiprocessing
+import os
+import pkgutil
+import random
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+from trace_platform import cli
+from trace_platform.errors import PlatformError
+from trace_platform.maintenance.runner import Status, TaskOptions, run_task, tables_for
+from trace_platform.maintenance.tasks.delete import TracesToDelete, delete_traces
+from trace_platform.runtime import open_platform
+from trace_platform.server import routes
+from trace_platform.settings import load_settings
+from trace_platform_tests.soak.orders import Orders
+from trace_platform_tests.soak.steps import Traps, set_traps
+
+TASKS = ("derive", "compact", "cluster", "index", "checkpoint", "vacuum")
+_IDLE_TABLES = ("dispatch_acks", "eval_scenarios")
+
+
+def import_everything():
+    for module in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}."):
+        importlib.import_module(module.name)
+    importlib.import_module("trace_platform.server.serve")
+    importlib.import_module("trace_platform.server.otlp.grpc_receiver")
+    cli.build()
+
+
+def start(program, arguments, environment, log):
+    """The first thing that each forked process does."""
+    os.setsid()
+    threading.Thread(target=_end_with_the_soak, daemon=True).start()
+    os.environ.clear()
+    os.environ.update(environment)
+    with log.open("a") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    program(*arguments)
+
+
+def command(*arguments):
+    sys.argv = ["trace-platform", *arguments]
+    cli.main()
+
+
+def server(port, workers):
+    set_traps(Traps(_folder()))
+    # Workers are forked too, so that they start at once and have the traps.
+    forking = multiprocessing.get_context("fork")
+    multiprocessing.get_context = lambda method=None: forking
+    command("serve", "--port", str(port), "--grpc-port", "0", "--workers", str(workers))
+
+
+def dagster(workspace):
+    os.execv(sys.executable, [sys.executable, "-m", "dagster._daemon", "run", "-w", workspace])
+
+
+def maintainer():
+    try:
+        Maintainer().run()
+    except PlatformError as error:
+        print(f"start: {error}", flush=True)
+
+
+class Maintainer:
+    """Carries out orders, and between them runs tasks in random order. It prints what had work.
+
+    `maintain all` would start from the top after every fault, and seldom get as far as vacuum.
+    """
+
+    def __init__(self):
+        self._orders, self._task = Orders(_folder()), "start"
+        set_traps(Traps(_folder()), lambda: self._task)
+
+    def run(self):
+        with open_platform(load_settings()) as platform:
+            while True:
+                try:
+                    self._work(platform.lake)
+                except PlatformError as error:
+                    print(f"{self._task}: {error}", flush=True)
+                time.sleep(0.1)
+
+    def _work(self, lake):
+        if random.random() < 0.5 and (order := self._orders.any()):
+            self._do(lake, **order.work)
+            order.finish()
+        else:
+            task = random.choice(TASKS)
+            tables = [name for name in tables_for(lake, task) if name not in _IDLE_TABLES]
+            on_spans = "trace_spans" in tables and random.random() < 0.5
+            self._do(lake, task, table="trace_spans" if on_spans else random.choice(tables))
+
+    def _do(self, lake, task, table=None, **selection):
+        self._task = task
+        if task == "delete":
+            delete_traces(lake, TracesToDelete(**selection), TaskOptions(patience=3))
+        elif run_task(lake, task, table, TaskOptions(thorough=True)).status is not Status.DONE:
+            return
+        print(f"done {task}", flush=True)
+
+
+def _folder():
+    return Path(os.environ["TRACE_PLATFORM_HOME"])
+
+
+def _end_with_the_soak():
+    multiprocessing.parent_process().join()
+    os.killpg(0, signal.SIGKILL)
+
+
+import_everything()

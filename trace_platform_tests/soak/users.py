@@ -1,0 +1,189 @@
+"""Those who write and read during a soak. Each can say afterwards what is wrong with its data."""
+
+import itertools
+import time
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import httpx
+
+from trace_platform_tests.query.oracle import Fact
+from trace_platform_tests.soak.ledger import WINDOW, compare, every_row, lookup_discrepancies
+from trace_platform_tests.spans import DAY, HOUR, NOON, PROTOBUF, SECOND, payload, trace_id
+
+MIDNIGHT = NOON + 12 * HOUR
+_ids = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class Acknowledged:
+    server: int
+    response: httpx.Response
+    in_doubt: bool
+    """An earlier attempt reached a server, which may yet carry it out when it wakes."""
+
+
+class User:
+    """Acts every so many `seconds`. Those with one period act at once, so their commits race."""
+
+    seconds = 2
+
+    def __init__(self, cluster, ledger, random, stopping):
+        self.cluster, self.ledger, self.random, self.stopping = cluster, ledger, random, stopping
+
+    def run(self):
+        while not self.stopping.wait(self.seconds - time.monotonic() % self.seconds):
+            self.act()
+
+    def act(self):
+        raise NotImplementedError
+
+    def discrepancies(self, client):
+        return ()
+
+    def insist(self, method, path, **request):
+        """Asks any server until one acknowledges it, as the Collector does."""
+        in_doubt, timeout, deadline = False, 2, time.monotonic() + 180
+        while time.monotonic() < deadline:
+            server = self.random.randrange(len(self.cluster.clients))
+            try:
+                client = self.cluster.clients[server]
+                response = client.request(method, path, timeout=timeout, **request)
+                if self.ledger.is_answer(response):
+                    return Acknowledged(server, response, in_doubt)
+                in_doubt = True
+            except httpx.ConnectError:
+                pass
+            except httpx.TransportError:
+                in_doubt, timeout = True, timeout + 1
+            time.sleep(0.1)
+        raise AssertionError(f"No server has acknowledged {method} {path} for three minutes.")
+
+    def send(self, facts):
+        body = payload([fact.sent() for fact in facts])
+        acknowledged = self.insist("POST", "/v1/traces", content=body, headers=PROTOBUF)
+        self.ledger.count("batches")
+        self.ledger.count("spans", len(facts))
+        return acknowledged
+
+    def order(self, task, **details):
+        """Waits until a maintainer has carried it out."""
+        order, deadline = self.cluster.orders.give(task, **details), time.monotonic() + 300
+        while not order.is_finished():
+            assert time.monotonic() < deadline, f"No maintainer has finished {order.work}."
+            time.sleep(0.1)
+
+    def spans(self, count, *, parent=None, around=MIDNIGHT, attributes=()):
+        """Of one trace: a new one, or the parent's."""
+        random, kin = self.random, [parent] if parent else []
+        start = parent.start if parent else around + random.randrange(-HOUR, HOUR)
+        for number in itertools.islice(_ids, count):
+            tier = random.choice(["gold", "silver", "silver"])
+            fact = Fact(
+                trace=kin[0].trace if kin else trace_id(number),
+                id=number,
+                parent=random.choice(kin).id if kin else None,
+                service=random.choice("abcd"),
+                name="work",
+                start=start + random.randrange(SECOND),
+                duration=random.randrange(SECOND),
+                error=random.random() < 0.1,
+                attributes=(("n", number), ("tier", tier), *attributes),
+            )
+            kin.append(fact)
+        return kin[-count:]
+
+
+class Sender(User):
+    """Many batches arrive twice. Some spans join old traces, and a few of those on another date."""
+
+    seconds = 1
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._earlier = []
+
+    def act(self):
+        random, facts = self.random, []
+        for _ in range(3):
+            is_late = self._earlier and random.random() < 0.3
+            facts += self.spans(4, parent=random.choice(self._earlier) if is_late else None)
+        self._earlier.append(facts[-1])
+        if random.random() < 0.05:
+            facts[0] = replace(facts[0], start=MIDNIGHT - DAY)
+        server = self.send(facts).server
+        self.ledger.acknowledge(server, facts)
+        if len(self.cluster.servers[server].processes()) > 1:
+            self.ledger.count("batches_by_workers")
+
+
+class Reader(User):
+    seconds = 0.25
+
+    def act(self):
+        server = self.random.randrange(len(self.cluster.clients))
+        client, random = self.cluster.clients[server], self.random
+        with suppress(httpx.TransportError):
+            if random.random() < 0.1:
+                path = random.choice(["/v1/stats/spans", "/v1/traces", "/v1/service-graph"])
+                parameters = WINDOW | random.choice([{}, {"where": "tier = gold"}])
+                if self.ledger.is_answer(client.get(path, params=parameters, timeout=5)):
+                    self.ledger.count("queries")
+            elif fact := self.ledger.any_of(server, random):
+                self.ledger.judge_lookup(fact, client.get(f"/v1/traces/{fact.trace}", timeout=2))
+
+
+class Scorer(User):
+    """Saves scores, and corrects them. Each id must end with one row, of its last value."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._values, self._in_doubt = {}, defaultdict(set)
+
+    def act(self):
+        is_correction = self._values and self.random.random() < 0.5
+        value = next(_ids)
+        key = self.random.choice(list(self._values)) if is_correction else f"score-{value}"
+        score = {"id": key, "trace_id": trace_id(key), "name": "quality", "value": value}
+        if self.insist("POST", "/v1/scores", json={"scores": [score]}).in_doubt:
+            self._in_doubt[key].add(value)
+        self._values[key] = value
+        self.ledger.count("scores")
+
+    def discrepancies(self, client):
+        stored = defaultdict(list)
+        for row in every_row(client, "/v1/scores", "scores", {"name": "quality"}):
+            key, value = row["id"], row["value"]
+            stored[key].append(self._values[key] if value in self._in_doubt[key] else value)
+        return compare("score", stored, {key: [value] for key, value in self._values.items()})
+
+
+class Eraser(User):
+    """Sends traces, and has them deleted by their ids or by an attribute."""
+
+    seconds = 4
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._erased = []
+
+    def act(self):
+        user = f"user-{next(_ids)}"
+        facts = self.spans(4, attributes=[("user.id", user)])
+        if (acknowledged := self.send(facts)).in_doubt:
+            # A copy could be stored after the delete, and would rightly stay.
+            self.ledger.acknowledge(acknowledged.server, facts)
+            return
+        trace = facts[0].trace
+        self.stopping.wait(self.random.uniform(0, self.seconds))  # To be derived and indexed.
+        selections = [{"trace_ids": [trace]}, {"attributes": [("user.id", user)]}]
+        self.order("delete", **self.random.choice(selections))
+        self._erased.append(trace)
+        self.ledger.count("erasures")
+
+    def discrepancies(self, client):
+        return lookup_discrepancies(client, dict.fromkeys(self._erased, ()))
+
+
+USERS = (Sender, Sender, Sender, Reader, Scorer, Eraser)
