@@ -9,17 +9,20 @@ import threading
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 
 import httpx
 import psutil
 import psycopg
 
+from trace_platform import times
 from trace_platform.bench.proxy import Proxy, run_proxy
 from trace_platform.bench.s3 import S3Server, run_s3_server
 from trace_platform.postgres import embedded
 from trace_platform_tests.processes import eventually, free_port, http_client
 from trace_platform_tests.soak import programs
+from trace_platform_tests.soak.ledger import WINDOW
 from trace_platform_tests.soak.orders import Orders
 from trace_platform_tests.soak.steps import Traps
 
@@ -35,6 +38,11 @@ HOSTILE_SETTINGS = {
     "RANGE_CACHE_SIZE": "0",
     "DAGSTER_DERIVE_INTERVAL": "30s",
     "DAGSTER_COMPACT_INTERVAL": "30s",
+}
+RETENTION_SETTINGS = {
+    # So that the dates before the ledger's window have expired.
+    "RETENTION": f"{(times.now().date() - date.fromisoformat(WINDOW['start'])).days}d",
+    "KEEP": '[{"query": "{ status = error }", "for": "20000d"}]',
 }
 # Importing the product takes seconds, and forking a process that has done so takes none.
 _FORK_SERVER = multiprocessing.get_context("forkserver")
@@ -137,7 +145,9 @@ def run_cluster(folder, *, workers, maintainers, dagster):
         environment = {
             name: value for name, value in os.environ.items() if not name.startswith(foreign)
         }
-        settings = HOSTILE_SETTINGS | {
+        settings = {
+            **HOSTILE_SETTINGS,
+            **RETENTION_SETTINGS,
             "HOME": str(folder),
             "LAKE_URL": store.make_bucket("soak"),
             "POSTGRES_URL": embedded.ensure_running(folder),

@@ -71,6 +71,8 @@ class Faults:
             orders = [self._cluster.orders.give(t, table=name) for t, name in lost if t in TASKS]
             if orders:
                 self._until(lambda: all(order.is_finished() for order in orders), 2)
+                for order in orders:
+                    order.finish()
             elif lost:
                 time.sleep(random.choice(_SECONDS))
         return bool(lost)

@@ -9,7 +9,10 @@ import signal
 import sys
 import threading
 import time
+from datetime import datetime
 from pathlib import Path
+
+from trace_platform.maintenance.erasure.scrub import AttributesToScrub, scrub
 
 from trace_platform import cli
 from trace_platform.errors import PlatformError
@@ -18,6 +21,7 @@ from trace_platform.maintenance.tasks.delete import TracesToDelete, delete_trace
 from trace_platform.runtime import open_platform
 from trace_platform.server import routes
 from trace_platform.settings import load_settings
+from trace_platform_tests.soak.ledger import WINDOW
 from trace_platform_tests.soak.orders import Orders
 from trace_platform_tests.soak.steps import Traps, set_traps
 
@@ -90,21 +94,26 @@ class Maintainer:
 
     def _work(self, lake):
         if random.random() < 0.5 and (order := self._orders.any()):
-            self._do(lake, **order.work)
-            order.finish()
+            if self._do(lake, patience=1, **order.work):
+                order.finish()
         else:
-            task = random.choice(TASKS)
+            task = random.choice([*TASKS, "erase"])
             tables = [name for name in tables_for(lake, task) if name not in _IDLE_TABLES]
             on_spans = "trace_spans" in tables and random.random() < 0.5
             self._do(lake, task, table="trace_spans" if on_spans else random.choice(tables))
 
-    def _do(self, lake, task, table=None, **selection):
-        self._task = task
+    def _do(self, lake, task, table=None, patience=0, **selection):
+        """False if another's lease was in the way."""
+        self._task, options = task, TaskOptions(thorough=True, patience=patience)
         if task == "delete":
-            delete_traces(lake, TracesToDelete(**selection), TaskOptions(patience=3))
-        elif run_task(lake, task, table, TaskOptions(thorough=True)).status is not Status.DONE:
-            return
+            delete_traces(lake, TracesToDelete(**selection), options)
+        elif task == "scrub":
+            start, end = (datetime.fromisoformat(f"{day}T00:00Z") for day in WINDOW.values())
+            scrub(lake, AttributesToScrub(**selection, start=start, end=end), options)
+        elif (report := run_task(lake, task, table, options)).status is not Status.DONE:
+            return report.status is Status.NOTHING_TO_DO
         print(f"done {task}", flush=True)
+        return True
 
 
 def _folder():

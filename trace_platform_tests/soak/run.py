@@ -16,7 +16,8 @@ from trace_platform_tests.soak.ledger import Ledger, compare, lookup_discrepanci
 from trace_platform_tests.soak.programs import TASKS
 from trace_platform_tests.soak.users import USERS
 
-EXPECTED_WORK = {*TASKS, "group_commit", "batches_by_workers", "lookups", "scores", "erasures"}
+EXPECTED_WORK = {*TASKS, "group_commit", "batches_by_workers", "lookups", "scores"}
+EXPECTED_WORK |= {"erasures", "scrubbed_keys", "thinned_dates", "dropped_datasets"}
 """A soak in which one of these never happened would prove nothing about it."""
 _MOST_AT_ONCE = 24
 """Faults, of which most are traps that wait for their step."""
