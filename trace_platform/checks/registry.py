@@ -14,6 +14,7 @@ from trace_platform.checks.lookups import check_fast_path
 from trace_platform.checks.model import Check, Verdict
 from trace_platform.checks.partitioning import check_partitioning
 from trace_platform.checks.profiles import check_profile
+from trace_platform.checks.retention import check_retention
 from trace_platform.checks.upkeep import check_freshness, check_small_files, check_vacuum
 from trace_platform.derive.registry import DERIVATIONS
 from trace_platform.runtime import Platform
@@ -26,6 +27,7 @@ if TYPE_CHECKING:  # It imports the workloads, which every Dagster run would wai
     from trace_platform.checks.latency.checks import LatencyChecks
 
 IDENTITY_CHECK, PARTITION_CHECK, FRESHNESS_CHECK = "lake_identity", "partition_column", "freshness"
+RETENTION_CHECK = "retention_policy"
 _SCENARIOS = {
     TRACE_SPANS.name: "lookup",
     TRACE_SUMMARIES.name: "search",
@@ -133,6 +135,12 @@ def _answers(table: Table) -> Iterator[Check]:
             name=IDENTITY_CHECK,
             description="The tables that Postgres knows are those of this lake.",
             run=check_identity,
+            waivable=False,
+        )
+        yield check(
+            name=RETENTION_CHECK,
+            description="The retention settings are valid, and no change to them deletes rows.",
+            run=check_retention,
             waivable=False,
         )
         yield check(

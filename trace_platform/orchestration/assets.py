@@ -8,6 +8,7 @@ import dagster as dg
 import pyarrow as pa
 
 from trace_platform import times
+from trace_platform.derive.engine.seals import sealed_days, thinned_days
 from trace_platform.maintenance.runner import TASKS
 from trace_platform.orchestration.names import asset_key
 from trace_platform.settings import Settings
@@ -63,11 +64,13 @@ def table_spec(table: Table, settings: Settings, first_date: date) -> dg.AssetSp
 
 def table_figures(snapshot: Snapshot) -> dict[str, int]:
     """On every event of a table's asset under the same names, so that each makes one plot."""
+    retained = {"thinned_dates": thinned_days(snapshot), "sealed_dates": sealed_days(snapshot)}
     return {
         "delta_version": snapshot.version,
         "dagster/row_count": snapshot.row_count,
         "files": snapshot.file_count,
         "bytes": snapshot.size,
+        **{name: len(days) for name, days in retained.items() if days},
     }
 
 

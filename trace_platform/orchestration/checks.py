@@ -9,7 +9,12 @@ import dagster as dg
 
 from trace_platform.checks.context import CheckContext
 from trace_platform.checks.model import Check
-from trace_platform.checks.registry import FRESHNESS_CHECK, PARTITION_CHECK, checks_for
+from trace_platform.checks.registry import (
+    FRESHNESS_CHECK,
+    PARTITION_CHECK,
+    RETENTION_CHECK,
+    checks_for,
+)
 from trace_platform.checks.results import MOST_OFFENCES_SHOWN, CheckResult, evaluate
 from trace_platform.orchestration.internals import about_latest_materialization, last_failures
 from trace_platform.orchestration.names import asset_key, op_name
@@ -116,7 +121,9 @@ def _result(evaluation: dg.AssetCheckEvaluation) -> dg.AssetCheckResult:
 
 def _spec(check: Check) -> dg.AssetCheckSpec:
     # A new sample could miss the fault, and so turn the check green with nothing mended.
-    retried = not (check.samples or check.measures or check.name in WATCHED_CHECKS)
+    # A preview of retention reads every date that would be thinned.
+    dear = check.measures or check.name == RETENTION_CHECK
+    retried = not (check.samples or dear or check.name in WATCHED_CHECKS)
     return dg.AssetCheckSpec(
         check.name,
         asset=asset_key(check.asset),

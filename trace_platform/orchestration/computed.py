@@ -5,14 +5,17 @@ job that follows them by Delta version is made of ops, with a step named for eac
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
 from pydantic import Field
 
+from trace_platform import times
 from trace_platform.checks.context import CheckContext
 from trace_platform.checks.registry import PARTITION_CHECK, checks_for
 from trace_platform.checks.results import evaluate
+from trace_platform.derive.engine.seals import sealed_days
 from trace_platform.maintenance.runner import (
     Status,
     TaskOptions,
@@ -104,6 +107,13 @@ def _rebuild(platform: Platform, table: Table, days: range, *, must_exist: bool)
     report = run_task(platform.lake, table.written_by, table.name, options)
     if report.holder:
         raise dg.Failure(skip_note(report))
+    if sealed := sorted(sealed_days(platform.lake.catalog.snapshot(table)).intersection(days)):
+        dates = [str(times.from_day_number(day)) for day in sealed]
+        dg.get_dagster_logger().warning(
+            f"Sealed dates stay as they are, since retention has taken their spans: "
+            f"{', '.join(dates)}."
+        )
+        return replace(report, details={**report.details, "sealed_and_left": dates})
     if must_exist and report.status == Status.NOTHING_TO_DO:
         raise dg.Failure("The lake has no spans of those dates.", allow_retries=False)
     return report

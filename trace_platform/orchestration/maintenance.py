@@ -88,13 +88,16 @@ def _job(task: str, settings: Settings) -> dg.JobDefinition:
         config = DatedTaskConfig(**ops.get(choose.name, {}).get("config", {}))
         lake = platform.for_run().lake
         names = {op_name(name): name for name in _tables(lake, task, config.tables)}
+        if not (table := names.get(str(context.get_mapping_key()))):
+            context.log.info("The dataset has been dropped since this run began.")
+            return
         options = TaskOptions(
             dry_run=config.dry_run,
             only_days=[day for text in config.dates for day in date_range(text, text)],
             patience=_LEASE_PATIENCE_SECONDS.get(task, 0),
         )
         try:
-            report = run_task(lake, task, names[str(context.get_mapping_key())], options)
+            report = run_task(lake, task, table, options)
         except PlatformError as error:
             may_pass = isinstance(error, UnavailableError)
             raise dg.Failure(str(error), allow_retries=may_pass) from None

@@ -21,6 +21,7 @@ from trace_platform_tests.checks.lakes import (
     add_traffic,
     maintain,
     set_properties,
+    stored_objects,
 )
 from trace_platform_tests.maintenance.lakes import fill, later
 from trace_platform_tests.spans import DAY, NOON, ingest, moment, payload, span, trace_id
@@ -171,3 +172,22 @@ def test_a_release_whose_writer_ignores_the_profile_is_stopped_before_it_writes(
     monkeypatch.setattr(writer, "_options", lambda t: options(t) | {"bloom_filter_options": None})
     run = gate("written_layout")
     run.assert_blocked_by("trace_spans:written_layout", "no bloom filter on trace_id")
+
+
+def test_a_changed_retention_warns_of_what_it_would_delete_until_it_is_applied(
+    lake, connect, gate, configure
+):
+    name = "trace_spans:retention_policy"
+    ingest(lake, [span(trace_id(n), error=n == 0) for n in range(3)])
+    gate(name).assert_passed(name)
+    configure(retention="1d", keep='[{"query": "{ status = error }", "for": "36500d"}]')
+    before = stored_objects(lake)
+    gate(name).assert_warned_by(name, "2 traces", "2 rows of trace_spans")
+    assert stored_objects(lake) == before
+    maintain(connect().lake, "retention")
+    gate(name).assert_passed(name)
+
+
+def test_a_keep_rule_that_does_not_parse_blocks_even_a_first_deployment(gate, configure):
+    configure(retention="1d", keep='[{"query": "{ status = }", "for": "90d"}]')
+    gate("retention_policy").assert_blocked_by("trace_spans:retention_policy", "KEEP")

@@ -6,6 +6,7 @@ from trace_platform import times
 from trace_platform.maintenance.lease import hold
 from trace_platform.maintenance.runner import TASKS, tables_for
 from trace_platform.orchestration.reports import SKIPPED_TAG
+from trace_platform_tests.checks.lakes import maintain
 from trace_platform_tests.orchestration.lakes import (
     SMALL_FILES,
     add_dataset,
@@ -167,3 +168,27 @@ def test_a_refusing_webhook_fails_the_tick_without_giving_its_url_away(lake, loa
     [reaction] = daemon.sense("failed_runs").dagster_run_reactions
     assert "status 500" in reaction.error.to_string()
     assert "s3cr3t" not in reaction.error.to_string() + caplog.text
+
+
+def test_thinning_is_shown_and_a_backfill_says_that_it_left_the_sealed_date(lake, load, configure):
+    ingest(lake, [span(trace_id(n), error=n == 0) for n in range(3)])
+    maintain(lake, "derive")
+    configure(retention="1d", dagster_first_date="2025-03-10")
+    daemon = load(keep=[{"query": "{ status = error }", "for": "36500d"}])
+    [request] = daemon.schedule("retention_schedule").run_requests
+    assert daemon.run("retention", request.run_config).success
+    figures = values(daemon.events("trace_spans", "observations")[-1])
+    assert (figures["thinned_dates"], figures["retention/traces_dropped"]) == (1, 2)
+
+    assert daemon.backfill("2025-03-10", "2025-03-10").success
+    figures = values(daemon.events("span_metrics")[-1])
+    assert (figures["sealed_dates"], figures["derive/sealed_and_left"]) == (1, ["2025-03-10"])
+
+
+def test_a_bad_keep_rule_fails_the_retention_run_and_no_other(lake, load):
+    ingest(lake, [span(trace_id(1))])
+    daemon = load(retention="1d", keep=[{"query": "{ status = }", "for": "90d"}])
+    [request] = daemon.schedule("retention_schedule").run_requests
+    [failure] = daemon.run("retention", request.run_config).get_step_failure_events()
+    assert "KEEP" in failure.step_failure_data.error.message
+    assert daemon.run("derive").success

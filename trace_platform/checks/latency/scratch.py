@@ -33,7 +33,12 @@ _SHAPE = Shape(spans=30_000, duration=timedelta(hours=26))
 _END = datetime(2025, 6, 16, tzinfo=UTC)
 _POOL_TRACES, _LOOKUPS = 300, 10
 _COUNTED_KEY = "http.request.method"
-_FOREVER: dict[str, object] = {"retention": None, "table_retention": {}, "bounds_retention": None}
+_FOREVER: dict[str, object] = {
+    "retention": None,
+    "table_retention": {},
+    "keep": (),
+    "bounds_retention": None,
+}
 
 
 @dataclass(frozen=True)
