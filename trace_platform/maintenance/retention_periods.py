@@ -66,9 +66,9 @@ def first_day_within(job: Job, age: timedelta) -> int:
 
 
 def _require_possible(lake: Lake, name: str) -> None:
-    settings, handles = lake.settings, lake.catalog.handles
+    settings, tables = lake.settings, lake.catalog.declared
     names = f"TRACE_PLATFORM_TABLE_RETENTION names {name}"
-    if name not in handles and not name.startswith("datasets/"):
+    if name not in tables and not name.startswith("datasets/"):
         raise InvalidInputError(
             f"TRACE_PLATFORM_TABLE_RETENTION names {name!r}, which is not a table."
         )
@@ -79,7 +79,7 @@ def _require_possible(lake: Lake, name: str) -> None:
                 f"{names}, which must agree with the spans for as long as they are kept. Give "
                 f"{TRACE_SPANS.name} a retention that is no longer than this one."
             )
-    elif name in handles and _follows_spans(handles[name].table):
+    elif name in tables and _follows_spans(tables[name]):
         raise InvalidInputError(
             f"{names}, which must agree with the spans that it is derived from. Of such tables, "
             f"only {', '.join(SEALED_FORMATS)} can outlive them."

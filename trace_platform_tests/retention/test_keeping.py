@@ -1,14 +1,16 @@
 """Which traces stay: by rule, by id, and because something refers to them."""
 
 import time
+from datetime import timedelta
 
 import pytest
 
-from trace_platform.errors import InvalidInputError
+from trace_platform.errors import ConflictError, InvalidInputError
 from trace_platform.maintenance.lease import hold
 from trace_platform.maintenance.retention import kept_traces
 from trace_platform.maintenance.retention.preview import changed_policy
 from trace_platform.maintenance.runner import needs
+from trace_platform.postgres.pins import ReaderPins
 from trace_platform.query.traces.lookup import find_trace
 from trace_platform_tests.genai.calls import get
 from trace_platform_tests.maintenance.lakes import SPANS, outside, run
@@ -45,6 +47,11 @@ def test_a_rule_keeps_whole_traces_until_their_last_span_is_too_old(filled, cloc
 
     with hold(lake, "compact", SPANS):
         assert run(lake, "retention").status == "skipped"
+    older = ReaderPins(lake.database, "server", timedelta(minutes=5))
+    older.hold({(spans := lake.catalog.snapshot(SPANS)).table_id: spans.version})
+    with pytest.raises(ConflictError, match="older release"):
+        run(lake, "retention")
+    older.release()
     assert maintain(lake)[SPANS].details == planned
 
     assert stored(client) == STARTS.keys() - UNWANTED

@@ -11,6 +11,7 @@ from dataclasses import replace
 import pyarrow.compute as pc
 
 from trace_platform.derive.engine.seals import transaction_for
+from trace_platform.errors import ConflictError
 from trace_platform.maintenance import bounds, erasure
 from trace_platform.maintenance.compaction.rewrite import Rewrite
 from trace_platform.maintenance.job import Job, TaskResult
@@ -26,6 +27,7 @@ from trace_platform.maintenance.retention_periods import (
 )
 from trace_platform.maintenance.table_hooks import hooks_of
 from trace_platform.maintenance.tasks import derive
+from trace_platform.postgres import pins
 from trace_platform.spans.canaries import is_users_day
 from trace_platform.storage.delta.files import NO_DAY, UNVERSIONED, DataFile
 from trace_platform.storage.delta.handle import CommitRequest
@@ -98,6 +100,7 @@ def _thin_once(job: Job, lease: HeldLease) -> ThinningPlan:
 def _drop_unwanted(
     job: Job, lease: HeldLease, spans: Snapshot, plan: ThinningPlan, finder: WantedTraces
 ) -> None:
+    _require_no_older_release(job)
     rewrite = Rewrite(job.lake, spans, lease.check)
     for number, file in enumerate(plan.rewritten, 1):
         job.tell(f"rewriting file {number:,} of {len(plan.rewritten):,}")
@@ -123,6 +126,21 @@ def _drop_unwanted(
     hooks_of(job).drop_expired(lease, whole_change)
 
 
+def _require_no_older_release(job: Job) -> None:
+    """A seal stops such a process from starting, but not one that already runs.
+
+    It is known by its pins, which leave out the table of kept traces.
+    """
+    readers = [each for each in pins.live_readers(job.lake.database) if job.table_name in each.pins]
+    older = [each.id for each in readers if KEPT_TRACES.name not in each.pins]
+    # If this process seems old too, Postgres has been lost and does not know that table yet.
+    if older and job.lake.pins.reader_id not in older:
+        raise ConflictError(
+            f"Retention waits, since {older[0]} runs an older release, which would take the kept "
+            "traces for all the traffic. Upgrade or stop it."
+        )
+
+
 def _expired(job: Job, spans: Snapshot) -> list[DataFile]:
     """Another tool's file is not derived until it is compacted, so its date and later ones wait."""
     if (first := first_kept_day(job)) is None:
@@ -144,7 +162,8 @@ def _keep_only_needed_bounds(job: Job, edge: int) -> None:
 
 def _circumstances(job: Job) -> int:
     """Differs when the same spans may no longer be wanted. Scores are looked at once a date."""
-    settings, kept = job.lake.settings, job.lake.catalog.handle(KEPT_TRACES).refresh("maintenance")
+    settings, kept = job.lake.settings, job.lake.catalog.handles.get(KEPT_TRACES.name)
+    requests = kept.refresh("maintenance").files() if kept else ()
     firsts = [first_day_within(job, rule.period) for rule in settings.keep if rule.period]
-    last_request = max((file.version for file in kept.files()), default=-1)
+    last_request = max((file.version for file in requests), default=-1)
     return checksum([policy_checksum(settings), first_kept_day(job), firsts, last_request])

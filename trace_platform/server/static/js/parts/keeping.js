@@ -39,7 +39,13 @@ export function keeping(traceId) {
 
   // A session may only read, so the token goes with this one request and is not stored.
   function tokenForm(method, refusal) {
-    const token = h("input", { type: "password", autocomplete: "off", required: true });
+    const token = h("input", {
+      type: "password",
+      placeholder: "Admin token",
+      "aria-label": "Admin token",
+      autocomplete: "off",
+      required: true,
+    });
     function onsubmit(event) {
       event.preventDefault();
       send(method, token.value.trim());
@@ -47,7 +53,7 @@ export function keeping(traceId) {
     return h(
       "form.filter-bar",
       { onsubmit },
-      h("label.field", "Admin token", token),
+      token,
       h("button.primary", method === "PUT" ? "Keep with this token" : "Release with this token"),
       refusal && h("p.bad", { role: "alert" }, refusal),
     );
