@@ -9,13 +9,15 @@ from trace_platform import times
 from trace_platform.derive.engine import slices
 from trace_platform.derive.engine.new_spans import NewSpans
 from trace_platform.derive.engine.revisions import Deriver
-from trace_platform.derive.engine.update import derive, is_behind
+from trace_platform.derive.engine.span_reader import DistinctSpanReader
+from trace_platform.derive.engine.update import derive, derive_together, is_behind
 from trace_platform.derive.registry import DERIVATIONS
 from trace_platform.derive.rollups import add_up
 from trace_platform.errors import UnavailableError
 from trace_platform.maintenance.runner import TaskOptions, run_task
 from trace_platform.maintenance.tasks.delete import TracesToDelete, delete_traces
 from trace_platform.storage.parquet.writer import STAGED_SECONDS
+from trace_platform.storage.scan import decoding
 from trace_platform.storage.scan.expressions import Committed
 from trace_platform.telemetry.profile import profiled
 from trace_platform_tests.genai.calls import call
@@ -38,8 +40,8 @@ def stored(lake, name):
 
 
 def derive_and_check(lake):
+    list(derive_together(lake.catalog, lake.spans, TABLES))
     for name in TABLES:
-        derive(lake.catalog, lake.spans, name)
         assert not is_behind(lake.catalog, name)
         derivation = DERIVATIONS[name]
         rows = Deriver(lake.spans, derivation).rows(
@@ -47,6 +49,12 @@ def derive_and_check(lake):
         )
         scratch = pa.concat_tables([derivation.table.file_schema.empty_table(), *rows])
         assert stored(lake, name) == normal(name, scratch)
+
+
+def touched_traces(changes):
+    for traces in changes.touched():
+        for piece in changes.pieces_of(traces):
+            yield piece.spans(DistinctSpanReader(changes.source.scanner, []))
 
 
 def summaries(lake):
@@ -164,9 +172,9 @@ def test_a_late_span_reads_one_row_group_of_its_hour(lake):
     derive_and_check(lake)
     ingest(lake, [span(trace_id(7), start=NOON + 7 * 10**8)])
     late = NewSpans(lake.spans, lake.catalog.snapshot("trace_spans"), Committed(1))
-    for read in (late.new_spans, late.touched_traces):
+    for read in (late.new_spans(["duration_ns"]), touched_traces(late)):
         with profiled("stats") as profile:
-            assert len(list(read(["duration_ns"]))) == 1
+            assert len(list(read)) == 1
         groups = {(path, *chosen) for scan in profile.scans for path, chosen in scan.files.items()}
         assert [len(each) for each in groups] == [2, 2]
 
@@ -177,19 +185,17 @@ def test_a_trace_is_given_once_even_if_its_earliest_new_span_is_in_no_slice(lake
         ingest(lake, [span(A, start=NOON + day * DAY), span(trace_id(day), start=NOON + day * DAY)])
     spans = lake.catalog.snapshot("trace_spans")
     later = [file for file in spans.files() if file.version > 1]
-    pieces = NewSpans(lake.spans, spans, among=later).touched_traces(["span_id"])
+    pieces = touched_traces(NewSpans(lake.spans, spans, among=later))
     assert [each for piece in pieces for each in piece["trace_id"].to_pylist()].count(A) == 3
 
 
 def test_a_large_hour_is_cut_into_slices_that_share_no_trace(lake, monkeypatch):
-    monkeypatch.setattr(slices, "SLICE_ROWS", 5000)
+    monkeypatch.setattr(slices, "SLICE_ROWS", 1250)
     for offset in (0, HOUR):
         ingest(
             lake, [span(trace_id(n // 2), start=NOON + offset + n * 10**8) for n in range(12_000)]
         )
-    pieces = list(
-        NewSpans(lake.spans, lake.catalog.snapshot("trace_spans")).touched_traces(["span_id"])
-    )
+    pieces = list(touched_traces(NewSpans(lake.spans, lake.catalog.snapshot("trace_spans"))))
     assert len(pieces) > 2
     assert sum(map(len, pieces)) == 24_000
     assert sum(len(piece["trace_id"].unique()) for piece in pieces) == 6000
@@ -199,7 +205,7 @@ def test_a_long_run_renews_its_uploads(lake, monkeypatch):
     ingest(lake, [span(trace_id(day), start=NOON + day * DAY) for day in range(6)])
     real, paused = times.elapsed, [0]
     monkeypatch.setattr(times, "elapsed", lambda: real() + paused[0])
-    monkeypatch.setattr("trace_platform.derive.engine.update._BUFFERED_BYTES", 0)
+    monkeypatch.setattr("trace_platform.derive.engine.table_update._BUFFERED_BYTES", 0)
 
     def dawdle():
         paused[0] += STAGED_SECONDS / 4
@@ -215,8 +221,12 @@ def test_a_long_run_renews_its_uploads(lake, monkeypatch):
     assert lake.catalog.snapshot("trace_summaries").row_count == 6
 
 
-def test_sparing_the_attributes_of_older_spans_changes_no_row(lake, monkeypatch):
-    monkeypatch.setattr("trace_platform.derive.engine.late_spans.WORTHWHILE_ROWS", 1)
+def test_late_spans_and_repeats_give_the_same_rows_however_row_groups_are_decoded(
+    lake, monkeypatch
+):
+    monkeypatch.setattr(decoding, "_NARROWED_ROWS", 1)
+    monkeypatch.setattr(decoding, "_FEW_SHARE", 0.5)
+    monkeypatch.setattr(slices, "SLICE_BYTES", 20_000)
     dice, sent = random.Random(0), []
     kinds = [{}] * 6 + [{"entity.id": "bot"}, {"gen_ai.conversation.id": "c"}, None]
     for number in range(1, 9):
@@ -235,17 +245,3 @@ def test_sparing_the_attributes_of_older_spans_changes_no_row(lake, monkeypatch)
             run_task(lake, "compact", "trace_spans", TaskOptions(thorough=True))
         derive_and_check(lake)
     assert all(lake.catalog.snapshot(name).row_count for name in ("gen_ai_spans", "trace_dispatch"))
-
-
-def test_a_late_span_of_a_plain_trace_decodes_no_older_attributes(lake, monkeypatch):
-    monkeypatch.setattr("trace_platform.derive.engine.late_spans.WORTHWHILE_ROWS", 1)
-    ingest(lake, [span(A), call(1, trace=B)])
-    [older] = lake.catalog.snapshot("trace_spans").files()
-    derive_and_check(lake)
-    ingest(lake, [span(A)])
-    with profiled("maintenance") as profile:
-        for name in TABLES:
-            derive(lake.catalog, lake.spans, name)
-    wide = {path for scan in profile.scans if "attributes" in scan.columns for path in scan.files}
-    assert len(wide) == 1
-    assert older.path not in wide

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from trace_platform.derive.engine import slices, update
+from trace_platform.derive.engine import slices, table_update, update
 from trace_platform.derive.registry import DERIVATIONS
 from trace_platform.maintenance.runner import TaskOptions, run_task
 from trace_platform.maintenance.tasks.delete import TracesToDelete as Doomed
@@ -143,7 +143,7 @@ class World:
         doomed = self.some(1)[0].trace
         with pytest.MonkeyPatch.context() as patch:
             if self.random.random() < 0.7:  # As if it died before the derived tables followed.
-                patch.setattr(update._Run, "commit", self._die)
+                patch.setattr(table_update.TableUpdate, "commit", self._die)
             with suppress(InterruptedError):
                 delete_traces(self.lake, Doomed(trace_ids=(doomed,)), TaskOptions())
         self.metadata = {fact for fact in self.metadata if fact.trace != doomed}
@@ -228,9 +228,8 @@ def check(engine, facts, pick):
 def test_every_query_equals_the_oracle_after_every_step(connect, monkeypatch, seed):
     if seed % 2:  # Small steps, so that a few spans take the paths of many.
         monkeypatch.setattr(slices, "SLICE_ROWS", 8)
-        monkeypatch.setattr("trace_platform.derive.engine.late_spans.WORTHWHILE_ROWS", 1)
         monkeypatch.setattr(update, "_SPANS_A_COMMIT", 15)
-        monkeypatch.setattr(update, "_BUFFERED_BYTES", 2000)
+        monkeypatch.setattr(table_update, "_BUFFERED_BYTES", 2000)
         monkeypatch.setattr(finder, "steps", lambda c, s, e, _, **k: walk.steps(c, s, e, 1, **k))
         monkeypatch.setattr(finder, "FEW_SPANS", 20)
     lake = connect(result_cache_size=0).lake

@@ -5,27 +5,78 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from trace_platform.tables.trace_spans import ATTRIBUTES
+
+Mask = NDArray[np.bool_]
+
+
+class Pairs:
+    """The keys and values of one chunk of attribute maps, end to end. They may be dictionaries."""
+
+    def __init__(self, maps: pa.MapArray) -> None:
+        offsets = maps.offsets.to_numpy()
+        self.keys, self.values = maps.values[offsets[0] : offsets[-1]].flatten()
+        self.offsets: NDArray[np.int32] = offsets - offsets[0]
+
+    def places_of(self, keys: Sequence[str]) -> NDArray[np.intp]:
+        """Where the pairs with these keys are."""
+        wanted = pa.array(keys, pa.string())
+        if not pa.types.is_dictionary(self.keys.type):
+            return np.flatnonzero(pc.is_in(self.keys, wanted).to_numpy(False))
+        found = pc.is_in(self.keys.dictionary, wanted).to_numpy(False)
+        return np.flatnonzero(found.take(self.keys.indices.to_numpy()) if found.any() else [])
+
+    def owners(self, places: NDArray[np.intp]) -> NDArray[np.intp]:
+        """The map that each of these pairs is in."""
+        return np.searchsorted(self.offsets, places, "right") - 1
+
+    def only(self, places: NDArray[np.intp]) -> pa.MapArray:
+        """The maps with only these pairs, as plain texts."""
+        offsets = np.searchsorted(places, self.offsets).astype(np.int32)
+        keys, values = (each.take(places).cast(pa.string()) for each in (self.keys, self.values))
+        return pa.MapArray.from_arrays(offsets, keys, values, type=ATTRIBUTES)
+
+
+def has_any(maps: pa.ChunkedArray, keys: Sequence[str]) -> Mask:
+    found, first = np.zeros(len(maps), bool), 0
+    for chunk in filter(len, maps.chunks):
+        pairs = Pairs(chunk)
+        found[pairs.owners(pairs.places_of(keys)) + first] = True
+        first += len(chunk)
+    return found
 
 
 def only_keys(
-    maps: pa.ChunkedArray, keys: Sequence[str], valueless: Sequence[str] = ()
+    maps: pa.ChunkedArray, keys: Sequence[str], spared: Mask | None = None
 ) -> pa.ChunkedArray:
-    """The pairs with these keys. Keys that are only in `valueless` are kept with a null value."""
-    valued, kept = pa.array(keys, pa.string()), pa.array([*keys, *valueless], pa.string())
-    chunks = []
-    for chunk in maps.chunks:
-        pairs = chunk.cast(pa.list_(chunk.type.field(0)))
-        flat = pairs.flatten()
-        at = pc.indices_nonzero(pc.is_in(flat.field(0), kept))
-        names, owners = flat.field(0).take(at), pc.list_parent_indices(pairs).take(at).to_numpy()
-        values = flat.field(1).take(pc.if_else(pc.is_in(names, valued), at, None))
-        offsets = np.searchsorted(owners, np.arange(len(chunk) + 1)).astype(np.int32)
-        chunks.append(pa.MapArray.from_arrays(offsets, names, values, type=chunk.type))
-    return pa.chunked_array(chunks, maps.type)
+    """The pairs with these keys, and every pair of the maps that are `spared`."""
+    chunks, first = [], 0
+    for chunk in filter(len, maps.chunks):
+        pairs = Pairs(chunk)
+        places = pairs.places_of(keys)
+        if spared is not None:
+            kept = np.repeat(spared[first : first + len(chunk)], np.diff(pairs.offsets))
+            kept[places] = True
+            places = np.flatnonzero(kept)
+        chunks.append(pairs.only(places))
+        first += len(chunk)
+    return pa.chunked_array(chunks, ATTRIBUTES)
+
+
+def spelled_out(spans: pa.Table) -> pa.Table:
+    """The spans with plain texts in their maps, where those were dictionaries."""
+    for at, field in enumerate(spans.schema):
+        if pa.types.is_map(field.type) and field.type != ATTRIBUTES:
+            spans = spans.set_column(at, field.with_type(ATTRIBUTES), spans[at].cast(ATTRIBUTES))
+    return spans
 
 
 def events_with_keys(events: pa.ChunkedArray, keys: Sequence[str]) -> pa.ChunkedArray:
     """Every event, with only the attributes that have these keys."""
+    if not pc.any(pc.greater(pc.list_value_length(events), 0)).as_py():
+        return events
     chunks = []
     for chunk in events.chunks:
         flat = chunk.flatten()

@@ -17,17 +17,6 @@ SPAN_ROW = "span_row"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sparse:
-    """Wide columns of `trace_spans` that matter only in traces with some rare kind of span."""
-
-    columns: tuple[str, ...]
-    marked: Callable[[pa.Table, Settings], pa.ChunkedArray]
-    """The trace ids of the spans of that kind."""
-    evidence: str | None = None
-    """A list column that only such traces fill. Without one, only they have rows at all."""
-
-
-@dataclass(frozen=True, kw_only=True)
 class Content:
     """Bulky columns that depend on one span alone, so they can be made a few rows at a time."""
 
@@ -58,7 +47,7 @@ class Derivation:
     Stored rows are then not trusted until they have been derived again, and the first run adds the
     new columns to the Delta schema.
 
-    A very large trace is derived in sections: see `derive.traces`.
+    A very large trace is derived in sections: see `derive.engine.traces`.
     """
 
     table: Table
@@ -69,8 +58,8 @@ class Derivation:
     by_span: bool = False
     """Each span counts on its own, so the rest of its trace need not be read."""
     abridge: Callable[[pa.Table, Settings], pa.Table] = lambda spans, _: spans
-    """Drops the attributes that `compute` never looks at, so that whole traces fit in memory."""
-    sparse: Sparse | None = None
+    """Drops the attributes that `compute` never looks at, so that whole traces fit in memory.
+    The texts in the maps that it is given may be dictionaries."""
     content: Content | None = None
     totals: Totals | None = None
 

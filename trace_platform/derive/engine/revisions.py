@@ -1,16 +1,17 @@
 """Working out a derived table's rows from spans, in bounded pieces, and which rows they replace."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trace_platform.derive.engine.abridging import spelled_out
 from trace_platform.derive.engine.derivation import SPAN_ROW, Derivation, Totals
-from trace_platform.derive.engine.late_spans import LateSpanReader
 from trace_platform.derive.engine.new_spans import EVERYTHING, NewSpans
-from trace_platform.derive.engine.span_reader import IDENTITY, DistinctSpanReader
+from trace_platform.derive.engine.shared_read import SharedRead
+from trace_platform.derive.engine.span_reader import IDENTITY
 from trace_platform.derive.engine.traces import LargeTrace, Piece, divide
 from trace_platform.derive.engine.watermarks import covered_version, stale_days
 from trace_platform.spans.reading import plan_traces
@@ -20,6 +21,8 @@ from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.storage.scan.evaluation import filtered
 from trace_platform.storage.scan.expressions import Between, Committed, Expression, OneOf
 from trace_platform.telemetry.profile import stage
+
+_NO_TRACES = pa.array([], pa.string())
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,11 @@ class Revision:
     """The traces all of whose stored rows these replace."""
     outdated: Callable[[], pa.Table]
     """Gives the stored rows that these replace, without their content."""
+
+    @classmethod
+    def adding(cls, rows: pa.Table) -> "Revision":
+        """For rows that replace none."""
+        return cls([rows], _NO_TRACES, lambda: rows[:0])
 
 
 @dataclass(frozen=True)
@@ -64,42 +72,36 @@ class Deriver:
         plan = plan_traces(self.source.scanner, spans, ids, location)
         pieces = [self._wanted(self.derivation.table.file_schema.empty_table())]
         for traces in divide(self.source, plan, ids, EVERYTHING.until):
-            for revision in self._revise(NewSpans(self.source, spans), traces):
+            for _, revision in _revise({0: self}, NewSpans(self.source, spans), traces, ()):
                 pieces += revision.rows
         return pa.concat_tables(pieces)
 
     def revisions(self, changes: NewSpans, *filters: Expression) -> Iterator[Revision]:
         """For the traces that these spans touch, with only the rows that pass the filters."""
-        for traces in changes.touched(self.derivation.columns if self.wants_content else ()):
-            yield from self._revise(changes, traces, *filters)
+        return (revision for _, revision in revise_together({0: self}, changes, *filters))
 
-    def _revise(
-        self, changes: NewSpans, traces: Piece | LargeTrace, *filters: Expression
-    ) -> Iterator[Revision]:
-        if isinstance(traces, LargeTrace) and self.derivation.totals:
-            stored = self._stored(traces)
-            rows = self._add_up(self.derivation.totals, traces, stored)
-            yield Revision([self._wanted(rows, *filters)], pa.array([traces.id]), lambda: stored)
-            return
-        for piece in changes.pieces_of(traces):
-            yield self._revision(piece, changes.versions.after, filters)
+    def of_large_trace(
+        self, totals: Totals, trace: LargeTrace, filters: Sequence[Expression]
+    ) -> Revision:
+        stored = self._stored(trace)
+        rows = self._add_up(totals, trace, stored)
+        return Revision([self._wanted(rows, *filters)], pa.array([trace.id]), lambda: stored)
 
-    def _revision(self, piece: Piece, covered: int, filters: Sequence[Expression]) -> Revision:
-        reader, rows = self._reader(), None
-        if self.derived and self.trust_stored and covered >= 0 and not piece.is_past_head:
-            rows = LateSpanReader(self.source, self.derivation, self.derived).read(
-                piece.plan, reader
-            )
-        spans = piece.spans(reader, rows)
-        replaced = spans["trace_id"][: 0 if piece.is_past_head else len(spans)].unique()
+    def of_piece(
+        self, piece: Piece, read: SharedRead, changes: NewSpans, filters: Sequence[Expression]
+    ) -> Revision:
+        spans = read.spans(self.derivation)
+        if self.derivation.by_span:
+            rows = self._outline(filtered(spans, changes.conditions()))
+            return Revision.adding(self._wanted(rows, *filters))
         return Revision(
-            self._rows(spans, reader, filters),
-            replaced,
-            lambda: self._outline(filtered(spans, [Committed(-1, covered)], spans.column_names)),
+            self._rows(spans, read, filters),
+            _NO_TRACES if piece.is_past_head else spans["trace_id"].unique(),
+            lambda: self._outline(filtered(spans, [Committed(-1, changes.versions.after)])),
         )
 
     def _rows(
-        self, spans: pa.Table, reader: DistinctSpanReader, filters: Sequence[Expression]
+        self, spans: pa.Table, read: SharedRead, filters: Sequence[Expression]
     ) -> Iterator[pa.Table]:
         outline = self._outline(spans)
         if not self.wants_content:
@@ -109,14 +111,13 @@ class Deriver:
         if not len(outline):
             return
         identities, waiting = spans[IDENTITY].take(outline[SPAN_ROW]), np.ones(len(outline), bool)
-        for whole in reader.unabridged(outline["trace_id"].unique()):
+        for whole in read.unabridged(outline["trace_id"].unique()):
             with stage("execute"):
                 places = pc.index_in(identities, whole[IDENTITY].combine_chunks())
                 found = np.flatnonzero(places.is_valid().to_numpy() & waiting)
                 waiting[found] = False
-                rows = self.derivation.with_content(
-                    outline.take(found), whole.take(places.take(found))
-                )
+                theirs = spelled_out(whole.take(places.take(found)))
+                rows = self.derivation.with_content(outline.take(found), theirs)
             yield rows.select(self._names)
 
     def _add_up(self, totals: Totals, trace: LargeTrace, stored: pa.Table) -> pa.Table:
@@ -124,7 +125,8 @@ class Deriver:
 
         def added(rows: pa.Table, pieces: Iterable[Piece]) -> pa.Table:
             for piece in pieces:
-                if len(spans := piece.spans(self._reader())):
+                spans = SharedRead(self.source, [self.derivation], piece).spans(self.derivation)
+                if len(spans):
                     with stage("execute"):
                         rows = totals.add(rows, spans, self.source.settings)
                         rows = rows.select(stored.column_names).cast(stored.schema)
@@ -164,17 +166,44 @@ class Deriver:
         content = self.derivation.content
         return content is not None and any(name in self._names for name in content.columns)
 
-    def _reader(self) -> DistinctSpanReader:
-        return DistinctSpanReader(
-            self.source.scanner,
-            self.derivation.columns,
-            lambda spans: self.derivation.abridge(spans, self.source.settings),
-            keep_unabridged=self.wants_content,
-        )
-
     def _outline(self, spans: pa.Table) -> pa.Table:
         with stage("execute"):
             return self.derivation.outline(spans, self.source.settings)
 
     def _wanted(self, rows: pa.Table, *filters: Expression) -> pa.Table:
         return filtered(rows, [*self.filters, *filters], self._names)
+
+
+def revise_together(
+    derivers: Mapping[int, Deriver], changes: NewSpans, *filters: Expression
+) -> Iterator[tuple[int, Revision]]:
+    """What these spans do to several tables, from one reading of the traces that they touch.
+
+    Each revision comes with the number of its deriver.
+    """
+    with_content = (each.derivation for each in derivers.values() if each.wants_content)
+    for traces in changes.touched([name for each in with_content for name in each.columns]):
+        yield from _revise(derivers, changes, traces, filters)
+
+
+def _revise(
+    derivers: Mapping[int, Deriver],
+    changes: NewSpans,
+    traces: Piece | LargeTrace,
+    filters: Sequence[Expression],
+) -> Iterator[tuple[int, Revision]]:
+    sharing = {}
+    for number, deriver in derivers.items():
+        if isinstance(traces, LargeTrace) and (totals := deriver.derivation.totals):
+            yield number, deriver.of_large_trace(totals, traces, filters)
+        else:
+            sharing[number] = deriver
+    if not sharing:
+        return
+    derivations = [deriver.derivation for deriver in sharing.values()]
+    wants_content = any(deriver.wants_content for deriver in sharing.values())
+    for piece in changes.pieces_of(traces):
+        read = SharedRead(changes.source, derivations, piece, keep_unabridged=wants_content)
+        for number, deriver in sharing.items():
+            yield number, deriver.of_piece(piece, read, changes, filters)
+        del read

@@ -1,16 +1,16 @@
 """Cutting a large plan of spans into slices that fit in memory and share no span."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
 
 from trace_platform.storage.parquet.sizes import row_sizes, runs
 from trace_platform.storage.scan.expressions import Between
-from trace_platform.storage.scan.plan import ScanPlan
+from trace_platform.storage.scan.plan import Part, ScanPlan
 from trace_platform.storage.scan.scanner import Scanner
 from trace_platform.times import HOUR, MINUTE, SECOND
 
@@ -34,9 +34,9 @@ def slices(
     start: int,
     end: int,
     columns: Sequence[str],
-    reader: Scanner | None = None,
+    reader: Scanner,
 ) -> Iterator[Slice]:
-    """Slices in which these columns fit. Only with a reader can a row group be cut.
+    """Slices in which these columns fit.
 
     Appended files divide by time and compacted ones by id, so each cut takes the cheaper way.
     """
@@ -52,7 +52,24 @@ def slices(
             waiting += [half for half in reversed(best) if half.plan.parts]
             continue
         piece = replace(piece, plan=piece.plan.narrowed(piece.times))
-        yield from _by_trace_ids(reader, piece, columns) if heavy and reader else [piece]
+        yield from _by_trace_ids(reader, piece, columns) if heavy else [piece]
+
+
+def runs_of_groups(plan: ScanPlan, slices_each: int) -> list[ScanPlan]:
+    """The plan's row groups in order, as plans of so many slices' rows. These may share spans."""
+    groups = [(part, group) for part in plan.parts for group in part.groups]
+    rows = np.array([part.footer.rows[group] for part, group in groups], np.int64)
+    found = runs(rows, slices_each * SLICE_ROWS)
+    return [of_groups(plan, groups[run.start : run.stop]) for run in found]
+
+
+def of_groups(plan: ScanPlan, groups: Iterable[tuple[Part, int]]) -> ScanPlan:
+    """The plan with only these of its row groups, which must be in its order."""
+    parts = []
+    for _, some in groupby(groups, lambda each: each[0].file):
+        owners, numbers = zip(*some, strict=True)
+        parts.append(replace(owners[0], groups=[*numbers]))
+    return replace(plan, parts=parts)
 
 
 def _by_trace_ids(reader: Scanner, piece: Slice, columns: Sequence[str]) -> Iterator[Slice]:

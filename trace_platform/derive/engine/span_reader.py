@@ -9,11 +9,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trace_platform.derive.engine.abridging import spelled_out
 from trace_platform.derive.engine.slices import SLICE_BYTES
 from trace_platform.spans.duplicates import digests, key_hashes
 from trace_platform.spans.reading import KEY
 from trace_platform.storage.scan.evaluation import matches
 from trace_platform.storage.scan.expressions import Between, Committed, Expression, OneOf, all_of
+from trace_platform.storage.scan.following import follow_keys
 from trace_platform.storage.scan.plan import ScanPlan
 from trace_platform.storage.scan.scanner import Scanner, gather
 from trace_platform.tables.declaration import VERSION_COLUMN
@@ -29,11 +31,14 @@ KEPT_BYTES = SLICE_BYTES * 5 // 4
 
 @dataclass
 class DistinctSpanReader:
-    """Reads one set of spans. It abridges them as they are decoded, and can give them in full."""
+    """Reads one set of spans. It abridges them as they are decoded, and can give them in full.
+
+    `abridge` must keep each span's key and version. Its maps may hold dictionaries.
+    """
 
     reader: Scanner
     wanted: Iterable[str]
-    abridge: Callable[[pa.Table], pa.Table] = lambda spans: spans
+    abridge: Callable[[pa.Table], pa.Table] = spelled_out
     keep_unabridged: bool = False
     _kept: list[pa.Table] = field(default_factory=list)
     _not_kept: list[ScanPlan] = field(default_factory=list)
@@ -45,7 +50,8 @@ class DistinctSpanReader:
     def read(self, plan: ScanPlan) -> pa.Table:
         """The plan's rows, abridged, with any duplicates."""
         fields = (TRACE_SPANS.schema.field(name).remove_metadata() for name in self.columns)
-        return gather(self._abridged(plan), pa.schema(fields))
+        rows = gather(self._abridged(plan), pa.schema(fields))
+        return rows if len(rows) else self.abridge(rows)
 
     def distinct(self, plan: ScanPlan, rows: pa.Table, versions: Committed) -> pa.Table:
         """The plan's rows, each span once, and none that was first committed before `versions`."""
@@ -74,7 +80,10 @@ class DistinctSpanReader:
         return pa.concat_tables([others, whole.select(rows.column_names).cast(rows.schema)])
 
     def unabridged(self, traces: pa.Array) -> Iterator[pa.Table]:
-        """In bounded pieces, at least one copy of each span of these traces that was read."""
+        """In bounded pieces, at least one copy of each span of these traces that was read.
+
+        Their maps may hold dictionaries.
+        """
         again = (
             self.reader.batches(plan.narrowed(OneOf("trace_id", traces.to_pylist())), self.columns)
             for plan in self._not_kept
@@ -88,7 +97,7 @@ class DistinctSpanReader:
     def _abridged(self, plan: ScanPlan) -> Iterator[pa.Table]:
         room = KEPT_BYTES - sum(spans.get_total_buffer_size() for spans in self._kept)
         kept: list[pa.Table] = []
-        for spans in self.reader.batches(plan, self.columns):
+        for spans in follow_keys(self.reader, plan, self.columns):
             room -= spans.get_total_buffer_size()
             kept = [*kept, spans] if self.keep_unabridged and room >= 0 else []
             with stage("execute"):

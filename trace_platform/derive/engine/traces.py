@@ -14,8 +14,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from trace_platform.derive.engine import slices
+from trace_platform.derive.engine.census import Census
 from trace_platform.derive.engine.derivation import SECTION
 from trace_platform.derive.engine.span_reader import DistinctSpanReader
 from trace_platform.spans.source import SpanSource
@@ -23,7 +24,7 @@ from trace_platform.storage.scan.expressions import Committed, OneOf
 from trace_platform.storage.scan.plan import ScanPlan
 from trace_platform.tables.declaration import VERSION_COLUMN
 
-PIECE_SPANS = 300_000
+PIECE_SPANS = 250_000
 """About how many abridged spans are held at once."""
 
 
@@ -38,10 +39,9 @@ class Piece:
     def is_past_head(self) -> bool:
         return self.versions.after >= 0
 
-    def spans(self, reader: DistinctSpanReader, rows: pa.Table | None = None) -> pa.Table:
-        """Each span once. `rows` are the plan's, if they have been read in some cheaper way."""
-        rows = reader.read(self.plan) if rows is None else rows
-        spans = reader.distinct(self.plan, rows, self.versions)
+    def spans(self, reader: DistinctSpanReader) -> pa.Table:
+        """Each span once."""
+        spans = reader.distinct(self.plan, reader.read(self.plan), self.versions)
         if not self.is_past_head:
             return spans
         # Padded, so that sections sort in the order of their commits.
@@ -103,25 +103,27 @@ class LargeTrace:
 
 
 def divide(
-    source: SpanSource, plan: ScanPlan, ids: Sequence[str], until: int
+    source: SpanSource, plan: ScanPlan, ids: Sequence[str], until: int, held: Sequence[str] = ()
 ) -> Iterator[Piece | LargeTrace]:
-    """The traces of a plan that holds all their spans up to a version."""
+    """The traces of a plan that holds all their spans up to a version.
+
+    Where it can, it gives so few at a time that the columns `held` fit in memory unabridged.
+    """
     most, so_far = source.settings.max_linked_spans, Committed(-1, until)
 
-    def only(some: Sequence[str]) -> ScanPlan:
+    def of_traces(some: Sequence[str]) -> ScanPlan:
         return replace(plan, filters=[so_far]).narrowed(OneOf("trace_id", some))
 
-    while plan.rows >= min(most, PIECE_SPANS):
-        counts = _count_until_large(source, plan, ids, most)
-        if counts.max() < most:
-            runs = _runs(counts.tolist())
-            for run in runs:
-                yield Piece(plan if len(runs) == 1 else only(ids[run]), so_far)
+    while plan.rows >= min(most, PIECE_SPANS) or plan.decoded_size(held) > slices.SLICE_BYTES:
+        census = Census.take(source.scanner, plan, ids, until, stop_at=most)
+        if not (is_large := census.counts >= most).any():
+            for some, groups in census.neighbours(PIECE_SPANS, held):
+                yield Piece(replace(groups, filters=[so_far, OneOf("trace_id", some)]), so_far)
             return
-        for index in np.flatnonzero(counts >= most).tolist():
-            yield LargeTrace(source, ids[index], only([ids[index]]), until)
-        ids = [ids[index] for index in np.flatnonzero(counts < most).tolist()]
-        plan = only(ids)
+        for index in np.flatnonzero(is_large).tolist():
+            yield LargeTrace(source, ids[index], of_traces([ids[index]]), until)
+        ids = [ids[index] for index in np.flatnonzero(~is_large).tolist()]
+        plan = of_traces(ids)
     if plan.parts:
         yield Piece(plan, so_far)
 
@@ -133,33 +135,6 @@ def spans_by_version(source: SpanSource, plan: ScanPlan) -> Counter[int]:
         versions, counts = np.unique(batch[VERSION_COLUMN].to_numpy(), return_counts=True)
         sizes.update(dict(zip(versions.tolist(), counts.tolist(), strict=True)))
     return sizes
-
-
-def _count_until_large(
-    source: SpanSource, plan: ScanPlan, ids: Sequence[str], most: int
-) -> NDArray[np.int64]:
-    """Each trace's rows, or only as many as show that some trace has `most`."""
-    filled = _rows_of_filled_groups(plan)
-    if max(filled.values(), default=0) >= most and filled.keys() <= set(ids):
-        return np.array([filled[each] for each in ids])
-    counts, known = np.zeros(len(ids), np.int64), pa.array(ids, pa.string())
-    for batch in source.scanner.batches(plan, ["trace_id"]):
-        counts += np.bincount(pc.index_in(batch["trace_id"], known).to_numpy(), minlength=len(ids))
-        if counts.max() >= most:
-            break
-    return counts
-
-
-def _rows_of_filled_groups(plan: ScanPlan) -> Counter[str]:
-    """For each trace, the rows of row groups that hold no other. Footers tell, with no read."""
-    rows = Counter[str]()
-    for part in plan.parts:
-        if "trace_id" in part.footer.min_max:
-            least, greatest = part.footer.min_max["trace_id"]
-            for group in part.groups:
-                if least[group] == greatest[group]:
-                    rows[str(least[group])] += part.footer.rows[group]
-    return rows
 
 
 def _runs(sizes: Sequence[int]) -> list[slice]:

@@ -1,45 +1,36 @@
-"""Bringing a derived table up to date. Its rows and what they cover go in one commit."""
+"""Bringing derived tables up to date, from one reading of the spans that they lack."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field, replace
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from trace_platform import times
-from trace_platform.derive.engine.derivation import Derivation
 from trace_platform.derive.engine.new_spans import NewSpans, newer_files
-from trace_platform.derive.engine.revisions import Deriver
+from trace_platform.derive.engine.revisions import Deriver, Revision, revise_together
 from trace_platform.derive.engine.seals import sealed_days
-from trace_platform.derive.engine.watermarks import (
-    covered_version,
-    outdated_days,
-    progress,
-    stale_days,
-)
+from trace_platform.derive.engine.table_update import TableUpdate
+from trace_platform.derive.engine.watermarks import covered_version, outdated_days, stale_days
 from trace_platform.derive.registry import DERIVATIONS
-from trace_platform.derive.rollups import add_up, negated
+from trace_platform.errors import ConflictError
 from trace_platform.spans.source import SpanSource
 from trace_platform.storage.delta.catalog import Catalog
 from trace_platform.storage.delta.files import UNVERSIONED, DataFile
-from trace_platform.storage.delta.handle import CommitConflictError, CommitRequest
+from trace_platform.storage.delta.handle import CommitConflictError
 from trace_platform.storage.delta.metadata import upgraded_metadata
 from trace_platform.storage.delta.snapshot import Snapshot
-from trace_platform.storage.parquet import writer
-from trace_platform.storage.scan.evaluation import matches
-from trace_platform.storage.scan.expressions import Between, Committed, OneOf
+from trace_platform.storage.scan.evaluation import filtered
+from trace_platform.storage.scan.expressions import Between, Committed
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.times import DAY
 
 _SPANS_A_COMMIT = 20_000_000
-_BUFFERED_BYTES = 64 * 2**20
 _ATTEMPTS = 5
 
 
 @dataclass
 class DeriveReport:
+    """Says what a derive run did to one table."""
+
     table: str
     covered_version: int
     """The version of `trace_spans` that the table now reflects."""
@@ -91,44 +82,161 @@ def derive(
     for different days then do not conflict. With `as_of`, an older snapshot of the spans is
     derived, unless the table is past it.
     """
-    handle, report = catalog.handle(table_name), DeriveReport(table_name, -1)
-    conflicts, newest = 0, None
-    while True:
-        derived = handle.refresh("maintenance")
-        spans = as_of or catalog.handle(TRACE_SPANS).refresh("maintenance")
-        if as_of and covered_version(derived) > as_of.version:
-            return report
-        newest = spans.version if newest is None else newest
-        report.covered_version = covered = covered_version(derived)
-        files = [file for file in _underived(spans, covered) if covered < newest]
-        stale = stale_days(spans, derived, by_span=DERIVATIONS[table_name].by_span)
-        if only_days := not (catch_up or stale or upgraded_metadata(derived)):
-            files, newest = [], covered
-        rebuilt = stale | (set(days) & {*spans.partitions, *derived.partitions}) - sealed_days(
-            derived
-        )
-        if not (files or rebuilt or (upgraded_metadata(derived) and not dry_run)):
-            return report
-        postponed = set() if dry_run else _postponed(outdated_days(spans, derived), spans)
-        rebuilt -= postponed
-        until = spans.version if dry_run else _step(files, spans.version)
+    run = _TableRun(table_name, days, catch_up, dry_run)
+    [report] = _derive(catalog, source, [run], as_of, check)
+    return report
+
+
+def derive_together(
+    catalog: Catalog,
+    source: SpanSource,
+    table_names: Sequence[str],
+    *,
+    days: Collection[int] = (),
+    check: Callable[[], None] = lambda: None,
+) -> Iterator[DeriveReport]:
+    """As `derive` for each table, but tables that lack the same spans share one reading of them.
+
+    Each table has its own commits, and its report comes as soon as it is done.
+    """
+    return _derive(catalog, source, [_TableRun(name, days) for name in table_names], None, check)
+
+
+@dataclass(frozen=True)
+class _Step:
+    """What one commit to a table is to cover."""
+
+    until: int
+    rebuilt: set[int]
+    new_files: int
+    is_last: bool
+
+
+class _TableRun:
+    """Divides one table's work into steps, and keeps its report."""
+
+    def __init__(
+        self, name: str, days: Collection[int], catch_up: bool = True, dry_run: bool = False
+    ) -> None:
+        self.derivation, self.report = DERIVATIONS[name], DeriveReport(name, -1)
+        self.dry_run, self.conflicts = dry_run, 0
+        self._days, self._catch_up = days, catch_up
+        self._newest: int | None = None
+        """Spans that arrive during the run need not be waited for."""
+
+    def next_step(self, derived: Snapshot, spans: Snapshot) -> _Step | None:
+        self._newest = spans.version if self._newest is None else self._newest
+        self.report.covered_version = covered = covered_version(derived)
+        files = _underived(spans, covered) if covered < self._newest else []
+        stale = stale_days(spans, derived, by_span=self.derivation.by_span)
+        if only_days := not (self._catch_up or stale or upgraded_metadata(derived)):
+            files, self._newest = [], covered
+        asked = set(self._days) & {*spans.partitions, *derived.partitions}
+        rebuilt = stale | (asked - sealed_days(derived))
+        if not (files or rebuilt or (upgraded_metadata(derived) and not self.dry_run)):
+            return None
+        postponed = set() if self.dry_run else _postponed(outdated_days(spans, derived), spans)
+        until = spans.version if self.dry_run else _end_of_step(files, spans.version)
         until = covered if only_days else until
-        if not dry_run:
-            run = _Run(
-                catalog, source, DERIVATIONS[table_name], derived, spans, until, rebuilt, check
-            )
+        new_files = sum(file.version <= until for file in files)
+        return _Step(until, rebuilt - postponed, new_files, until >= self._newest and not postponed)
+
+    def commit(self, step: _Step, update: TableUpdate) -> bool:
+        """Whether the table is now done. After a conflict, the step is planned again."""
+        report = self.report
+        if not self.dry_run:
             try:
-                report.rows_written += run.commit()
+                report.rows_written += update.commit()
             except CommitConflictError:
-                if (conflicts := conflicts + 1) >= _ATTEMPTS:
+                self.conflicts += 1
+                if self.conflicts >= _ATTEMPTS:
                     raise
-                continue
-            report.covered_version, report.commits, days = until, report.commits + 1, ()
-        report.new_files += sum(file.version <= until for file in files)
-        dates = (str(times.from_day_number(day)) for day in rebuilt)
+                return False
+            report.covered_version, report.commits, self._days = step.until, report.commits + 1, ()
+        report.new_files += step.new_files
+        dates = (str(times.from_day_number(day)) for day in step.rebuilt)
         report.rebuilt_days = sorted({*report.rebuilt_days, *dates})
-        if until >= newest and not postponed:
-            return report
+        return step.is_last
+
+
+def _derive(
+    catalog: Catalog,
+    source: SpanSource,
+    runs: Sequence[_TableRun],
+    as_of: Snapshot | None,
+    check: Callable[[], None],
+) -> Iterator[DeriveReport]:
+    while runs:
+        stored = [catalog.handle(run.derivation.table).refresh("maintenance") for run in runs]
+        spans = as_of or catalog.handle(TRACE_SPANS).refresh("maintenance")
+        planned: dict[_TableRun, tuple[_Step, TableUpdate]] = {}
+        for run, derived in zip(runs, stored, strict=True):
+            is_past = as_of and covered_version(derived) > as_of.version
+            if is_past or not (step := run.next_step(derived, spans)):
+                yield run.report
+                continue
+            update = TableUpdate(
+                catalog, source, run.derivation, derived, spans, step.until, step.rebuilt, check
+            )
+            planned[run] = step, update
+        _fill(source, spans, [update for run, (_, update) in planned.items() if not run.dry_run])
+        runs = []
+        for run, (step, update) in planned.items():
+            if run.commit(step, update):
+                yield run.report
+            else:
+                runs.append(run)
+
+
+def _fill(source: SpanSource, spans: Snapshot, updates: Sequence[TableUpdate]) -> None:
+    """Give each update its rows: those of its rebuilt days, and then those of its new spans."""
+    by_day: dict[tuple[int, int], list[TableUpdate]] = defaultdict(list)
+    by_versions: dict[Committed, list[TableUpdate]] = defaultdict(list)
+    for update in updates:
+        for day in update.rebuilt:
+            by_day[day, update.until].append(update)
+        by_versions[Committed(covered_version(update.derived), update.until)].append(update)
+
+    def carry_on() -> None:
+        for update in updates:
+            update.carry_on()
+
+    for (day, until), some in sorted(by_day.items()):
+        that_day = NewSpans(source, spans, Committed(-1, until), day * DAY, (day + 1) * DAY)
+        derivers = [Deriver(source, update.derivation) for update in some]
+        for at, revision in _revisions(derivers, that_day):
+            window = Between(some[at].derivation.table.time_column, that_day.start, that_day.end)
+            some[at].add(filtered(rows, [window]) for rows in revision.rows)
+            del revision  # It holds its spans, which must not outlast the next reading.
+            carry_on()
+
+    for versions, some in by_versions.items():
+        derivers = [
+            Deriver(source, update.derivation, update.derived, trust_stored=not update.rebuilt)
+            for update in some
+        ]
+        for at, revision in _revisions(derivers, NewSpans(source, spans, versions)):
+            some[at].revise(revision)
+            del revision
+            carry_on()
+
+
+def _revisions(derivers: Sequence[Deriver], changes: NewSpans) -> Iterator[tuple[int, Revision]]:
+    """Each with the number of its deriver.
+
+    A table that counts single spans takes them from the traces that the others read, if it can.
+    """
+    by_span = [each.derivation.by_span for each in derivers]
+    if any(by_span) and not all(by_span) and changes.are_within_bounds():
+        yield from revise_together(dict(enumerate(derivers)), changes)
+        if not changes.are_within_bounds():
+            raise ConflictError("The trace time index dropped these spans' times meanwhile.")
+        return
+    if by_trace := {at: each for at, each in enumerate(derivers) if not by_span[at]}:
+        yield from revise_together(by_trace, changes)
+    for at, deriver in enumerate(derivers):
+        if by_span[at]:
+            yield from ((at, Revision.adding(rows)) for rows in deriver.rows(changes))
 
 
 def _underived(spans: Snapshot, covered: int) -> list[DataFile]:
@@ -146,134 +254,10 @@ def _postponed(outdated: set[int], spans: Snapshot) -> set[int]:
     return set()
 
 
-def _step(files: list[DataFile], newest: int) -> int:
+def _end_of_step(files: list[DataFile], newest: int) -> int:
     """A long backlog is taken in several commits, so that a failure loses little."""
     rows = 0
     for file in sorted(files, key=lambda file: file.version):
         if (rows := rows + (file.rows or 0)) >= _SPANS_A_COMMIT:
             return file.version
     return newest
-
-
-@dataclass
-class _Run:
-    catalog: Catalog
-    source: SpanSource
-    derivation: Derivation
-    derived: Snapshot
-    spans: Snapshot
-    until: int
-    rebuilt: set[int]
-    check: Callable[[], None]
-    _staged: list[writer.StagedFile] = field(default_factory=list)
-    _removed: list[DataFile] = field(default_factory=list)
-    _outdated: dict[int, list[pa.Table]] = field(default_factory=lambda: defaultdict(list))
-    """By day, the trace ids and times of the rows that are being replaced."""
-
-    def commit(self) -> int:
-        table, covered = self.derivation.table, covered_version(self.derived)
-        for rows in self._buffered(self._rows(covered)):
-            self._staged += writer.write(self.catalog.store, table, rows)
-
-        def require(base: Snapshot) -> None:
-            rebuilt_now = (base.partitions.get(day) for day in self.rebuilt)
-            unplanned = any(
-                not self.derived.holds(f) for p in rebuilt_now if p for f in p.files.values()
-            )
-            resealed = sealed_days(base) != sealed_days(self.derived)
-            if covered_version(base) != covered or unplanned or resealed:
-                raise CommitConflictError(f"Another run has derived {table.name} meanwhile.")
-
-        self._carry_on()
-        still_outdated = outdated_days(self.spans, self.derived) - self.rebuilt
-        change = CommitRequest(
-            operation="DERIVE",
-            add=self._staged,
-            remove=self._removed,
-            transactions=progress(self.derived, self.until, still_outdated),
-            metadata=upgraded_metadata(self.derived),
-            require=require,
-        )
-        self.catalog.handle(table).commit(change)
-        return sum(file.rows for file in self._staged)
-
-    def _carry_on(self) -> None:
-        self.check()
-        self._staged = writer.renewed(self.catalog.store, self.derivation.table, self._staged)
-
-    def _rows(self, covered: int) -> Iterator[pa.Table]:
-        derivation, settings = self.derivation, self.source.settings
-        for day in sorted(self.rebuilt):
-            if partition := self.derived.partitions.get(day):
-                self._removed += partition.files.values()
-            start, end = day * DAY, (day + 1) * DAY
-            that_day = NewSpans(self.source, self.spans, Committed(-1, self.until), start, end)
-            yield from Deriver(self.source, derivation).rows(that_day)
-
-        changes = NewSpans(self.source, self.spans, Committed(covered, self.until))
-        if derivation.by_span:
-            for spans in changes.new_spans(derivation.columns):
-                yield self._elsewhere(derivation.rows(spans, settings))
-            return
-        deriver = Deriver(self.source, derivation, self.derived, trust_stored=not self.rebuilt)
-        for revision in deriver.revisions(changes):
-            yield from map(self._elsewhere, revision.rows)
-            if len(old := self._elsewhere(revision.outdated())):
-                if derivation.additive:
-                    yield negated(old)
-                else:
-                    self._note_outdated(old)
-        yield from self._survivors()
-
-    def _days(self, rows: pa.Table) -> pa.ChunkedArray:
-        return pc.divide(rows[self.derivation.table.time_column].cast(pa.int64()), DAY)
-
-    def _elsewhere(self, rows: pa.Table) -> pa.Table:
-        """Leaves out the days that are rebuilt, which have their rows already, and sealed ones."""
-        if not (settled := self.rebuilt | sealed_days(self.derived)):
-            return rows
-        return rows.filter(pc.invert(pc.is_in(self._days(rows), pa.array(settled))))
-
-    def _note_outdated(self, old: pa.Table) -> None:
-        old = old.select(["trace_id", self.derivation.table.time_column])
-        for day in (days := self._days(old)).unique().to_pylist():
-            self._outdated[day].append(old.filter(pc.equal(days, day)))
-
-    def _survivors(self) -> Iterator[pa.Table]:
-        """Takes out the files that hold outdated rows, and gives their other rows."""
-        reader, table = self.source.scanner, self.derivation.table
-        for pieces in self._outdated.values():
-            old = pa.concat_tables(pieces)
-            first, last = (t.as_py() for t in pc.min_max(old[1].cast(pa.int64())).values())
-            ids = OneOf("trace_id", old["trace_id"].to_pylist())
-            plan = reader.plan(self.derived, Between(table.time_column, first, last + 1), ids)
-            for part in plan.parts:
-                if len(reader.read(replace(plan, parts=[part]), ["trace_id"])):
-                    self._removed.append(part.file)
-                    yield from self._others(part.file, ids)
-
-    def _others(self, file: DataFile, ids: OneOf) -> Iterator[pa.Table]:
-        """A file's rows of other traces. Row groups that have none are not decoded."""
-        reader = self.source.scanner
-        plan = reader.plan(self.derived, among=[file])
-        [part] = plan.parts
-        traces = reader.read(plan, ["trace_id"])
-        groups = np.repeat(part.groups, [part.footer.rows[group] for group in part.groups])
-        if needed := np.unique(groups[~matches(traces, ids).to_numpy()]).tolist():
-            for rows in reader.batches(replace(plan, parts=[replace(part, groups=needed)])):
-                yield rows.filter(pc.invert(matches(rows, ids)))
-
-    def _buffered(self, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
-        held: list[pa.Table] = []
-        for piece in pieces:
-            self._carry_on()
-            held.append(piece.cast(self.derivation.table.file_schema))
-            if sum(rows.get_total_buffer_size() for rows in held) > _BUFFERED_BYTES:
-                yield self._merged(held)
-                held = []
-        if held:
-            yield self._merged(held)
-
-    def _merged(self, pieces: list[pa.Table]) -> pa.Table:
-        rows = pa.concat_tables(pieces)
-        return add_up(self.derivation.table, rows) if self.derivation.additive else rows

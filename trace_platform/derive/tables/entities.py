@@ -43,7 +43,3 @@ def only_entities(spans: pa.Table, settings: Settings) -> pa.Table:
     """The spans without the attributes that name no entity."""
     keys = settings.entity_attributes
     return with_columns(spans, **{name: only_keys(spans[name], keys) for name in ENTITY_COLUMNS})
-
-
-def traces_with_entities(spans: pa.Table, settings: Settings) -> pa.ChunkedArray:
-    return spans["trace_id"].take(entity_mentions(spans, settings.entity_attributes)["row"])

@@ -4,12 +4,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_platform.derive.engine.derivation import Derivation, Sparse, Totals
+from trace_platform.derive.engine.derivation import Derivation, Totals
 from trace_platform.derive.tables.entities import (
     ENTITY_COLUMNS,
     entity_mentions,
     only_entities,
-    traces_with_entities,
 )
 from trace_platform.settings import Settings
 from trace_platform.tables.trace_dispatch import TRACE_DISPATCH
@@ -67,6 +66,5 @@ DISPATCH = Derivation(
     columns=(*_COLUMNS, *ENTITY_COLUMNS),
     compute=_compute,
     abridge=only_entities,
-    sparse=Sparse(columns=ENTITY_COLUMNS, marked=traces_with_entities),
     totals=Totals(add=_add, is_stored=pc.field("entity_id") != ""),
 )

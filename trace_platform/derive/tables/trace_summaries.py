@@ -3,13 +3,12 @@
 import polars as pl
 import pyarrow as pa
 
-from trace_platform.derive.engine.derivation import Derivation, Sparse, Totals, link_groups
+from trace_platform.derive.engine.derivation import Derivation, Totals, link_groups
 from trace_platform.derive.rollups import with_columns
 from trace_platform.derive.tables.entities import (
     ENTITY_COLUMNS,
     entity_mentions,
     only_entities,
-    traces_with_entities,
 )
 from trace_platform.settings import Settings
 from trace_platform.tables.trace_spans import STATUS_ERROR
@@ -91,5 +90,4 @@ SUMMARIES = Derivation(
     compute=_compute,
     abridge=only_entities,
     totals=Totals(add=_add),
-    sparse=Sparse(columns=ENTITY_COLUMNS, marked=traces_with_entities, evidence="entity_ids"),
 )

@@ -1,6 +1,7 @@
 """Decodes fetched row groups to Arrow."""
 
 import mmap
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +15,7 @@ from trace_platform.storage.delta.files import DataFile
 from trace_platform.storage.parquet.dictionary_pages import dictionary_bytes
 from trace_platform.storage.parquet.sizes import runs
 from trace_platform.storage.scan import ranges
-from trace_platform.storage.scan.evaluation import matches
+from trace_platform.storage.scan.evaluation import comparable
 from trace_platform.storage.scan.expressions import OneOf
 from trace_platform.storage.scan.ranges import Pieces, RangeRead, extent
 from trace_platform.tables.declaration import VERSION_COLUMN, Table
@@ -22,6 +23,7 @@ from trace_platform.telemetry.profile import current_profile
 
 _THREADED_BYTES = 8 * 1024
 _NARROWED_ROWS = 512
+_FEW_SHARE = 1 / 8
 _STEP_BYTES = 2**20
 """Far below a piece, because a row group's large rows may all lie together."""
 _FOREIGN_STEP_ROWS = 256
@@ -77,6 +79,33 @@ class FetchedGroups:
             rows = self._declared(rows, columns, as_dictionaries)
         yield rows
 
+    def with_keys(self, sought: OneOf, columns: Sequence[str]) -> Iterator[tuple[pa.Table, int]]:
+        """The rows that pass `sought`, in tables that come with their size as plain texts.
+
+        A row group that has none costs only its keys, and one that has few is decoded only as far
+        as the last of them. Where it has many, the texts in their maps are dictionaries.
+        """
+        maps = self._maps(columns)
+        for run in runs(self._read.decoded_sizes(columns), ranges.PIECE_BYTES):
+            few = []
+            for group in self._read.groups[run.start : run.stop]:
+                count = self._footer.rows[self._read.part.groups[group]]
+                if count < _NARROWED_ROWS or self._must_step(group, columns):
+                    for rows in self.group(group, columns):
+                        rows = _taken(rows, self._passing(rows, group, sought))
+                        yield rows, rows.get_total_buffer_size()
+                    continue
+                with self._naming_damage():
+                    passing = self._passing(self._keys(group, sought, maps), group, sought)
+                    if 0 < len(passing) <= count * _FEW_SHARE:
+                        few.append(self._rows_at(passing, group, columns))
+                if len(passing) > count * _FEW_SHARE:
+                    [rows] = self.group(group, columns, maps)
+                    yield _taken(rows, passing), self._decoded_size(group, columns)
+            if few:
+                rows = self._declared(pa.concat_tables(few), columns).combine_chunks()
+                yield rows, rows.get_total_buffer_size()
+
     def dictionary(self, group: int, path: str) -> bytes | None:
         """The distinct texts of a leaf column in a row group, end to end, if they are listed."""
         if (leaf := self._footer.paths.get(path)) is None:
@@ -111,23 +140,40 @@ class FetchedGroups:
         )
 
     def _around(self, sought: OneOf, columns: Sequence[str]) -> pa.Table:
-        """pyarrow cannot skip the rows before the first that passes, but can stop at the last.
+        [group] = self._read.groups
+        passing = self._passing(self._keys(group, sought, self._maps(columns)), group, sought)
+        return self._rows_at(passing, group, columns) if len(passing) else pa.table({})
 
-        Maps are read as dictionaries, so that only the passing rows' texts are ever spelled out.
+    def _keys(self, group: int, sought: OneOf, maps: Sequence[str]) -> pa.Table:
+        """Through the reader that will decode the other columns, since opening one costs time."""
+        reader = self._reader(self._dictionary_leaves(maps))
+        return reader.read_row_groups([group], self._footer.leaves[sought.column], False)
+
+    def _passing(self, rows: pa.Table, group: int, sought: OneOf) -> pa.Array:
+        """The numbers of those of a row group's rows that have one of the keys."""
+        values, keys = sought.array, comparable(rows[sought.column])
+        if limits := self._footer.min_max.get(sought.column):
+            least, greatest = (each[self._read.part.groups[group]] for each in limits)
+            values = values[
+                bisect_left(sought.values, least) : bisect_right(sought.values, greatest)
+            ]
+        return pc.indices_nonzero(pc.is_in(keys, values.cast(keys.type)))
+
+    def _rows_at(self, rows: pa.Array, group: int, columns: Sequence[str]) -> pa.Table:
+        """pyarrow cannot skip the rows before the first that is wanted, but can stop at the last.
+
+        Maps are read as dictionaries, so that only the wanted rows' texts are ever spelled out.
         """
-        maps = [name for name in columns if pa.types.is_map(self._table.schema.field(name).type)]
-        reader, groups = self._reader(self._dictionary_leaves(maps)), self._read.groups
-        leaves = self._leaves(columns)
-        keys = reader.read_row_groups(groups, self._footer.leaves[sought.column], False)
-        passing = pc.indices_nonzero(matches(keys, sought))
-        if not len(passing):
-            return keys.slice(0, 0)
-        batches, read, end = [], 0, passing[-1].as_py() + 1
-        for batch in reader.iter_batches(end, groups, leaves, use_threads=False):
+        reader = self._reader(self._dictionary_leaves(self._maps(columns)))
+        batches, read, end = [], 0, rows[-1].as_py() + 1
+        for batch in reader.iter_batches(end, [group], self._leaves(columns), use_threads=False):
             batches.append(batch)
             if (read := read + len(batch)) >= end:
                 break
-        return pa.Table.from_batches(batches).take(passing)
+        return pa.Table.from_batches(batches).take(rows)
+
+    def _maps(self, columns: Sequence[str]) -> list[str]:
+        return [name for name in columns if pa.types.is_map(self._table.schema.field(name).type)]
 
     def _decoded_size(self, group: int, columns: Sequence[str]) -> int:
         return int(self._footer.decoded.of([self._read.part.groups[group]], columns)[0])
@@ -185,6 +231,10 @@ class FetchedGroups:
 def scan_schema(table: Table, columns: Sequence[str]) -> pa.Schema:
     """Of some of a table's columns, as a scan gives them."""
     return pa.schema(table.schema.field(name).remove_metadata() for name in columns)
+
+
+def _taken(rows: pa.Table, numbers: pa.Array) -> pa.Table:
+    return rows if len(numbers) == len(rows) else rows.take(numbers)
 
 
 def _is_as_stored(name: str, stored: Collection[str]) -> bool:

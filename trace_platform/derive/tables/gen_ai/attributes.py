@@ -9,16 +9,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 
-def has_any(maps: pa.ChunkedArray, keys: Sequence[str]) -> NDArray[np.bool_]:
-    wanted, found, first = pa.array(keys), np.zeros(len(maps), bool), 0
-    for chunk in maps.chunks:
-        pairs = chunk.cast(pa.list_(chunk.type.field(0)))
-        hits = pc.is_in(pairs.flatten().field(0), wanted)
-        found[pc.list_parent_indices(pairs).filter(hits).to_numpy() + first] = True
-        first += len(chunk)
-    return found
-
-
 class Attributes:
     """The pairs of some spans, indexed by key. An empty value counts as none."""
 

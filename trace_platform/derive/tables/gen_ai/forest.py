@@ -15,6 +15,8 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Forest:
+    """Says which span lies beneath which, for some traces' spans numbered by their rows."""
+
     parents: Rows
     """Each span's parent, or -1."""
 

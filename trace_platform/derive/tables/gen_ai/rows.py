@@ -6,18 +6,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_platform.derive.engine.abridging import events_with_keys, only_keys
+from trace_platform.derive.engine.abridging import events_with_keys, has_any, only_keys
 from trace_platform.derive.engine.derivation import (
     SECTION,
     SPAN_ROW,
     Content,
     Derivation,
-    Sparse,
     link_groups,
 )
 from trace_platform.derive.rollups import with_columns
 from trace_platform.derive.tables.gen_ai import messages
-from trace_platform.derive.tables.gen_ai.attributes import Attributes, has_any
+from trace_platform.derive.tables.gen_ai.attributes import Attributes
 from trace_platform.derive.tables.gen_ai.fields import typed
 from trace_platform.derive.tables.gen_ai.forest import Forest, Mask
 from trace_platform.derive.tables.gen_ai.inheritance import (
@@ -44,7 +43,7 @@ from trace_platform.tables.gen_ai_spans import (
     MODEL_OPERATIONS,
     TOKENS,
 )
-from trace_platform.tables.trace_spans import STATUS_ERROR
+from trace_platform.tables.trace_spans import ATTRIBUTES, STATUS_ERROR
 
 _ORDER = ("trace_id", "start_time", "span_id", "duration_ns", "parent_span_id", "span_name")
 _COPIED = (
@@ -71,19 +70,14 @@ def _abridge(spans: pa.Table, settings: Settings) -> pa.Table:
     """Any span may turn out to be a call's ancestor, so each keeps its short attributes."""
     entity_keys = settings.entity_attributes
     read = [*entity_keys, *USAGE_DOCUMENTS, *(key for keys in KEYS.values() for key in keys)]
-    resources = spans["resource_attributes"]
-    if not has_any(spans["attributes"], MARKS).any():
-        resources = only_keys(resources, entity_keys)
+    marked = has_any(spans["attributes"], MARKS)
+    resources = only_keys(spans["resource_attributes"], entity_keys, spared=marked)
     return with_columns(
         spans,
-        attributes=without_long_values(spans["attributes"], read),
+        attributes=without_long_values(spans["attributes"].cast(ATTRIBUTES), read),
         resource_attributes=without_long_values(resources, entity_keys),
         events=events_with_keys(spans["events"], [_EXCEPTION_TYPE, _EXCEPTION_MESSAGE]),
     )
-
-
-def _marked_traces(spans: pa.Table, _: Settings) -> pa.ChunkedArray:
-    return spans["trace_id"].filter(has_any(spans["attributes"], MARKS))
 
 
 def _rows(spans: pa.Table, settings: Settings) -> pa.Table:
@@ -229,5 +223,4 @@ GEN_AI = Derivation(
     compute=_compute,
     abridge=_abridge,
     content=Content(columns=CONTENT, compute=_content),
-    sparse=Sparse(columns=_WIDE, marked=_marked_traces),
 )
