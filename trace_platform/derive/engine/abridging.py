@@ -65,12 +65,17 @@ def only_keys(
     return pa.chunked_array(chunks, ATTRIBUTES)
 
 
+def with_maps(spans: pa.Table, **maps: pa.ChunkedArray) -> pa.Table:
+    """Replace columns of maps, whatever form their texts had, with plain ones."""
+    for name, values in maps.items():
+        spans = spans.set_column(spans.schema.get_field_index(name), name, values)
+    return spans
+
+
 def spelled_out(spans: pa.Table) -> pa.Table:
     """The spans with plain texts in their maps, where those were dictionaries."""
-    for at, field in enumerate(spans.schema):
-        if pa.types.is_map(field.type) and field.type != ATTRIBUTES:
-            spans = spans.set_column(at, field.with_type(ATTRIBUTES), spans[at].cast(ATTRIBUTES))
-    return spans
+    encoded = (f.name for f in spans.schema if pa.types.is_map(f.type) and f.type != ATTRIBUTES)
+    return with_maps(spans, **{name: spans[name].cast(ATTRIBUTES) for name in encoded})
 
 
 def events_with_keys(events: pa.ChunkedArray, keys: Sequence[str]) -> pa.ChunkedArray:

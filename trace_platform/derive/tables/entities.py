@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_platform.derive.engine.abridging import only_keys
-from trace_platform.derive.rollups import with_columns
+from trace_platform.derive.engine.abridging import only_keys, with_maps
 from trace_platform.settings import Settings
 from trace_platform.settings.query import AGENT_NAME
 
@@ -42,4 +41,4 @@ def _mentions(spans: pa.Table, keys: Sequence[str]) -> pa.Table:
 def only_entities(spans: pa.Table, settings: Settings) -> pa.Table:
     """The spans without the attributes that name no entity."""
     keys = settings.entity_attributes
-    return with_columns(spans, **{name: only_keys(spans[name], keys) for name in ENTITY_COLUMNS})
+    return with_maps(spans, **{name: only_keys(spans[name], keys) for name in ENTITY_COLUMNS})

@@ -4,6 +4,7 @@ Each list of keys has today's semantic convention first, and then the older ones
 """
 
 import re
+from collections.abc import Sequence
 
 import polars as pl
 import pyarrow as pa
@@ -51,11 +52,28 @@ _IN_KUBERNETES = r"^([^.]+)\.[^.]+\.svc(?:\..*)?$"
 
 def peers(attributes: pa.ChunkedArray) -> pl.DataFrame:
     """For each span, `peer` and `peer_kind`. Both are null where its attributes name no peer."""
-    named = pl.DataFrame({name: _first_of(attributes, keys) for name, keys in _GROUPS.items()})
+    present = set(attributes.combine_chunks().keys.unique().to_pylist())
+    named = pl.DataFrame(
+        {
+            name: _first_of(attributes, [key for key in keys if key in present])
+            for name, keys in _GROUPS.items()
+        }
+    )
+    url_host = pl.when(pl.col("host").is_null()).then(pl.col("url"))
+    url_host = url_host.str.extract(r"^[\w+.-]+://(?:[^/?#]*@)?([^/?#]+)")
+    named = named.with_columns(host=pl.coalesce("host", url_host)).drop("url")
+    # Many spans name few peers, so each is worked out once.
+    distinct = named.unique()
+    found = distinct.hstack(_peers_named(distinct))
+    spread = named.join(found, named.columns, "left", nulls_equal=True, maintain_order="left")
+    return spread.select("peer", "peer_kind")
+
+
+def _peers_named(named: pl.DataFrame) -> pl.DataFrame:
     short_lived = pl.col("short_lived") == "true"  # Their names would make a node for each reply.
     queue = pl.when(short_lived.fill_null(False).not_()).then(pl.col("queue"))
-    url_host = pl.col("url").str.extract(r"^[\w+.-]+://(?:[^/?#]*@)?([^/?#]+)")
-    host = _without_port(pl.coalesce("host", url_host))
+    named = named.with_columns(_without_port(pl.col("host", "address")))
+    host = pl.col("host")
     # An address inside a cluster or a Compose network is a service's name.
     local = pl.coalesce(host.str.extract(_IN_KUBERNETES), host.str.extract(r"^([a-z][\w-]*)$"))
     local = pl.when(local != "localhost").then(local)
@@ -69,7 +87,7 @@ def peers(attributes: pa.ChunkedArray) -> pl.DataFrame:
         (NAMED_SERVICE, pl.coalesce("service", local)),
         ("external", pl.when(is_name).then(host)),
         (NAMED_SERVICE, rpc),
-        ("external", pl.coalesce(host, _without_port(pl.col("address")))),
+        ("external", pl.coalesce(host, "address")),
     ]
     return named.select(
         peer=pl.coalesce(name for _, name in choices),
@@ -82,7 +100,9 @@ def letters(name: str) -> str:
     return re.sub(r"[-_. ]", "", name.lower())
 
 
-def _first_of(attributes: pa.ChunkedArray, keys: tuple[str, ...]) -> pa.ChunkedArray:
+def _first_of(attributes: pa.ChunkedArray, keys: Sequence[str]) -> pa.ChunkedArray:
+    if not keys:
+        return pa.chunked_array([pa.nulls(len(attributes), pa.string())])
     values = (pc.map_lookup(attributes, key, "last") for key in keys)
     return pc.coalesce(*(pc.if_else(pc.equal(each, ""), None, each) for each in values))
 

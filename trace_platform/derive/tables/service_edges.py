@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform.derive.datafusion_sql import execute
-from trace_platform.derive.engine.abridging import only_keys
+from trace_platform.derive.engine.abridging import only_keys, with_maps
 from trace_platform.derive.engine.derivation import SECTION, Derivation, link_groups
 from trace_platform.derive.rollups import add_by, floor_time, roll_up, with_columns
 from trace_platform.derive.tables.peers import PEER_KEYS, peers
@@ -197,7 +197,7 @@ def _grains(called: pa.Table, suffix: str) -> pa.Table:
 
 
 def _only_peers(spans: pa.Table, _: Settings) -> pa.Table:
-    return with_columns(spans, attributes=only_keys(spans["attributes"], PEER_KEYS))
+    return with_maps(spans, attributes=only_keys(spans["attributes"], PEER_KEYS))
 
 
 EDGES = Derivation(

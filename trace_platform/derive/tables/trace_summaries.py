@@ -30,34 +30,50 @@ def _compute(spans: pa.Table, settings: Settings) -> pa.Table:
     timed = pl.when(start > 0).then(start)
     length = pl.col("duration_ns").fill_null(0).clip(0).cast(pl.UInt64)
     first, last_end = pl.col("start").min(), (pl.col("start") + pl.col("length")).max()
-    summaries = (
-        pl.DataFrame(spans.select(_COLUMNS))
-        .lazy()
-        .with_columns(start=timed, length=length, child=pl.col("parent_span_id").is_not_null())
-        .sort("child", pl.col("start").fill_null(_NEVER), "span_id", "service_name", "span_name")
-        .group_by("trace_id")
+    # Numbers are grouped several times faster than texts.
+    ids = spans["trace_id"].combine_chunks().dictionary_encode()
+    rows = pl.DataFrame(with_columns(spans.select(_COLUMNS[1:]), trace=ids.indices))
+    rows = rows.with_columns(start=timed, length=length).lazy()
+    totals = (
+        rows.group_by("trace")
         .agg(
             start_time=(first // 1000).fill_null(0).cast(pl.Int64),
             duration_ns=(last_end - first).fill_null(pl.col("length").max()),
             error_count=(pl.col("status_code") == STATUS_ERROR).sum(),
             span_count=pl.len(),
-            root_service=pl.col("service_name").first(),
-            root_name=pl.col("span_name").first(),
-            has_root=pl.col("child").first().not_(),
-            services=pl.col("service_name").unique(),
             last_start_time=pl.col("start_time").max(),
         )
-        .with_columns(pl.col("services").list.sort(), pl.col("duration_ns").clip(0, 2**63 - 1))
+        .with_columns(pl.col("duration_ns").clip(0, 2**63 - 1))
     )
     mentions = entity_mentions(spans, settings.entity_attributes)
-    entities = (
-        pl.DataFrame(mentions.append_column("trace_id", spans["trace_id"].take(mentions["row"])))
-        .lazy()
-        .group_by("trace_id")
-        .agg(entity_ids=pl.col("entity_id").unique().sort())
+    entities = pl.DataFrame(with_columns(mentions, trace=ids.indices.take(mentions["row"])))
+    summaries = (
+        totals.join(_roots(rows), "trace")
+        .join(_sorted_values(rows, "service_name", "services"), "trace")
+        .join(_sorted_values(entities.lazy(), "entity_id", "entity_ids"), "trace", "left")
+        .with_columns(pl.col("entity_ids").fill_null([]))
+        .collect()
+        .to_arrow()
     )
-    joined = summaries.join(entities, "trace_id", "left")
-    return joined.with_columns(pl.col("entity_ids").fill_null([])).collect().to_arrow()
+    return with_columns(summaries, trace_id=ids.dictionary.take(summaries["trace"]))
+
+
+def _roots(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """For each trace, the earliest span with no parent, or else the earliest span."""
+    child, start = pl.col("child"), pl.col("start").fill_null(_NEVER)
+    return (
+        rows.with_columns(child=pl.col("parent_span_id").is_not_null())
+        .filter(child == child.min().over("trace"))
+        .sort(start, "span_id", "service_name", "span_name")
+        .unique("trace", keep="first")
+        .select("trace", root_service="service_name", root_name="span_name", has_root=child.not_())
+    )
+
+
+def _sorted_values(rows: pl.LazyFrame, column: str, name: str) -> pl.LazyFrame:
+    """For each trace, a list of the column's distinct values."""
+    pairs = rows.select("trace", column).unique().sort(column)
+    return pairs.group_by("trace").agg(pl.col(column).alias(name))
 
 
 def _add(so_far: pa.Table, spans: pa.Table, settings: Settings) -> pa.Table:

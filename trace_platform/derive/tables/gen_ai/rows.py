@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_platform.derive.engine.abridging import events_with_keys, has_any, only_keys
+from trace_platform.derive.engine.abridging import events_with_keys, has_any, only_keys, with_maps
 from trace_platform.derive.engine.derivation import (
     SECTION,
     SPAN_ROW,
@@ -72,11 +72,11 @@ def _abridge(spans: pa.Table, settings: Settings) -> pa.Table:
     read = [*entity_keys, *USAGE_DOCUMENTS, *(key for keys in KEYS.values() for key in keys)]
     marked = has_any(spans["attributes"], MARKS)
     resources = only_keys(spans["resource_attributes"], entity_keys, spared=marked)
-    return with_columns(
-        spans,
+    events = events_with_keys(spans["events"], [_EXCEPTION_TYPE, _EXCEPTION_MESSAGE])
+    return with_maps(
+        with_columns(spans, events=events),
         attributes=without_long_values(spans["attributes"].cast(ATTRIBUTES), read),
         resource_attributes=without_long_values(resources, entity_keys),
-        events=events_with_keys(spans["events"], [_EXCEPTION_TYPE, _EXCEPTION_MESSAGE]),
     )
 
 
