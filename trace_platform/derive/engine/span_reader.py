@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform.derive.engine.abridging import spelled_out
+from trace_platform.derive.engine.following import follow_keys
 from trace_platform.derive.engine.slices import SLICE_BYTES
 from trace_platform.spans.duplicates import digests, key_hashes
 from trace_platform.spans.reading import KEY
 from trace_platform.storage.scan.evaluation import matches
 from trace_platform.storage.scan.expressions import Between, Committed, Expression, OneOf, all_of
-from trace_platform.storage.scan.following import follow_keys
 from trace_platform.storage.scan.plan import ScanPlan
 from trace_platform.storage.scan.scanner import Scanner, gather
 from trace_platform.tables.declaration import VERSION_COLUMN
