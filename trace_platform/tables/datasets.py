@@ -60,7 +60,7 @@ class Dataset:
     partition_by: tuple[str, ...] = ()
     description: str = ""
     revision: int = 1
-    """Rises each time columns are added."""
+    """Rises each time columns are added, and goes on if the name is dropped and used again."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,6 +162,7 @@ def declare(dataset: Dataset) -> DatasetTable:
             row_group_rows=16_384,
             target_file_rows=500_000,
             statistics=(TIME_COLUMN, BATCH_COLUMN, VERSION_COLUMN, *measured),
+            abridged_in_log=tuple(f.name for f in comparable if types.is_string(f.type)),
             bloom_filters=(BATCH_COLUMN, *ids),
         ),
         maintenance=MaintenancePolicy(

@@ -35,6 +35,7 @@ from trace_platform.tables.trace_dispatch import DISPATCH_ACKS
 from trace_platform_tests.datasets import orders
 from trace_platform_tests.genai.calls import call
 from trace_platform_tests.maintenance.lakes import NO_GRACE, SPANS, assert_holds, later, run
+from trace_platform_tests.retention import lakes as retention
 from trace_platform_tests.spans import (
     DAY,
     HOUR,
@@ -350,3 +351,26 @@ def test_scrubbed_spans_are_as_if_they_had_been_sent_without_the_attributes(shap
 
     keys = ["secret", "service.version"]
     assert spans_without(decoded([]), keys).to_pylist() == decoded(keys).to_pylist()
+
+
+def test_erasing_reaches_llm_calls_that_have_outlived_their_spans(connect):
+    lake = connect(clock=retention.Clock(), **retention.POLICY).lake
+    ingest(lake, retention.all_spans())
+    scores.save(lake.catalog, lake.scanner, [Score(conversation_id="plain", name="n", value=1.0)])
+    maintain(lake, "retention")
+    before = derived(lake)
+    assert "Prompt of failed." in repr(before["gen_ai_spans"])
+
+    gone = delete_traces(lake, TracesToDelete(attributes=[("user.id", "plain")]), NOW)
+    kept = delete_traces(lake, TracesToDelete(trace_ids=[trace_id("failed before midnight")]), NOW)
+    keys = ["gen_ai.input.messages", "gen_ai.conversation.id", "user.id"]
+    scrub(lake, AttributesToScrub(keys=keys), NOW)
+
+    assert (gone.traces, gone.spans, gone.other_rows) == (1, 0, {"scores": 1, "gen_ai_spans": 1})
+    assert (kept.spans, kept.other_rows) == (2, {"gen_ai_spans": 1})
+    assert any("span_metrics" in place for place in kept.not_reached)
+    after = derived(lake)
+    assert [after[name] == before[name] for name in ("span_metrics", "service_edges")] == [True] * 2
+    calls = lake.scanner.scan(lake.catalog.snapshot("gen_ai_spans"))
+    assert calls["input_tokens"].to_pylist() == [1000] * 4
+    assert not any(name in repr(calls.to_pylist()) for name in ("'other'", "failed", "goes on"))

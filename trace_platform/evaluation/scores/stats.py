@@ -90,7 +90,7 @@ class ScoreStats(SeriesQuery):
         ).rename(self._call_groups)
         # The score of a call counts for that call alone, and any other for its whole trace.
         span, names = ["trace_id", "span_id"], [*self._call_groups.values()]
-        known = made.select(*span, *names).drop_nulls().unique(span)
+        known = self._most_telling(made, "trace_id").select(*span, *names).unique(span)
         others = scores.join(known, span, how="anti")
         groups = self._groups(made, "trace_id")
         both = [scores.join(known, span), others.join(groups, "trace_id", how="left")]
@@ -107,16 +107,16 @@ class ScoreStats(SeriesQuery):
         return scores.join(self._groups(made.rename(self._call_groups), key), key, how="left")
 
     def _groups(self, calls: pl.DataFrame, key: str) -> pl.DataFrame:
-        """The groups that each trace or conversation counts in, going by its calls.
+        """The groups that each trace or conversation counts in, going by its calls."""
+        own = self._most_telling(calls.filter(~pl.col("wrapper")), key)
+        return own.select(key, *self._call_groups.values()).unique()
 
-        Only the calls that say most count, or a tool call would add a group with no model.
-        """
-        names = [*self._call_groups.values()]
-        groups = calls.filter(~pl.col("wrapper")).select(key, *names).unique()
-        if not names:
-            return groups
+    def _most_telling(self, calls: pl.DataFrame, key: str) -> pl.DataFrame:
+        """Those that have the most of the grouped values. A tool call, say, has no model."""
+        if not (names := [*self._call_groups.values()]):
+            return calls
         unknown = pl.sum_horizontal(pl.col(names).is_null())
-        return groups.filter(unknown == unknown.min().over(key))
+        return calls.filter(unknown == unknown.min().over(key))
 
     def _figures(self, scores: pl.DataFrame) -> pa.Table:
         keys = [*dict.fromkeys(["time", "name", *self.group_by])]

@@ -127,6 +127,11 @@ def all_records(store: Store) -> list[Erasure]:
     return in_order(records)
 
 
+def finished_since(store: Store, moment: datetime) -> list[Erasure]:
+    """Those that were finished or applied again after a time, by the store's clock."""
+    return _read(store, _keys(store, DELETIONS_FOLDER, moment))
+
+
 def in_order(records: Sequence[Erasure]) -> list[Erasure]:
     """Oldest first, and each once: as it is given last."""
     latest = {record.id: record for record in records}
@@ -146,8 +151,8 @@ def from_export(data: bytes) -> list[Erasure]:
         ) from None
 
 
-def _keys(store: Store, folder: str) -> list[str]:
-    keys = (stored.key for stored in store.list(folder))
+def _keys(store: Store, folder: str, since: datetime | None = None) -> list[str]:
+    keys = (each.key for each in store.list(folder) if since is None or each.modified > since)
     return [key for key in keys if key.rpartition("/")[0] == folder and key.endswith(".json")]
 
 
