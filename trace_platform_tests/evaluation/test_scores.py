@@ -147,6 +147,7 @@ def test_scores_count_at_their_traces_time_though_they_came_first(client):
 
         assert by("model", "quality") == [("gpt-4o", 1, 0.25), ("small", 2, 0.5), (None, 1, 0.5)]
         assert by("model", "grounded") == [("gpt-4o", 2, 0.5), ("small", 1, 0)]
+        assert by("model,version", "grounded") == [("gpt-4o", None, 2, 0.5), ("small", None, 1, 0)]
         assert by("model", "solved") == [("gpt-4o", 1, 1), ("small", 1, 1)]
         assert by("agent", "quality") == [("planner", 1, 0.25), (None, 2, 0.625)]
         assert by("version,label", "tone") == [("2", "rude", 1, None)]

@@ -325,6 +325,8 @@ def test_the_first_releases_records_are_read_and_a_bad_export_is_refused(lake):
     lake.store.put("_deletions/20250310T120000Z-0a1b2c3d.json", json.dumps(old).encode())
     [record] = records.from_export(records.to_export(records.all_records(lake.store)))
     assert (record.kind, record.trace_ids, record.finished_at) == ("traces", [A], moment(NOON))
+    edited = json.dumps({"erasures": [old | {"id": "a", "trace_ids": [A.upper()]}]})
+    assert records.from_export(edited.encode("utf-16"))[0].trace_ids == [A]
     for fault in ({"id": "../trace_spans/x"}, {"kind": "dataset"}, {"trace_ids": []}):
         with pytest.raises(InvalidInputError, match="erasures export"):
             records.from_export(json.dumps({"erasures": [old | {"id": "a"} | fault]}).encode())

@@ -1,6 +1,7 @@
 """Scores as users send them."""
 
 import hashlib
+import json
 import math
 import re
 from typing import Annotated, Self
@@ -103,7 +104,10 @@ class _Document(BaseModel):
 def read_scores(data: bytes) -> list[Score]:
     """From `{"scores": […]}`. An error names the score and the field."""
     try:
-        scores = _Document.model_validate_json(data.removeprefix(b"\xef\xbb\xbf")).scores
+        text = data.decode(json.detect_encoding(data))
+        scores = _Document.model_validate_json(text).scores
+    except UnicodeDecodeError:
+        raise InvalidInputError("The scores are not text in UTF-8 or UTF-16.") from None
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(str(part)[:80] for part in fault["loc"]) or "The body"

@@ -1,5 +1,6 @@
 """The record of each erasure: enough to do it again, without the values that it erased."""
 
+import json
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from pydantic import (
 
 from trace_platform.errors import InvalidInputError
 from trace_platform.lake import Lake
+from trace_platform.spans.trace_ids import parse_trace_id
 from trace_platform.storage.format import DELETIONS_FOLDER, UNFINISHED_FOLDER
 from trace_platform.storage.store import Store
 
@@ -144,11 +146,19 @@ def to_export(records: Sequence[Erasure]) -> bytes:
 
 def from_export(data: bytes) -> list[Erasure]:
     try:
-        return in_order(_Export.model_validate_json(data).erasures)
+        text = data.decode(json.detect_encoding(data), errors="replace")
+        erasures = _Export.model_validate_json(text).erasures
     except ValidationError as error:
         raise InvalidInputError(
             f"That is not what `trace-platform erasures export` writes: {_cause(error)}."
         ) from None
+    # An id that was edited into another spelling would match nothing, without a word.
+    return in_order(
+        [
+            each.model_copy(update={"trace_ids": list(map(parse_trace_id, each.trace_ids))})
+            for each in erasures
+        ]
+    )
 
 
 def _keys(store: Store, folder: str, since: datetime | None = None) -> list[str]:

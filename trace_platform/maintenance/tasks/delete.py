@@ -7,7 +7,7 @@ from datetime import datetime
 from trace_platform import times
 from trace_platform.datasets.registry import open_readable
 from trace_platform.derive.engine.seals import sealed_days
-from trace_platform.errors import InvalidInputError
+from trace_platform.errors import InvalidInputError, PlatformError
 from trace_platform.lake import Lake
 from trace_platform.maintenance.erasure import records, traces, unreached
 from trace_platform.maintenance.erasure.rows import RowChoice
@@ -63,8 +63,7 @@ def delete_traces(lake: Lake, selection: TracesToDelete, options: TaskOptions) -
     job, record = Job(lake, "delete", TRACE_SPANS.name, options), None
     job.handle.refresh("maintenance").require_writable(removing_rows=True)
     with lake.catalog.reading():
-        # Run again after a kill, the same command may find no spans, and must still finish.
-        erase.finish_all(job)
+        earlier = _finish_earlier_erasures(job)
         ids = _selected(job, selection)
         erased = traces.survey(lake, ids, options) if ids else traces.ErasedTraces()
         if erased.rows and not options.dry_run:
@@ -86,11 +85,20 @@ def delete_traces(lake: Lake, selection: TracesToDelete, options: TaskOptions) -
             dates=[str(times.from_day_number(day)) for day in sorted(erased.days)],
             files_rewritten=erased.files,
             other_rows=dict(erased.other_rows),
-            not_reached=unreached.after_delete(lake, ids, values, erased.days),
+            not_reached=[*earlier, *unreached.after_delete(lake, ids, values, erased.days)],
             dry_run=options.dry_run,
             record=record.key if record else None,
             bytes_gone_after=records.bytes_gone_after(lake) if record else None,
         )
+
+
+def _finish_earlier_erasures(job: Job) -> list[str]:
+    """Run again after a kill, a delete may find no spans, and must still finish its work."""
+    try:
+        holder = erase.finish_all(job).holder
+    except PlatformError as error:
+        return [f"What an earlier erasure left, since it cannot be finished: {error}"]
+    return [f"What an earlier erasure left, since it is leased for {holder}."] if holder else []
 
 
 def _selected(job: Job, selection: TracesToDelete) -> list[str]:

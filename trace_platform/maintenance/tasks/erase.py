@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
+from trace_platform.errors import PlatformError
 from trace_platform.lake import Lake
 from trace_platform.maintenance.erasure import datasets, records, scrub, traces
 from trace_platform.maintenance.erasure.records import Erasure, Kind
@@ -50,6 +51,7 @@ def needed(job: Job) -> bool:
 def finish_all(job: Job) -> TaskResult:
     """An erasure whose own process is still at work holds its lease, and is left to it."""
     lake, finished, holder = job.lake, list[str](), None
+    faults: list[PlatformError] = []
     for record in records.unfinished(lake.store):
         if job.options.dry_run:
             finished.append(record.id)
@@ -61,6 +63,10 @@ def finish_all(job: Job) -> TaskResult:
                     finished.append(record.id)
         except LeaseError as error:
             holder = error.holder
+        except PlatformError as error:  # The other erasures still get done.
+            faults.append(error)
+    if faults:
+        raise faults[0]
     return TaskResult(bool(finished), {"erasures_finished": finished} if finished else {}, holder)
 
 
