@@ -1,7 +1,8 @@
 """Wires the parts together for one process."""
 
+import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,8 +13,11 @@ from trace_platform.postgres import embedded
 from trace_platform.postgres.database import Database
 from trace_platform.query.engine import Engine
 from trace_platform.settings import Settings
+from trace_platform.storage.delta.log import Log
 from trace_platform.storage.delta.refresher import Refresher
+from trace_platform.storage.store import Store
 from trace_platform.tables import TABLES
+from trace_platform.tables.trace_spans import TRACE_SPANS
 
 Role = Literal["server", "command", "dagster"]
 
@@ -32,6 +36,15 @@ def postgres_url(settings: Settings) -> str:
     if settings.postgres_url:
         return settings.postgres_url.get_secret_value()
     return embedded.ensure_running(settings.home)
+
+
+def lake_exists(settings: Settings) -> bool:
+    """Whether the lake has been made. Asking makes nothing, and needs no Postgres."""
+    if "://" not in settings.lake and not os.path.exists(settings.lake):
+        return False
+    with closing(Store(settings.lake, settings.store_timeout)) as store:
+        log = Log(store, TRACE_SPANS)
+        return bool(store.find(log.pointer_key) or store.list(log.folder))
 
 
 @contextmanager

@@ -2,11 +2,13 @@
 
 import sys
 
+from trace_platform.cli import session
 from trace_platform.errors import InvalidInputError, TooLargeError
 
 
-def read_input(path: str, limit: int) -> bytes:
-    """`-` is standard input."""
+def read_input(path: str, limit: int | None = None) -> bytes:
+    """`-` is standard input. The limit is by default that of a request."""
+    limit = limit or session.settings().max_request_size
     try:
         with sys.stdin.buffer if path == "-" else open(path, "rb") as file:
             data = file.read(limit + 1)

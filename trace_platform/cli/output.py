@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -17,7 +18,7 @@ from trace_platform import times
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_UNESCAPED_BY_JSON = re.compile("[\x7f-\x9f]")
+_UNESCAPED_BY_JSON = re.compile("[\x7f-\x9f\ud800-\udfff]")
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -41,8 +42,29 @@ def complain(text: str) -> None:
 def print_json(document: object) -> None:
     from trace_platform.query.render import json_bytes
 
-    text = json_bytes(document, indent=sys.stdout.isatty()).decode()
+    print_json_text(json_bytes(document).decode())
+
+
+def print_json_text(text: str) -> None:
+    """On one line, or indented on a terminal."""
+    if sys.stdout.isatty():
+        with suppress(RecursionError):
+            text = write_exact(read_exact(text), indent=2)
     print(_UNESCAPED_BY_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
+
+
+def read_exact(text: str | bytes) -> Any:
+    """JSON, with each number kept as it was written, for `write_exact`."""
+    import simplejson
+
+    return simplejson.loads(text, parse_float=simplejson.RawJSON, parse_int=simplejson.RawJSON)
+
+
+def write_exact(document: object, indent: int | None = None) -> str:
+    import simplejson
+
+    separators = (",", ": " if indent else ":")
+    return simplejson.dumps(document, ensure_ascii=False, indent=indent, separators=separators)
 
 
 def print_table(rows: Iterable[Mapping[str, Any]], columns: Sequence[str] | None = None) -> None:

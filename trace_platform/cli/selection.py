@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -18,7 +18,13 @@ AllowStale = Annotated[
 ]
 
 
+Filters = Mapping[str, object]
+"""The values of the filter options, under the names that the API gives them."""
+
+
 class MatchChoice(StrEnum):
+    """Where the conditions of a search must hold."""
+
     trace = "trace"
     span = "span"
 
@@ -48,17 +54,14 @@ _OPTIONS: dict[str, tuple[Any, str]] = {
 
 
 def with_selection(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the filter options, in place of its `selection` argument."""
+    """Gives a command the filter options, in place of its `filters` argument."""
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        from trace_platform.query.selection import Selection
-
         filters = {name: arguments.pop(name) for name in _OPTIONS}
-        filters |= {name: tuple(filters[name] or ()) for name in _LISTS}
-        command(selection=Selection(**filters), **arguments)
+        command(filters=filters, **arguments)
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "selection"]
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "filters"]
     options = [
         inspect.Parameter(
             name,

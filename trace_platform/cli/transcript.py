@@ -2,25 +2,21 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import orjson
-import pyarrow as pa
-
-from trace_platform import times
-from trace_platform.cli.output import duration, say
-from trace_platform.query.render import json_bytes, json_rows
+from trace_platform.cli.output import duration, say, write_exact
+from trace_platform.client.connection import Json
 
 
-def print_transcript(spans: pa.Table) -> None:
+def print_transcript(spans: Iterable[Json]) -> None:
     """Each call sends the history again, so input that has been shown is left out."""
     shown = Counter[str]()
-    for span in json_rows(spans):
+    for span in spans:
         if span["wrapper"] and not (span["input_messages"] or span["output_messages"]):
             continue
         heading = (
-            times.rfc3339(span["start_time"]),
+            span["start_time"],
             span["operation"],
             span["tool"] or span["model"] or span["agent"] or span["span_name"],
             duration(span["duration_ns"] or 0),
@@ -45,8 +41,8 @@ def _beyond(lines: list[str], shown: Counter[str]) -> Iterator[str]:
             yield line
 
 
-def _lines(messages: orjson.Fragment | None) -> Iterator[str]:
-    for message in orjson.loads(json_bytes(messages)) or ():
+def _lines(messages: list[Any] | None) -> Iterator[str]:
+    for message in messages or ():
         if isinstance(message, dict) and isinstance(message.get("parts"), list):
             yield from (f"{message.get('role')}: {_text(part)}" for part in message["parts"])
         else:
@@ -58,5 +54,5 @@ def _text(part: Any) -> str:
         case {"type": "text", "content": str(text)}:
             return text
         case {"type": "tool_call", "name": name, "arguments": arguments}:
-            return f"{name}({json_bytes(arguments).decode()})"
-    return json_bytes(part).decode()
+            return f"{name}({write_exact(arguments)})"
+    return write_exact(part)

@@ -1,33 +1,38 @@
 """A trace drawn in the terminal."""
 
-import pyarrow as pa
+import json
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from rich.text import Text
 
 from trace_platform import times
 from trace_platform.cli.output import console, duration, plain
-from trace_platform.query.traces.lookup import Trace
+from trace_platform.client.connection import Json
+from trace_platform.client.spans import attributes_of
 from trace_platform.spans.tree import TreeSpan, arrange
-from trace_platform.tables.trace_spans import STATUS_ERROR
+from trace_platform.tables.trace_spans import STATUS_ERROR, UNKNOWN_SERVICE
 
 _COLOURS = ("cyan", "green", "yellow", "blue", "magenta", "bright_cyan", "bright_green")
 _DEEPEST_INDENT = 16
 
 
-def print_waterfall(trace: Trace) -> None:
-    spans, out = trace.spans, console()
-    ids, parents, kinds, services, names, codes = (
-        spans[name].to_pylist()
-        for name in (
-            "span_id",
-            "parent_span_id",
-            "span_kind",
-            "service_name",
-            "span_name",
-            "status_code",
-        )
-    )
-    starts = [micros * 1000 for micros in spans["start_time"].cast(pa.int64()).to_pylist()]
-    lengths = [max(length or 0, 0) for length in spans["duration_ns"].to_pylist()]
+class _Span(NamedTuple):
+    start: int
+    span_id: str
+    parent_id: str | None
+    kind: int
+    service: str
+    name: str
+    status_code: int
+    length: int
+    trace_id: str
+
+
+def print_waterfall(trace: Json) -> None:
+    """From the trace as OTLP/JSON."""
+    spans, out = sorted(_spans(trace), key=lambda span: (span.start, span.span_id)), console()
+    starts, ids, parents, kinds, services, names, codes, lengths, _ = zip(*spans, strict=True)
     first = min(filter(None, starts), default=0)  # A span sent without a time starts at zero.
     total = (
         max(max(start, first) + length for start, length in zip(starts, lengths, strict=True))
@@ -35,7 +40,7 @@ def print_waterfall(trace: Trace) -> None:
     )
     colours = {name: _COLOURS[i % len(_COLOURS)] for i, name in enumerate(dict.fromkeys(services))}
 
-    out.print(f"Trace {trace.trace_id}", style="bold")
+    out.print(f"Trace {plain(spans[0].trace_id)}", style="bold")
     out.print(
         f"Start {times.rfc3339_nanos(first)}  Duration {duration(total)}  Spans {len(ids):,}  "
         f"Services {len(colours)}  Errors {codes.count(STATUS_ERROR):,}\n"
@@ -57,7 +62,27 @@ def print_waterfall(trace: Trace) -> None:
         out.print(line, soft_wrap=True)
     if any(parent and parent not in known for known in [set(ids)] for parent in parents):
         out.print("\n? marks a span whose parent is not in the trace.")
-    if trace.partial:
+    if trace.get("partial"):
         out.print("\nThe trace is larger than the limit; these are only some of its spans.")
-    if trace.searched_from:
-        out.print(f"\nSearched from {times.rfc3339(trace.searched_from)}; --deep searches all.")
+    if since := trace.get("searchedFrom"):
+        out.print(f"\nSearched from {plain(since)}; --deep searches all.")
+
+
+def _spans(trace: Json) -> Iterator[_Span]:
+    for group in trace["resourceSpans"]:
+        name = attributes_of(group.get("resource", {})).get("service.name")
+        if not isinstance(name, str):
+            name = UNKNOWN_SERVICE if name is None else json.dumps(name)
+        for span in (each for scope in group["scopeSpans"] for each in scope["spans"]):
+            start, end = (int(span.get(f"{edge}TimeUnixNano", 0)) for edge in ("start", "end"))
+            yield _Span(
+                start=start,
+                span_id=span["spanId"],
+                parent_id=span.get("parentSpanId") or None,
+                kind=span.get("kind", 0),
+                service=name,
+                name=span.get("name", ""),
+                status_code=span.get("status", {}).get("code", 0),
+                length=max(end - start, 0),
+                trace_id=span["traceId"],
+            )

@@ -22,12 +22,18 @@ Values = str | Sequence[str] | None
 
 
 class Window(TypedDict, total=False):
+    """The times that a question is about, and whether a stale answer will do."""
+
     start: Time
     end: Time
     allow_stale: bool
 
 
-class Filters(Window, total=False):
+class SpanFilters(TypedDict, total=False):
+    """Chooses spans or traces. All that are given must hold."""
+
+    start: Time
+    end: Time
     service: Values
     namespace: Values
     version: Values
@@ -43,7 +49,15 @@ class Filters(Window, total=False):
     where: Values
 
 
+class Filters(SpanFilters, total=False):
+    """The filters of a search or a statistic, which may also accept a stale answer."""
+
+    allow_stale: bool
+
+
 class CallFilters(Window, total=False):
+    """Chooses model, agent and tool calls. All that are given must hold."""
+
     operation: Values
     provider: Values
     model: Values
@@ -93,7 +107,14 @@ def segment(name: str) -> str:
     """A name as one part of a path, whatever it holds."""
     if not name:
         raise InvalidInputError("A name or id cannot be empty.")
-    return quote(name, safe="").replace(".", "%2E")
+    return quote(name, safe="", errors="replace").replace(".", "%2E")
+
+
+def name_segment(name: str) -> str:
+    """As `segment`, for a dataset or a collection. A server would split its name at a slash."""
+    if "/" in name:
+        raise InvalidInputError(f"A name cannot have a slash, as {name[:80]!r} does.")
+    return segment(name)
 
 
 def json_body(document: object) -> bytes:

@@ -8,12 +8,20 @@ from typing import Literal, Self, Unpack
 import polars as pl
 import pyarrow as pa
 
-from trace_platform.client.arguments import Duration, Filters, Values, json_body, segment
+from trace_platform.client.arguments import (
+    Duration,
+    Filters,
+    SpanFilters,
+    Values,
+    json_body,
+    segment,
+)
 from trace_platform.client.connection import Connection, Json, warn_incomplete
 from trace_platform.client.datasets import Datasets
 from trace_platform.client.dispatch import Dispatch
 from trace_platform.client.frames import (
     FLAG,
+    FLOAT,
     INTEGER,
     PERCENTILES,
     TEXT,
@@ -23,10 +31,12 @@ from trace_platform.client.frames import (
     frame,
 )
 from trace_platform.client.gen_ai import GenAi
+from trace_platform.client.kept_traces import KeptTraces
 from trace_platform.client.metrics import sample_frame
 from trace_platform.client.scenarios import Scenarios
 from trace_platform.client.scores import Scores
 from trace_platform.client.spans import span_frame
+from trace_platform.tables.attribute_scopes import AttributeScope
 
 Match = Literal["trace", "span"]
 Sort = Literal["newest", "duration"]
@@ -40,6 +50,12 @@ _TRACES = {
     **dict.fromkeys(("services", "entity_ids"), pl.List(TEXT)),
 }
 _MATCHED_TRACES = {**_TRACES, "matched": INTEGER, "span_sets": TEXT}
+_VALUES = {"value": TEXT, "type": TEXT, "count": INTEGER}
+_DIFFERENCES = {
+    **dict.fromkeys(("scope", "key", "value"), TEXT),
+    **dict.fromkeys(("selected", "selected_total", "others", "others_total"), INTEGER),
+    "score": FLOAT,
+}
 _SPAN_NAMES = {"operation", "span_name", "root_name"}
 
 
@@ -66,6 +82,7 @@ class Client:
         self.datasets = Datasets(self._server)
         self.scenarios = Scenarios(self._server)
         self.scores = Scores(self._server)
+        self.kept = KeptTraces(self._server)
         self.dispatch = Dispatch(self._server)
 
     def __enter__(self) -> Self:
@@ -170,6 +187,35 @@ class Client:
         columns = {"source": TEXT, "target": TEXT, **figures("calls", percentiles)}
         columns |= dict.fromkeys(("source_kind", "target_kind", "query"), TEXT)
         return frame(edges, {"time": TIME, **columns} if step else columns)
+
+    def attribute_values(
+        self,
+        key: str,
+        *,
+        scope: AttributeScope | None = None,
+        prefix: str | None = None,
+        limit: int = 100,
+        **filters: Unpack[SpanFilters],
+    ) -> pl.DataFrame:
+        """An attribute's commonest values, as text, each with its type and its count of spans."""
+        query = {**filters, "key": key, "scope": scope, "prefix": prefix or None, "limit": limit}
+        answer = self._server.get("/v1/attribute-values", query)
+        if answer["sampled"]:
+            warn_incomplete("Of the spans that are not yet indexed, only the newest were counted.")
+        return frame(answer["values"], _VALUES)
+
+    def differences(
+        self, select: str = "@status = error", *, limit: int = 50, **filters: Unpack[SpanFilters]
+    ) -> pl.DataFrame:
+        """The attribute values that are commoner in the spans that pass `select` than in the rest.
+
+        `selected` and `others` count the spans that have the value, out of `selected_total` and
+        `others_total`.
+        """
+        query = {**filters, "select": select, "limit": limit}
+        answer = self._server.get("/v1/stats/differences", query)
+        totals = {"selected_total": answer["selected"], "others_total": answer["others"]}
+        return frame([row | totals for row in answer["differences"]], _DIFFERENCES)
 
     def sql(
         self,

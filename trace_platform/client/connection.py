@@ -6,7 +6,7 @@ import re
 import ssl
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -39,8 +39,17 @@ _ERRORS: dict[int, type[errors.PlatformError]] = {
 
 
 class Connection:
+    """Sends requests to one server, tries them again while it is busy, and follows pages."""
+
     def __init__(
-        self, url: str, token: str, timeout: float, retries: int, verify: ssl.SSLContext | bool
+        self,
+        url: str,
+        token: str,
+        timeout: float,
+        retries: int,
+        verify: ssl.SSLContext | bool = True,
+        transport: httpx.BaseTransport | None = None,
+        warn: Callable[[str], None] | None = None,
     ) -> None:
         # Checked here, since the HTTP library's own error would quote the token.
         if not re.fullmatch("[!-~]*", token):
@@ -48,8 +57,11 @@ class Connection:
         if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
             raise errors.InvalidInputError("The server's URL must be like http://localhost:4318.")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout, verify=verify)
+        self._http = httpx.Client(
+            base_url=url, headers=headers, timeout=timeout, verify=verify, transport=transport
+        )
         self._url, self._retries = url, retries
+        self._warn = warn or warn_incomplete
 
     def close(self) -> None:
         self._http.close()
@@ -62,28 +74,31 @@ class Connection:
         *,
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
+        repeatable: bool = True,
     ) -> httpx.Response:
-        """Every request that the client makes is safe to repeat."""
+        """A request that is not `repeatable` is sent once, since it may have taken effect."""
         params, attempt = query_string(query or {}), 0
+        retries = self._retries if repeatable else 0
         while True:
             pause = _FIRST_PAUSE * 2 ** min(attempt, 10)
             try:
                 response = self._http.request(
                     method, path, params=params, content=body, headers=headers
                 )
-            except httpx.InvalidURL as error:
+            except (httpx.InvalidURL, UnicodeEncodeError) as error:
                 raise errors.InvalidInputError(f"The request cannot be sent: {error}") from None
             except httpx.TransportError as error:
                 # A server that is still working on the request gains nothing from a second.
-                if attempt >= self._retries or isinstance(error, httpx.ReadTimeout):
+                if attempt >= retries or isinstance(error, httpx.ReadTimeout):
                     cause = str(error) or type(error).__name__
                     raise errors.UnavailableError(f"{self._url} did not answer: {cause}") from error
             else:
                 if response.is_success:
+                    self._warn_if_thinned(response)
                     return response
                 refusal = _refusal(response)
                 passing = isinstance(refusal, errors.OverloadedError | errors.UnavailableError)
-                if attempt >= self._retries or not passing:
+                if attempt >= retries or not passing:
                     raise refusal
                 with suppress(KeyError, ValueError):
                     pause = max(pause, int(response.headers["Retry-After"]))
@@ -122,6 +137,14 @@ class Connection:
             if limit is not None and len(found) >= limit:
                 break
         return found[:limit]
+
+    def _warn_if_thinned(self, response: httpx.Response) -> None:
+        if thinned := response.headers.get("Thinned"):
+            start, _, end = thinned.partition("/")
+            self._warn(
+                f"This is partial: from {start} to {end}, retention has left only the traces "
+                "that were kept."
+            )
 
 
 def warn_incomplete(message: str) -> None:

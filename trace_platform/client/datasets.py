@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 from pydantic import BaseModel
 
-from trace_platform.client.arguments import json_body, segment
+from trace_platform.client.arguments import Values, json_body, name_segment
 from trace_platform.client.connection import Connection
 from trace_platform.client.frames import FLAG, INTEGER, TEXT, frame
 from trace_platform.client.records import Records, records_body
@@ -24,6 +24,8 @@ _COLUMNS = {"name": TEXT, "type": TEXT, "nullable": FLAG, "bloom_filter": FLAG, 
 
 
 class Insertion(BaseModel, frozen=True):
+    """The answer to an insert."""
+
     rows: int
     batch_id: str
     inserted_at: datetime
@@ -31,11 +33,22 @@ class Insertion(BaseModel, frozen=True):
     """An earlier attempt with this key had written the rows, so this one wrote nothing."""
 
 
+class Erased(BaseModel, frozen=True):
+    """The answer to dropping a dataset, or to deleting some of its rows."""
+
+    rows: int
+    dry_run: bool
+    bytes_gone_after: datetime | None
+    """The first vacuum after this time removes the rows' bytes from the bucket."""
+
+
 class _Registration(BaseModel):
     outcome: Literal["created", "changed", "unchanged"]
 
 
 class Datasets:
+    """Registers, fills and describes your own tables."""
+
     def __init__(self, server: Connection) -> None:
         self._server = server
 
@@ -69,6 +82,20 @@ class Datasets:
             ) from error
         return Insertion.model_validate_json(response.content)
 
+    def delete(
+        self, name: str, where: Values = None, *, all_rows: bool = False, dry_run: bool = False
+    ) -> Erased:
+        """The rows that pass every condition, such as `region=north`, or else `all_rows`."""
+        query = {"where": where, "all": all_rows, "dry_run": dry_run}
+        response = self._server.send("DELETE", f"{_path(name)}/rows", query, repeatable=dry_run)
+        return Erased.model_validate_json(response.content)
+
+    def drop(self, name: str, *, dry_run: bool = False) -> Erased:
+        """Remove a dataset and all its rows, for good."""
+        query = {"dry_run": dry_run}
+        response = self._server.send("DELETE", _path(name), query, repeatable=dry_run)
+        return Erased.model_validate_json(response.content)
+
     def columns(self, name: str) -> pl.DataFrame:
         return frame(self._server.get(_path(name))["columns"], _COLUMNS)
 
@@ -77,7 +104,7 @@ class Datasets:
 
 
 def _path(name: str) -> str:
-    return f"/v1/datasets/{segment(name)}"
+    return f"/v1/datasets/{name_segment(name)}"
 
 
 def _schema_body(schema: object) -> bytes:

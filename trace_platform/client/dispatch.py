@@ -16,11 +16,15 @@ _ENTITIES = {"entity_id": TEXT, "span_count": INTEGER, "end_time": TIME, "state"
 
 
 class Pair(BaseModel, frozen=True):
+    """Names one trace as it is delivered for one watched model or agent."""
+
     entity_id: str
     trace_id: str
 
 
 class Receipt(BaseModel, frozen=True):
+    """Says what became of the pairs in an acknowledgement."""
+
     acknowledged: int
     already_acknowledged: int
     grown: tuple[Pair, ...]
@@ -30,6 +34,8 @@ class Receipt(BaseModel, frozen=True):
 
 
 class Dispatch:
+    """Lists the traces that await evaluation, and acknowledges them."""
+
     def __init__(self, server: Connection) -> None:
         self._server = server
 

@@ -25,6 +25,8 @@ _INCLUSIVE = {"inclusive_cost_usd": FLOAT, "inclusive_unpriced_calls": INTEGER}
 
 
 class GenAi:
+    """Answers questions about model, agent and tool calls, their tokens and their cost."""
+
     def __init__(self, server: Connection) -> None:
         self._server = server
 

@@ -6,13 +6,21 @@ from trace_platform.client.connection import Json
 from trace_platform.client.frames import FLOAT, TEXT, TIME, frame
 
 
-def sample_frame(answer: Json) -> pl.DataFrame:
-    """A row for each sample, with a column of text for each label."""
-    labels = {name: TEXT for series in answer["series"] for name in series["labels"]}
-    rows = [
-        {"time": time, **series["labels"], "value": value}
+def sample_rows(answer: Json) -> list[Json]:
+    """A row for each sample: `time`, a column for each label, and `value`."""
+    blank = dict.fromkeys(_labels(answer))
+    return [
+        {"time": time, **blank, **series["labels"], "value": value}
         for series in answer["series"]
         for time, value in zip(answer["times"], series["values"], strict=True)
         if value is not None
     ]
-    return frame(rows, {"time": TIME, **labels, "value": FLOAT})
+
+
+def sample_frame(answer: Json) -> pl.DataFrame:
+    labels = dict.fromkeys(_labels(answer), TEXT)
+    return frame(sample_rows(answer), {"time": TIME, **labels, "value": FLOAT})
+
+
+def _labels(answer: Json) -> list[str]:
+    return [name for series in answer["series"] for name in series["labels"]]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 from pydantic import BaseModel
 
-from trace_platform.client.arguments import Time, segment
+from trace_platform.client.arguments import Time, name_segment
 from trace_platform.client.connection import Connection
 from trace_platform.client.frames import INTEGER, TEXT, TIME, frame
 from trace_platform.client.records import Records, records_body
@@ -20,6 +20,8 @@ _COLLECTIONS = {
 
 
 class Saved(BaseModel, frozen=True):
+    """The answer to a save of scenarios."""
+
     saved: int
     replaced: int
     """Of those saved, how many took the place of a stored scenario."""
@@ -28,6 +30,8 @@ class Saved(BaseModel, frozen=True):
 
 
 class Scenarios:
+    """Saves, loads and deletes collections of evaluation scenarios."""
+
     def __init__(self, server: Connection) -> None:
         self._server = server
 
@@ -54,4 +58,4 @@ class Scenarios:
 
 
 def _path(collection: str) -> str:
-    return f"/v1/eval-scenarios/{segment(collection)}"
+    return f"/v1/eval-scenarios/{name_segment(collection)}"

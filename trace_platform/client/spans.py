@@ -19,7 +19,7 @@ _INT64 = range(-(2**63), 2**63)
 def span_frame(document: Json) -> pl.DataFrame:
     rows = []
     for group in document["resourceSpans"]:
-        resource = _attributes(group.get("resource", {}))
+        resource = attributes_of(group.get("resource", {}))
         rows += [_row(span, resource) for scope in group["scopeSpans"] for span in scope["spans"]]
     spans = frame(rows, _COLUMNS).sort("start_time", "span_id", nulls_last=True)
     return spans.cast({"start_time": pl.Datetime("ns", "UTC")})
@@ -39,16 +39,16 @@ def _row(span: Json, resource: Json) -> Json:
         "duration_ns": end - start if start and end and end - start in _INT64 else None,
         "status_code": status.get("code", 0),
         "status_message": status.get("message"),
-        "attributes": _attributes(span),
+        "attributes": attributes_of(span),
         "resource_attributes": resource,
         **{
-            name: [each | {"attributes": _attributes(each)} for each in span.get(name, ())]
+            name: [each | {"attributes": attributes_of(each)} for each in span.get(name, ())]
             for name in ("events", "links")
         },
     }
 
 
-def _attributes(owner: Json, field: str = "attributes") -> Json:
+def attributes_of(owner: Json, field: str = "attributes") -> Json:
     return {pair.get("key", ""): _plain(pair.get("value", {})) for pair in owner.get(field, ())}
 
 
@@ -59,5 +59,5 @@ def _plain(value: Json) -> Any:
         case {"arrayValue": array}:
             return [_plain(each) for each in array.get("values", ())]
         case {"kvlistValue": pairs}:
-            return _attributes(pairs, "values")
+            return attributes_of(pairs, "values")
     return next(iter(value.values()), None)

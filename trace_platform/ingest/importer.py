@@ -1,12 +1,17 @@
 """Importing users' trace files, many records to a commit."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from trace_platform.errors import PlatformError
 from trace_platform.ingest.append import SpanAppender
 from trace_platform.ingest.batch import ingest_batch
 from trace_platform.ingest.decode import IngestResult
 from trace_platform.ingest.files import BrokenRecord, Item, Record
+
+Outcome = IngestResult | PlatformError
+"""What became of a record: its spans' fate, or why it could not be read."""
 
 
 @dataclass
@@ -24,6 +29,17 @@ def import_records(
     appender: SpanAppender, records: Iterable[Item], complain: Callable[[str], None]
 ) -> ImportReport:
     """Running it again is safe, since a span sent again counts once."""
+    commit = partial(ingest_batch, appender)
+    return import_through(commit, appender.settings.ingest_batch_size, records, complain)
+
+
+def import_through(
+    commit: Callable[[Sequence[bytes]], Sequence[Outcome]],
+    batch_bytes: int,
+    records: Iterable[Item],
+    complain: Callable[[str], None],
+) -> ImportReport:
+    """As `import_records`, with any way to commit a batch of OTLP requests."""
     report = ImportReport()
 
     def readable() -> Iterator[Record]:
@@ -35,8 +51,8 @@ def import_records(
                 report.broken += 1
             complain(str(record))
 
-    for batch in _batches(readable(), appender.settings.ingest_batch_size):
-        outcomes = ingest_batch(appender, [record.payload for record in batch])
+    for batch in _batches(readable(), batch_bytes):
+        outcomes = commit([record.payload for record in batch])
         for record, outcome in zip(batch, outcomes, strict=True):
             if not isinstance(outcome, IngestResult):
                 report.broken += 1

@@ -20,12 +20,12 @@ SESSION_LIFETIME = timedelta(days=7)
 
 # Matched against "METHOD /path". Whatever is not listed needs `read` to GET, and else `admin`.
 PROBES = re.compile(r"GET /(healthz|readyz)")
-SPANS = re.compile(r"POST /(v1/traces|api/v2/spans|api/public/otel/v1/traces)")
+SPANS = re.compile(r"POST /(v1/traces|v1/import|api/v2/spans|api/public/otel/v1/traces)")
 _OPEN = re.compile(
     rf"{PROBES.pattern}|GET /(|favicon\.\w+|(static|ui|docs)(/.*)?|openapi\.json)"
     r"|(GET|POST|DELETE) /v1/session"
 )
-_READS = re.compile(r"GET .*|POST /v1/sql|DELETE /v1/sql/[^/]+", re.DOTALL)
+_READS = re.compile(r"GET .*|POST /v1/(sql|export)|DELETE /v1/sql/[^/]+", re.DOTALL)
 _INGESTS = re.compile(
     rf"{SPANS.pattern}|POST /v1/datasets/[^/]+/rows|PUT /v1/eval-scenarios/[^/]+"
     r"|POST /v1/dispatch/ack|POST /v1/scores"

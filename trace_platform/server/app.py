@@ -17,8 +17,8 @@ from trace_platform.server.service import Service
 from trace_platform.server.shortcut import Shortcut
 
 
-def create_app(service: Service) -> FastAPI:
-    settings = service.platform.settings
+def create_routes(service: Service) -> FastAPI:
+    """Every route, with no check of who is asking."""
     app = FastAPIOffline(
         title="trace-platform",
         version=version("trace-platform"),
@@ -33,6 +33,11 @@ def create_app(service: Service) -> FastAPI:
     for module in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}."):
         router = importlib.import_module(module.name).router
         app.include_router(router, dependencies=[Depends(refuse_unknown_parameters)])
+    return app
+
+
+def create_app(service: Service) -> FastAPI:
+    app, settings = create_routes(service), service.platform.settings
     app.add_middleware(Shortcut)
     app.add_middleware(Guard, settings, service.sessions)
     if settings.allowed_origins:

@@ -50,7 +50,7 @@ class Service:
 
     platform: Platform
     batcher: Batcher
-    warmer: Warmer
+    warmer: Warmer | None
     exporter: SpanExporter | None
     tokens: Tokens
     sessions: Sessions
@@ -67,7 +67,7 @@ class Service:
     def own_answers(self) -> dict[str, Callable[..., object]]:
         return {
             "metrics": metrics.collect,
-            "is_ready": lambda: self.warmer.ready,
+            "is_ready": lambda: self.warmer is None or self.warmer.ready,
             "statements": self._statements,
             "cancel": self._cancel,
             "read_up_to": self._read_up_to,
@@ -150,6 +150,8 @@ class Service:
             except PlatformError as error:
                 response = problem_for(error)
         response.headers["Server-Timing"] = profile.server_timing()
+        if thinned := profile.notes.get("thinned"):
+            response.headers["Thinned"] = thinned
         if self.exporter:
             self.exporter.export(profile)
         return response
@@ -174,6 +176,7 @@ def _watching(caller: Request | None) -> Iterator[HasLeft]:
     try:
         yield left.is_set
     finally:
+        left.set()  # If the wait was cancelled, as by Ctrl-C in a command, the work stops too.
         for each in pending:
             each.cancel()
 
@@ -199,12 +202,18 @@ def json_response(document: dict[str, Any], explained: Profile | None = None) ->
 
 
 @contextmanager
-def open_service(platform: Platform, siblings: Siblings = ALONE) -> Iterator[Service]:
-    """Leaving the block commits every request that is still queued."""
+def open_service(
+    platform: Platform, siblings: Siblings = ALONE, *, serving: bool = True
+) -> Iterator[Service]:
+    """Leaving the block commits every request that is still queued.
+
+    Without `serving`, as in a command, it warms no cache and exports no spans of its own.
+    """
     with ExitStack() as stack:
-        if exporter := SpanExporter.from_environment():
+        if exporter := SpanExporter.from_environment() if serving else None:
             stack.callback(exporter.close)
-        stack.callback((warmer := Warmer(platform.lake)).close)
+        if warmer := Warmer(platform.lake) if serving else None:
+            stack.callback(warmer.close)
         share = partial(_share_commits, platform.lake.catalog, siblings)
         stack.callback((batcher := Batcher(platform.lake.appender, share)).close)
         lanes = _Lane("lookup"), _Lane("query")

@@ -5,6 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from trace_platform.cli import build
+from trace_platform.cli.commands import export as command
 from trace_platform.errors import InvalidInputError
 from trace_platform.ingest.files import read_traces
 from trace_platform.query.traces import export
@@ -36,8 +37,8 @@ def sent(*numbers):
 
 
 def test_what_is_exported_reads_back_equal_in_every_format(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "MAX_LIMIT", 3)
-    monkeypatch.setattr(export, "_SPANS_AT_ONCE", 3)
+    monkeypatch.setattr(command, "_PAGE_TRACES", 3)
+    monkeypatch.setattr(command, "_SPANS_AT_ONCE", 3)
     monkeypatch.setattr(export, "_REQUEST_BYTES", 10)
     for name, encoding in [
         ("a", "json"),

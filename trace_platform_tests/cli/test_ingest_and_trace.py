@@ -57,7 +57,7 @@ def test_the_waterfall_shows_the_tree_in_time(lake, capsys):
             span(A, id=4, parent=99, name="orphan", start=0, duration=0),
         ],
     )
-    print_waterfall(find_trace(lake.catalog, lake.spans, A))
+    print_waterfall(find_trace(lake.catalog, lake.spans, A).to_otlp())
     _, summary, _, root, early, late, orphan, _, note = capsys.readouterr().out.splitlines()
     assert (
         summary == "Start 2025-03-10T12:00:00Z  Duration 100.00 ms  Spans 4  Services 2  Errors 1"

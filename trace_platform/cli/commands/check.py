@@ -51,7 +51,7 @@ def check(
     from trace_platform.checks.results import passed
     from trace_platform.orchestration.gate_server import serve_in_process
 
-    settings = session.settings()
+    settings = session.lake_settings()
     with working() as progress:
         options = GateOptions(
             only=only or (),

@@ -1,12 +1,12 @@
-from dataclasses import asdict
+import json
 from typing import Annotated
 
 import typer
 
 from trace_platform.cli import session
 from trace_platform.cli.inputs import read_input
-from trace_platform.cli.output import JsonFlag, complain, print_json, say
-from trace_platform.cli.selection import AllowStale, Start, remark
+from trace_platform.cli.output import JsonFlag, complain, say
+from trace_platform.cli.selection import AllowStale, Start
 
 app = typer.Typer()
 dispatch = typer.Typer(help="Traces that await evaluation.", no_args_is_help=True)
@@ -23,21 +23,17 @@ def pending(
     as_json: JsonFlag = False,
 ) -> None:
     """List the quiet traces that have not been acknowledged, oldest first."""
-    from trace_platform.evaluation.dispatch.pending import Pending
-
-    query = Pending(
-        entities=tuple(entity or ()),
-        start=start,
-        limit=limit,
-        cursor=cursor,
-        allow_stale=allow_stale,
-    )
+    options = {
+        "entity": entity,
+        "start": start,
+        "limit": limit,
+        "cursor": cursor,
+        "allow_stale": allow_stale,
+    }
     columns = ("entity_id", "trace_id", "span_count", "start_time", "end_time")
-    answer = session.show(query, "pairs", as_json=as_json, columns=columns)
-    if not as_json:
-        remark(answer.metadata, len(answer.rows))
-        if why := answer.metadata.get("why_empty"):
-            complain(why)
+    answer = session.show("/v1/dispatch/pending", options, "pairs", columns, as_json=as_json)
+    if not as_json and (why := answer.get("why_empty")):
+        complain(why)
 
 
 @dispatch.command()
@@ -50,27 +46,22 @@ def ack(
     as_json: JsonFlag = False,
 ) -> None:
     """Acknowledge traces. Exits 1 if one is unknown, or does not belong to the entity."""
-    from trace_platform.evaluation.dispatch.acknowledge import Pair, acknowledge, read_pairs
-
     if file and not (entity or trace_ids):
-        pairs = read_pairs(read_input(file, session.settings().max_request_size))
+        body = read_input(file)
     elif entity and trace_ids and not file:
-        pairs = [Pair(entity_id=entity, trace_id=trace_id) for trace_id in trace_ids]
+        pairs = [{"entity_id": entity, "trace_id": trace_id} for trace_id in trace_ids]
+        body = json.dumps({"pairs": pairs}).encode()
     else:
         raise typer.BadParameter("Give either trace ids with --entity, or --file.")
-    with session.platform(writes=True) as platform:
-        receipt = acknowledge(platform.engine, pairs)
-    if as_json:
-        print_json(asdict(receipt))
-    else:
-        say(
-            f"Acknowledged {receipt.acknowledged:,}; {receipt.already_acknowledged:,} already were."
-        )
-        for pair in receipt.grown:
+    receipt = session.change("POST", "/v1/dispatch/ack", body=body, as_json=as_json)
+    if not as_json:
+        new, old = receipt["acknowledged"], receipt["already_acknowledged"]
+        say(f"Acknowledged {new:,}; {old:,} already were.")
+        for pair in receipt["grown"]:
             complain(f"{pair['trace_id']} has grown, and will be delivered again.")
-        for pair in receipt.unknown:
+        for pair in receipt["unknown"]:
             complain(f"{pair['trace_id']} is not a trace of {pair['entity_id']}.")
-    raise typer.Exit(1 if receipt.unknown else 0)
+    raise typer.Exit(1 if receipt["unknown"] else 0)
 
 
 @dispatch.command()
@@ -80,8 +71,10 @@ def entities(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the entities that a trace belongs to, and where it stands with each."""
-    from trace_platform.evaluation.dispatch.states import TraceEntities
+    from trace_platform.client.arguments import segment
 
-    query = TraceEntities(trace_id=trace_id, entity=entity)
-    answer = session.show(query, "entities", as_json=as_json)
-    raise typer.Exit(0 if answer.metadata.get("belongs", True) else 1)
+    if entity == "":
+        raise typer.BadParameter("It is empty.", param_hint="--entity")
+    path = f"/v1/dispatch/traces/{segment(trace_id)}"
+    answer = session.show(path, {"entity": entity}, "entities", as_json=as_json)
+    raise typer.Exit(0 if answer.get("belongs", True) else 1)

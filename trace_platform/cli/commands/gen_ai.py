@@ -1,14 +1,11 @@
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from trace_platform.cli import session
-from trace_platform.cli.output import JsonFlag, complain, print_json, say
+from trace_platform.cli.output import JsonFlag, complain, say
 from trace_platform.cli.selection import AllowStale, End, Start, remark
-
-if TYPE_CHECKING:
-    from trace_platform.genai.calls import CallFilter
 
 app = typer.Typer()
 genai = typer.Typer(help="Model, agent and tool calls.", no_args_is_help=True)
@@ -30,13 +27,9 @@ _LISTED = (
 )
 
 
-def _calls(context: typer.Context) -> "CallFilter":
-    """From the command's options that are named like the filters."""
-    from trace_platform.genai.calls import DIMENSIONS, CallFilter
-
-    names = (*DIMENSIONS, "trace_id", "exact_model", "where")
-    given = {name: tuple(context.params.get(name) or ()) for name in names}
-    return CallFilter(**given, errors=context.params["errors"])
+def _options(context: typer.Context) -> dict[str, object]:
+    """These commands' options are named as the API's parameters are."""
+    return {name: value for name, value in context.params.items() if name != "as_json"}
 
 
 def _remark_on_cost(unpriced: int, metadata: Mapping[str, Any]) -> None:
@@ -80,27 +73,14 @@ def stats(
     as_json: JsonFlag = False,
 ) -> None:
     """Calls, errors, latency, tokens and cost."""
-    from trace_platform.genai.stats import GenAiStats
-
     groups = [name.strip() for text in group_by or () for name in text.split(",") if name.strip()]
-    query = GenAiStats(
-        calls=_calls(context),
-        start=start,
-        end=end,
-        step=step,
-        group_by=tuple(groups),
-        order_by=order_by,
-        limit=limit,
-        cursor=cursor,
-        allow_stale=allow_stale,
-    )
+    options = _options(context) | {"group_by": groups}
     columns = ["time", *groups, *_FIGURES, "unpriced_calls"]
     if "agent" in groups:
         columns += ["inclusive_cost_usd", "inclusive_unpriced_calls"]
-    answer = session.show(query, as_json=as_json, columns=columns)
+    answer = session.show("/v1/stats/genai", options, "rows", columns, as_json=as_json)
     if not as_json:
-        _remark_on_cost(sum(answer.rows["unpriced_calls"].to_pylist()), answer.metadata)
-        remark(answer.metadata, len(answer.rows))
+        _remark_on_cost(sum(row["unpriced_calls"] for row in answer["rows"]), answer)
 
 
 @genai.command()
@@ -130,20 +110,8 @@ def spans(
     as_json: JsonFlag = False,
 ) -> None:
     """List calls, newest first."""
-    from trace_platform.genai.spans import GenAiSpans
-
-    query = GenAiSpans(
-        calls=_calls(context),
-        start=start,
-        end=end,
-        content=content and as_json,
-        limit=limit,
-        cursor=cursor,
-        allow_stale=allow_stale,
-    )
-    answer = session.show(query, "spans", as_json=as_json, columns=_LISTED)
-    if not as_json:
-        remark(answer.metadata, len(answer.rows))
+    options = _options(context) | {"content": content and as_json}
+    session.show("/v1/genai/spans", options, "spans", _LISTED, as_json=as_json)
 
 
 @genai.command("conversation")
@@ -156,23 +124,19 @@ def show_conversation(
 ) -> None:
     """Show one conversation, in order."""
     from trace_platform.cli.transcript import print_transcript
-    from trace_platform.genai.spans import Conversation
-    from trace_platform.query.render import document
+    from trace_platform.client.arguments import segment
 
-    with session.platform() as platform:
-        query = Conversation(
-            conversation_id=conversation_id, limit=limit, cursor=cursor, allow_stale=allow_stale
-        )
-        answer = platform.engine.run(query)
+    path = f"/v1/genai/conversations/{segment(conversation_id)}"
+    options = {"limit": limit, "cursor": cursor, "allow_stale": allow_stale}
+    answer = session.ask(path, options, as_json=as_json)
     if as_json:
-        print_json(document(answer, "spans"))
         return
-    print_transcript(answer.rows)
-    totals = answer.metadata["totals"]
+    print_transcript(answer["spans"])
+    totals = answer["totals"]
     cost = "no known cost" if totals["cost_usd"] is None else f"${totals['cost_usd']:,.6f}"
     say(
         f"In all: {totals['calls']:,} calls, {totals['input_tokens']:,} tokens in, "
         f"{totals['output_tokens']:,} out, {cost}"
     )
-    _remark_on_cost(totals["unpriced_calls"], answer.metadata)
-    remark(answer.metadata, len(answer.rows))
+    _remark_on_cost(totals["unpriced_calls"], answer)
+    remark(answer, len(answer["spans"]))

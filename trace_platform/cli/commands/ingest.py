@@ -20,6 +20,7 @@ def ingest(
     """Import OTLP, Jaeger, Zipkin and console files. Exits 1 if any part could not go in."""
     from rich.progress import DownloadColumn, Progress
 
+    from trace_platform.cli.upload import upload_records
     from trace_platform.ingest.files import read_traces
     from trace_platform.ingest.importer import import_records
 
@@ -30,8 +31,12 @@ def ingest(
     records = read_traces(
         sources, lambda done, total: bar.update(task, completed=done, total=total)
     )
-    with session.platform(writes=True) as platform, bar:
-        report = import_records(platform.lake.appender, records, complain)
+    if session.server_url():
+        with session.api() as api, bar:
+            report = upload_records(api, records)
+    else:  # A local import takes larger batches and records than a request may hold.
+        with session.platform(writes=True) as platform, bar:
+            report = import_records(platform.lake.appender, records, complain)
     if as_json:
         print_json(asdict(report))
     else:

@@ -55,7 +55,6 @@ def maintain(
 ) -> None:
     """Run a maintenance task now, on all that needs it. A lease that another holds is a skip."""
     from trace_platform.maintenance.runner import TaskOptions, run_tasks
-    from trace_platform.runtime import open_platform
 
     if (start or end) and task is not Task.DERIVE:
         raise typer.BadParameter("--start and --end go only with derive.")
@@ -69,10 +68,9 @@ def maintain(
             raise typer.BadParameter(str(error), param_hint="--grace") from None
     first = times.day_number(start.date()) if start else 0
     stop = times.day_number(end.date()) if end else times.END_OF_TIME // times.DAY + 1
-    settings = session.settings().model_copy(update=overrides)
     reports: list[TaskReport] = []
     try:
-        with working() as progress, open_platform(settings, writes=not dry_run) as platform:
+        with working() as progress, session.platform(writes=not dry_run, **overrides) as platform:
             days = range(first, stop) if start or end else ()
             options = TaskOptions(dry_run=dry_run, thorough=True, days=days, progress=progress)
             reports += run_tasks(platform.lake, task.value, table, options)

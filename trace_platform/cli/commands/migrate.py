@@ -12,7 +12,7 @@ def migrate(as_json: JsonFlag = False) -> None:
     from trace_platform.postgres.database import Database
     from trace_platform.runtime import postgres_url
 
-    settings = session.settings()
+    settings = session.lake_settings()
     applied = Database(postgres_url(settings), settings.postgres_schema).migrate()
     if as_json:
         print_json({"applied": applied})

@@ -1,12 +1,12 @@
-from dataclasses import asdict
+import json
 from typing import Annotated
 
 import typer
 
 from trace_platform.cli import session
 from trace_platform.cli.inputs import read_input
-from trace_platform.cli.output import JsonFlag, print_json, print_table, say
-from trace_platform.cli.selection import AllowStale, End, Start, remark
+from trace_platform.cli.output import JsonFlag, say
+from trace_platform.cli.selection import AllowStale, End, Start
 
 app = typer.Typer()
 scores = typer.Typer(help="Scores of traces, spans and conversations.", no_args_is_help=True)
@@ -31,8 +31,6 @@ def add(
     as_json: JsonFlag = False,
 ) -> None:
     """Save one score, or correct one."""
-    import json
-
     score = {
         "id": score_id,
         "name": name,
@@ -51,7 +49,7 @@ def save(
     as_json: JsonFlag = False,
 ) -> None:
     """Save every score of a JSON file, or none. Each replaces any that has its id."""
-    _save(read_input(file, session.settings().max_request_size), as_json=as_json)
+    _save(read_input(file), as_json=as_json)
 
 
 @scores.command("list")
@@ -64,25 +62,14 @@ def list_(
     as_json: JsonFlag = False,
 ) -> None:
     """Show scores, those that were sent last first."""
-    import json
-
-    from trace_platform.evaluation.scores.queries import Scores
-    from trace_platform.query.render import document, json_bytes
-
-    query = Scores(
-        names=tuple(name or ()),
-        trace_ids=tuple(trace_id or ()),
-        conversations=tuple(conversation or ()),
-        limit=limit,
-        cursor=cursor,
-    )
-    with session.platform() as platform:
-        answer = json.loads(json_bytes(document(platform.engine.run(query), "scores")))
-    if as_json:
-        print_json(answer)
-    else:
-        print_table(answer["scores"])
-        remark(answer, len(answer["scores"]))
+    options = {
+        "name": name,
+        "trace_id": trace_id,
+        "conversation": conversation,
+        "limit": limit,
+        "cursor": cursor,
+    }
+    session.show("/v1/scores", options, "scores", as_json=as_json)
 
 
 @scores.command()
@@ -90,14 +77,9 @@ def delete(
     ids: Annotated[list[str], typer.Argument(metavar="ID...")], as_json: JsonFlag = False
 ) -> None:
     """Delete scores by their ids."""
-    from trace_platform.evaluation.scores import saving
-
-    with session.platform(writes=True) as platform:
-        deleted = saving.delete(platform.lake.catalog, platform.lake.scanner, ids)
-    if as_json:
-        print_json({"deleted": deleted})
-    else:
-        say(f"Deleted {deleted:,} scores.")
+    done = session.change("DELETE", "/v1/scores", {"id": ids}, as_json=as_json)
+    if not as_json:
+        say(f"Deleted {done['deleted']:,} scores.")
 
 
 @scores.command()
@@ -114,19 +96,15 @@ def stats(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the count and mean of scores, by when their traces started."""
-    from trace_platform.evaluation.scores.stats import ScoreStats
-
-    query = ScoreStats(
-        names=tuple(name or ()),
-        start=start,
-        end=end,
-        step=step,
-        group_by=tuple(group_by or ()),
-        allow_stale=allow_stale,
-    )
-    answer = session.show(query, as_json=as_json)
-    if not as_json:
-        remark(answer.metadata, len(answer.rows))
+    options = {
+        "name": name,
+        "start": start,
+        "end": end,
+        "step": step,
+        "group_by": group_by,
+        "allow_stale": allow_stale,
+    }
+    session.show("/v1/stats/scores", options, as_json=as_json)
 
 
 def _typed(text: str) -> bool | float | str:
@@ -139,14 +117,7 @@ def _typed(text: str) -> bool | float | str:
 
 
 def _save(document: bytes, *, as_json: bool) -> None:
-    from trace_platform.evaluation.scores import saving
-    from trace_platform.evaluation.scores.records import read_scores
-
-    read = read_scores(document)
-    with session.platform(writes=True) as platform:
-        done = saving.save(platform.lake.catalog, platform.lake.scanner, read)
-    if as_json:
-        print_json(asdict(done))
-    else:
-        what = f"the score {done.ids[0]}" if done.saved == 1 else f"{done.saved:,} scores"
-        say(f"Saved {what}; {done.replaced:,} replaced older ones.")
+    done = session.change("POST", "/v1/scores", body=document, as_json=as_json)
+    if not as_json:
+        what = f"the score {done['ids'][0]}" if done["saved"] == 1 else f"{done['saved']:,} scores"
+        say(f"Saved {what}; {done['replaced']:,} replaced older ones.")

@@ -1,5 +1,5 @@
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -8,25 +8,31 @@ from trace_platform.cli.output import JsonFlag
 from trace_platform.cli.selection import (
     AllowStale,
     End,
+    Filters,
     MatchChoice,
     MatchOption,
     Start,
-    remark,
     with_selection,
 )
 
-if TYPE_CHECKING:
-    from trace_platform.query.selection import Selection
-
 app = typer.Typer()
+
+_COLUMNS = (
+    *("trace_id", "root_service", "root_name", "start_time", "duration_ns"),
+    *("span_count", "error_count"),
+)
 
 
 class SortChoice(StrEnum):
+    """Which traces a search lists first."""
+
     newest = "newest"
     duration = "duration"
 
 
 class ByChoice(StrEnum):
+    """What must lie in the window of a search."""
+
     trace_start = "trace_start"
     span_time = "span_time"
 
@@ -34,7 +40,7 @@ class ByChoice(StrEnum):
 @app.command()
 @with_selection
 def search(
-    selection: "Selection",
+    filters: Filters,
     q: Annotated[
         str | None, typer.Option("--query", "-q", help="TraceQL, like '{ status = error }'.")
     ] = None,
@@ -54,23 +60,20 @@ def search(
     as_json: JsonFlag = False,
 ) -> None:
     """Find traces, newest or longest first."""
-    from trace_platform.evaluation.scores.search import with_scores
-    from trace_platform.query.search.choice import search_for
-    from trace_platform.query.search.traces import COLUMNS
-
-    kind = search_for(q or "", spans_per_set, sort.value, by_span_time=by is ByChoice.span_time)
-    query = kind(
-        start=start,
-        end=end,
-        selection=selection,
-        match=match.value,
-        trace_ids=tuple(trace_id or ()),
-        limit=limit,
-        cursor=cursor,
-        allow_stale=allow_stale,
-    )
-    query = with_scores(query, score or ())
-    columns = [*COLUMNS[:7], "matched"] if q and q.strip() else COLUMNS[:7]
-    answer = session.show(query, "traces", as_json=as_json, columns=columns)
-    if not as_json:
-        remark(answer.metadata, len(answer.rows))
+    options = {
+        **filters,
+        "q": q,
+        "spans_per_set": spans_per_set,
+        "start": start,
+        "end": end,
+        "match": match,
+        "trace_id": trace_id,
+        "score": score,
+        "by": by,
+        "sort": sort,
+        "limit": limit,
+        "cursor": cursor,
+        "allow_stale": allow_stale,
+    }
+    columns = [*_COLUMNS, "matched"] if q and q.strip() else _COLUMNS
+    session.show("/v1/traces", options, "traces", columns, as_json=as_json)

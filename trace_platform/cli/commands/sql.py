@@ -10,12 +10,16 @@ from trace_platform.cli import session
 from trace_platform.cli.output import JsonFlag, complain, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from trace_platform.query.model import Answer
+    import pyarrow as pa
 
 app = typer.Typer()
 
+_ARROW = "application/vnd.apache.arrow.stream"
+
 
 class Format(StrEnum):
+    """How the rows of a statement are printed."""
+
     TABLE = "table"
     JSON = "json"
     CSV = "csv"
@@ -41,32 +45,61 @@ def sql(
     as_json: JsonFlag = False,
 ) -> None:
     """Run one read-only SQL statement over the tables and datasets."""
-    from trace_platform.query.sql.runner import SqlRunner
-    from trace_platform.query.sql.spark import run_on_spark
-    from trace_platform.query.sql.statement import Statement
-    from trace_platform.query.sql.workers import WORKERS
-    from trace_platform.telemetry.profile import profiled
-
     output = Format.JSON if as_json else output
     if explain and engine:
         raise typer.BadParameter("a cluster shows its plans itself", param_hint="--explain")
     if output is Format.ARROW and sys.stdout.isatty():
         raise typer.BadParameter("Arrow is binary; send it to a file", param_hint="--format")
-    statement = Statement(
-        sys.stdin.read() if query == "-" else query,
-        dict(map(_parameter, parameters or ())),
-        max_rows,
-        times.parse_duration(timeout) if timeout else None,
-        explain,
-    )
-    if not engine:
+    statement = {
+        "query": sys.stdin.read() if query == "-" else query,
+        "parameters": dict(map(_parameter, parameters or ())),
+        "max_rows": max_rows,
+        "timeout": timeout or None,
+        "explain": explain,
+    }
+    if engine:
+        _run_on_spark(engine, statement, output)
+    else:
+        _run(statement, output)
+
+
+def _run(statement: dict[str, Any], output: Format) -> None:
+    import pyarrow as pa
+
+    if not session.server_url():
+        from trace_platform.query.sql.workers import WORKERS
+
         WORKERS.warm()
-    with session.platform() as platform, profiled("sql") as profile:
-        if engine:
-            answer = run_on_spark(platform.engine, engine, statement)
-        else:
-            answer = SqlRunner(platform.engine).run(statement)
-    _print(answer, output, {"explain": profile.explain()} if explain else {})
+    body = json.dumps(statement).encode()
+    with session.api() as api:
+        if output is Format.JSON:
+            api.send("POST", "/v1/sql", body=body).print()
+            return
+        options = {"explain_in": "arrow"} if statement["explain"] else {}
+        reply = api.send("POST", "/v1/sql", options, body=body, headers={"Accept": _ARROW})
+    rows, explained = pa.ipc.open_stream(reply.body).read_all(), None
+    if statement["explain"]:
+        rows, explained = rows.replace_schema_metadata(), rows.schema.metadata[b"explain"]
+    _print(rows, output, truncated=reply.headers["Sql-Truncated"] == "true")
+    if explained:
+        complain(json.dumps(json.loads(explained), indent=2))
+
+
+def _run_on_spark(cluster: str, given: dict[str, Any], output: Format) -> None:
+    from trace_platform.query.sql.output import plain_rows
+    from trace_platform.query.sql.spark import run_on_spark
+    from trace_platform.query.sql.statement import Statement
+    from trace_platform.telemetry.profile import profiled
+
+    timeout = times.parse_duration(given["timeout"]) if given["timeout"] else None
+    statement = Statement(given["query"], given["parameters"], given["max_rows"], timeout)
+    with session.platform() as platform, profiled("sql"):
+        answer = run_on_spark(platform.engine, cluster, statement)
+    rows = answer.rows
+    if output is Format.JSON:
+        print_json({"rows": plain_rows(rows), **answer.metadata, "columns": rows.column_names})
+    else:
+        _print(rows, output, truncated=answer.metadata["truncated"])
 
 
 def _parameter(text: str) -> tuple[str, Any]:
@@ -79,15 +112,10 @@ def _parameter(text: str) -> tuple[str, Any]:
     raise typer.BadParameter(f"{text!r} is not name=text or name:=JSON", param_hint="--param")
 
 
-def _print(answer: "Answer", output: Format, explained: dict[str, Any]) -> None:
+def _print(rows: "pa.Table", output: Format, *, truncated: bool) -> None:
     from trace_platform.query.sql.messages import to_stream
     from trace_platform.query.sql.output import plain_rows, to_csv
 
-    rows = answer.rows
-    if output is Format.JSON:
-        document = {"rows": plain_rows(rows), **answer.metadata, "columns": rows.column_names}
-        print_json(document | explained)
-        return
     if output is Format.ARROW:
         sys.stdout.buffer.write(to_stream(rows))
     elif output is Format.CSV and sys.stdout.isatty():
@@ -98,7 +126,5 @@ def _print(answer: "Answer", output: Format, explained: dict[str, Any]) -> None:
         say("\n\n".join(f"{row['plan_type']}:\n{row['plan']}" for row in plain_rows(rows)))
     else:
         print_table(plain_rows(rows))
-    if answer.metadata["truncated"]:
+    if truncated:
         complain(f"The answer was cut short at {len(rows):,} rows.")
-    if explained:
-        complain(json.dumps(explained["explain"], indent=2))

@@ -128,14 +128,18 @@ async def post_rows(
     name: str,
     options: Annotated[ReadOptions, Depends(_read_options)],
     idempotency_key: Annotated[str | None, Header()] = None,
+    key: Annotated[
+        str | None, Query(description="An idempotency key that a header cannot hold.")
+    ] = None,
 ) -> Response:
     service = service_of(request)
     lake = service.platform.lake
+    key = idempotency_key if key is None else key
     with service.batcher.reservation() as room:
         body = await read_body(request, lake.settings.max_request_size, room.grow)
 
         def work(_: Profile) -> Response:
-            done = insert(lake.datasets, name, body, key=idempotency_key, options=options)
+            done = insert(lake.datasets, name, body, key=key, options=options)
             return json_response(asdict(done))
 
         return await service.respond("records", work)

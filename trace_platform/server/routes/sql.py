@@ -2,14 +2,14 @@
 
 import asyncio
 import re
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from trace_platform import times
-from trace_platform.query.render import NonFinite, non_finite_as_text
+from trace_platform.query.render import NonFinite, json_bytes, non_finite_as_text
 from trace_platform.query.sql.messages import to_stream
 from trace_platform.query.sql.output import plain_rows, to_csv
 from trace_platform.query.sql.statement import Statement
@@ -47,11 +47,19 @@ class SqlRequest(BaseModel):
     },
 )
 async def post_sql(
-    request: Request, explain: bool = False, non_finite: NonFinite = "null"
+    request: Request,
+    explain: bool = False,
+    explain_in: Annotated[
+        Literal["json", "arrow"],
+        Query(description="`arrow` answers in Arrow, with `explain` in the schema's metadata."),
+    ] = "json",
+    non_finite: NonFinite = "null",
 ) -> Response:
     statement = _statement(await read_body(request, _MAX_BODY_BYTES), explain)
     runner = service_of(request).sql
-    media = _JSON if statement.explain else _preferred(request.headers.get("accept", ""))
+    media = _preferred(request.headers.get("accept", ""))
+    if statement.explain:
+        media = _ARROW if explain_in == "arrow" else _JSON
 
     def work(profile: Profile) -> Response:
         answer = runner.run(statement)
@@ -63,7 +71,10 @@ async def post_sql(
                     document = non_finite_as_text(document)
                 response = json_response(document, profile if statement.explain else None)
             else:
-                body = to_csv(answer.rows) if media == _CSV else to_stream(answer.rows).to_pybytes()
+                rows = answer.rows
+                if statement.explain:
+                    rows = rows.replace_schema_metadata({"explain": json_bytes(profile.explain())})
+                body = to_csv(rows) if media == _CSV else to_stream(rows).to_pybytes()
                 response = Response(body, media_type=media)
         response.headers["Sql-Truncated"] = str(answer.metadata["truncated"]).lower()
         return response

@@ -153,18 +153,6 @@ class TraceQLMetrics(SelectingQuery):
         return min(max(hint, 0), MAX_EXEMPLARS) if isinstance(hint, int) else self.exemplars
 
 
-def sample_rows(answer: Answer) -> list[dict[str, Any]]:
-    """An answer with a row for each sample: `time`, a column for each label, and `value`."""
-    labels = [dict(pairs) for pairs in answer.rows["labels"].to_pylist()]
-    blank = dict.fromkeys(key for each in labels for key in each)
-    return [
-        {"time": time, **blank, **each, "value": value}
-        for each, values in zip(labels, answer.rows["values"].to_pylist(), strict=True)
-        for time, value in zip(answer.metadata["times"], values, strict=True)
-        if value is not None
-    ]
-
-
 def _evaluate(metric: Metric, source: SeriesSource, *, in_arithmetic: bool) -> SeriesSet:
     """A step without spans counts zero of them. But in arithmetic, it has no sample."""
     match metric:
