@@ -82,4 +82,9 @@ def graph(
     """Calls, errors and latency between services."""
     options = {**filters, "start": start, "end": end, "step": step, "allow_stale": allow_stale}
     options["percentile"] = percentile
-    session.show("/v1/service-graph", options, "edges", as_json=as_json)
+    answer = session.ask("/v1/service-graph", options, as_json=as_json)
+    if not as_json:
+        edges = answer["edges"]
+        # An edge's TraceQL is too long for a table.
+        print_table(edges, [name for edge in edges[:1] for name in edge if name != "query"])
+        remark(answer, len(edges))
