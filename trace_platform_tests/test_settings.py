@@ -32,6 +32,19 @@ def test_a_bad_setting_is_named_and_its_secret_is_not(configure, name, value):
 
 
 @pytest.mark.parametrize(
+    ("prices", "place"),
+    [
+        ('{"a": {"input": 1}, "b": {"input": "n/a"}}', "MODEL_PRICES, 'b', item 1, 'input': "),
+        ('{"a": {"input": 1},\n}', "MODEL_PRICES is not valid JSON: .* line "),
+    ],
+)
+def test_a_fault_in_a_json_setting_is_located(configure, prices, place):
+    configure(model_prices=prices)
+    with pytest.raises(InvalidInputError, match=place):
+        load_settings()
+
+
+@pytest.mark.parametrize(
     ("names", "warnings"),
     [
         ("LAKE_URI", ["LAKE_URI is not a setting, and is ignored. Did you mean LAKE_URL?"]),

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from typing import Any
 
 from pydantic import ValidationError
@@ -49,13 +50,20 @@ def load_settings(**overrides: Any) -> Settings:
         return Settings(**overrides)
     except ValidationError as error:
         faults = (
-            f"{PREFIX}{str(fault['loc'][0]).upper() if fault['loc'] else '*'}: "
-            f"{fault['msg'].removeprefix('Value error, ')}"
+            f"{_place(*fault['loc'])}: {fault['msg'].removeprefix('Value error, ')}"
             for fault in error.errors()
         )
         raise InvalidInputError("\n".join(faults)) from None
     except SettingsError as error:
-        raise InvalidInputError(f"A {PREFIX}* variable is not valid JSON: {error}") from None
+        field = re.search(r'field "(\w+)"', str(error))
+        place = _place(field[1]) if field else _place()
+        raise InvalidInputError(f"{place} is not valid JSON: {error.__cause__}") from None
+
+
+def _place(setting: str | int = "*", *within: str | int) -> str:
+    """The variable and, in one that holds JSON, the way to the value."""
+    steps = (f"item {step + 1}" if isinstance(step, int) else repr(step) for step in within)
+    return ", ".join([f"{PREFIX}{str(setting).upper()}", *steps])
 
 
 def warn_of_unknown_variables() -> None:

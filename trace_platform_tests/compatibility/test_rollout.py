@@ -14,6 +14,7 @@ import polars as pl
 import pytest
 
 from trace_platform import times
+from trace_platform.errors import ConflictError
 from trace_platform.local.demo import samples
 from trace_platform.maintenance.runner import TaskOptions, run_tasks
 from trace_platform.orchestration.assembly import build_definitions
@@ -193,6 +194,31 @@ def test_what_the_old_release_deletes_leaves_the_index_at_the_next_maintenance(
     assert [row["count"] for row in stats["rows"]] == [2]
     maintain(client)
     assert indexed() == {"kept"}
+
+
+def test_history_is_sealed_only_once_the_old_release_has_stopped_and_then_shuts_it_out(
+    release, serve
+):
+    """It would show the kept traces as all the traffic, and derive the sealed dates again."""
+    new = serve(retention="5d", keep=[{"query": "{ status = error }", "for": "90d"}])
+    start = MIDNIGHT - 9 * DAY
+    post(new, [span(trace_id(failed), start=start, error=failed) for failed in (True, False)])
+
+    def count(client):
+        return rows_of(client, "/v1/stats/spans?start=now-30d")["rows"][0]["count"]
+
+    with release.serving() as old:
+        with pytest.raises(ConflictError, match="older release"):
+            maintain(new)
+        assert count(old) == 2
+    maintain(new)
+    assert new.get(f"/v1/traces/{trace_id(False)}").status_code == 404
+    for command in (("serve", "--port", 0, "--grpc-port", 0), ("maintain", "all"), ("rebuild",)):
+        ended = release.run(*command, TRACE_PLATFORM_RETENTION="5d")
+        assert ended.status == 1
+        assert "this release knows only version 1. Upgrade trace-platform." in ended.output
+    assert new.get(f"/v1/traces/{trace_id(True)}").status_code == 200
+    assert count(new) == 2
 
 
 def test_dagsters_history_and_cursors_survive_the_upgrade(release, configure, connect, tmp_path):

@@ -7,6 +7,7 @@ import psycopg
 import pytest
 from deltalake import DeltaTable
 
+from trace_platform.maintenance.erasure import records
 from trace_platform.maintenance.runner import TaskOptions, run_tasks
 from trace_platform.maintenance.tasks.rebuild import rebuild
 from trace_platform.postgres import gate
@@ -41,7 +42,9 @@ def test_a_stored_lake_opens_whole_and_can_be_maintained(archive, serve, postgre
         schema = os.environ["TRACE_PLATFORM_POSTGRES_SCHEMA"]
         connection.execute((tmp_path / "control.sql").read_text().replace(SCHEMA, schema))
     record = json.loads((tmp_path / "answers.json").read_text())
-    client = serve(clock=lambda: datetime.fromisoformat(record["now"]))
+    client = serve(
+        clock=lambda: datetime.fromisoformat(record["now"]), **record.get("settings", {})
+    )
     lake = client.platform.lake
 
     def assert_whole():
@@ -57,6 +60,7 @@ def test_a_stored_lake_opens_whole_and_can_be_maintained(archive, serve, postgre
             assert narrowed(given, answer) == answer, target
 
     assert_whole()
+    assert DELETED in {each for done in records.all_records(lake.store) for each in done.trace_ids}
     assert gate.baseline(lake.database) == {"lookup_warm": 1.0}
     post(client, [span(trace_id("new"))]).raise_for_status()
     list(run_tasks(lake, "all", options=TaskOptions(thorough=True)))

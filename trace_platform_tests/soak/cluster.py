@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import re
 import shutil
 import signal
 import threading
@@ -124,7 +123,7 @@ class Cluster:
         return {log: log.read_text() for log in self.folder.glob("[smc]*.log")}
 
     def tasks_done(self):
-        return Counter(re.findall(r"^done (\w+)$", "".join(self.logs().values()), re.MULTILINE))
+        return Counter(self.traps.work_done())
 
     def await_servers(self):
         def ready(client):
@@ -166,7 +165,9 @@ def run_cluster(folder, *, workers, maintainers, dagster):
             cluster.clients.append(stack.enter_context(http_client(port)))
         cluster.await_servers()
         for number in range(maintainers):
-            cluster.maintainers.append(keep(f"maintainer-{number}", programs.maintainer))
+            cluster.maintainers.append(
+                keep(f"maintainer-{number}", programs.maintainer, number == 0)
+            )
         if dagster:
             (home := folder / "dagster").mkdir()
             shutil.copy(ROOT / "dagster.yaml", home)

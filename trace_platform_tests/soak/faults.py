@@ -12,7 +12,7 @@ import psycopg
 from trace_platform.bench.proxy import Fault
 from trace_platform.postgres import embedded
 from trace_platform_tests.soak.cluster import send_signal
-from trace_platform_tests.soak.programs import TASKS
+from trace_platform_tests.soak.programs import LONG_TASKS, TASKS
 
 SHARES = {
     "kill_at_step": 6,
@@ -35,6 +35,8 @@ SHARES = {
 _SECONDS = (*[0.1, 0.2, 0.3, 0.5] * 4, 1, 1, 2.5, 5)
 """The longest outlast leases and pins."""
 _TRAP_SECONDS = 15
+_STRIKES_A_RUN = 4
+"""A long task passes many steps, and would never finish if it were struck at them all."""
 
 
 class Faults:
@@ -54,10 +56,10 @@ class Faults:
         return self._pause(self._catch(random), random)
 
     def kill_committer(self, random):
-        return send_signal(self._catch(random, ["committer"]), signal.SIGKILL)
+        return send_signal(self._catch(random, writers=("committer",)), signal.SIGKILL)
 
     def pause_committer(self, random):
-        return self._pause(self._catch(random, ["committer"]), random)
+        return self._pause(self._catch(random, writers=("committer",)), random)
 
     def steal_lease(self, random):
         """A writer's leases expire while it is frozen, and a rival is told to do its work."""
@@ -109,15 +111,18 @@ class Faults:
     def lose_answers(self, random):
         return self._inject(random, "drop_answer", method="PUT")
 
-    def _catch(self, random, writers=(), places=("",)):
+    def _catch(self, random, writers=("",), places=("",)):
         """The process that froze at one of the steps least tried so far, in a list, or none."""
-        cluster = self._cluster
+        cluster, done = self._cluster, self._cluster.tasks_done()
         with self._lock:
+            aimed = [*self.steps_struck.elements(), *self._aimed_at]
+            strikes = Counter(step.partition(".")[0] for step in aimed)
+            spared = [task for task in LONG_TASKS if strikes[task] > _STRIKES_A_RUN * done[task]]
             steps = [
                 step
                 for step in cluster.traps.steps()
                 if step not in self._aimed_at and step.endswith(places)
-                if not writers or step.partition(".")[0] in writers
+                if step.startswith(writers) and not step.startswith(tuple(spared))
             ]
             if not steps:
                 return []
@@ -127,13 +132,12 @@ class Faults:
         cluster.traps.arm(step)
         self._until(lambda: not cluster.traps.is_armed(step), _TRAP_SECONDS)
         pid = cluster.traps.disarm(step)
-        self._aimed_at.discard(step)
-        if pid is None:
-            return []
         ours = (each for kept in cluster.servers + cluster.maintainers for each in kept.processes())
         caught = [process for process in ours if process.pid == pid]
+        with self._lock:
+            self._aimed_at.discard(step)
+            self.steps_struck.update(step for _ in caught)
         for process in caught:
-            self.steps_struck[step] += 1
             _await_freezing(process)
         return caught
 

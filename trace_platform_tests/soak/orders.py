@@ -32,8 +32,11 @@ class Orders:
         draft.write_text(json.dumps(work))
         return Order(draft.rename(draft.with_suffix(".json")), work)
 
-    def any(self):
-        with suppress(IndexError, FileNotFoundError):
-            file = random.choice(list(self._folder.glob("*.json")))
-            return Order(file, json.loads(file.read_text()))
-        return None
+    def any(self, is_wanted):
+        """A standing order whose task passes the test, if there is one."""
+        standing = []
+        for file in self._folder.glob("*.json"):
+            with suppress(FileNotFoundError):
+                standing.append(Order(file, json.loads(file.read_text())))
+        wanted = [order for order in standing if is_wanted(order.work["task"])]
+        return random.choice(wanted) if wanted else None

@@ -12,10 +12,9 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from trace_platform.maintenance.erasure.scrub import AttributesToScrub, scrub
-
 from trace_platform import cli
 from trace_platform.errors import PlatformError
+from trace_platform.maintenance.erasure.scrub import AttributesToScrub, scrub
 from trace_platform.maintenance.runner import Status, TaskOptions, run_task, tables_for
 from trace_platform.maintenance.tasks.delete import TracesToDelete, delete_traces
 from trace_platform.runtime import open_platform
@@ -26,6 +25,8 @@ from trace_platform_tests.soak.orders import Orders
 from trace_platform_tests.soak.steps import Traps, set_traps
 
 TASKS = ("derive", "compact", "cluster", "index", "checkpoint", "vacuum")
+LONG_TASKS = ("delete", "scrub", "retention")
+"""They are run only when ordered."""
 _IDLE_TABLES = ("dispatch_acks", "eval_scenarios")
 
 
@@ -66,22 +67,25 @@ def dagster(workspace):
     os.execv(sys.executable, [sys.executable, "-m", "dagster._daemon", "run", "-w", workspace])
 
 
-def maintainer():
+def maintainer(takes_long_orders):
     try:
-        Maintainer().run()
+        Maintainer(takes_long_orders).run()
     except PlatformError as error:
         print(f"start: {error}", flush=True)
 
 
 class Maintainer:
-    """Carries out orders, and between them runs tasks in random order. It prints what had work.
+    """Carries out orders, and between them runs tasks in random order.
 
     `maintain all` would start from the top after every fault, and seldom get as far as vacuum.
     """
 
-    def __init__(self):
+    def __init__(self, takes_long_orders):
+        """The others seldom erase or thin, or they would do little but wait for its lease."""
         self._orders, self._task = Orders(_folder()), "start"
-        set_traps(Traps(_folder()), lambda: self._task)
+        self._chance_of_long_order = 0.9 if takes_long_orders else 0.05
+        self._traps = Traps(_folder())
+        set_traps(self._traps, lambda: self._task)
 
     def run(self):
         with open_platform(load_settings()) as platform:
@@ -93,11 +97,12 @@ class Maintainer:
                 time.sleep(0.1)
 
     def _work(self, lake):
-        if random.random() < 0.5 and (order := self._orders.any()):
+        takes_any = random.random() < self._chance_of_long_order
+        if order := self._orders.any(lambda task: takes_any or task not in LONG_TASKS):
             if self._do(lake, patience=1, **order.work):
                 order.finish()
         else:
-            task = random.choice([*TASKS, "erase"])
+            task = random.choice([*TASKS, "erase", "derive", "derive", "derive", "compact"])
             tables = [name for name in tables_for(lake, task) if name not in _IDLE_TABLES]
             on_spans = "trace_spans" in tables and random.random() < 0.5
             self._do(lake, task, table="trace_spans" if on_spans else random.choice(tables))
@@ -112,7 +117,7 @@ class Maintainer:
             scrub(lake, AttributesToScrub(**selection, start=start, end=end), options)
         elif (report := run_task(lake, task, table, options)).status is not Status.DONE:
             return report.status is Status.NOTHING_TO_DO
-        print(f"done {task}", flush=True)
+        self._traps.note_done(task)
         return True
 
 

@@ -23,10 +23,19 @@ class Traps:
         )
         for each in (self._passed, self._armed, self._sprung):
             each.mkdir(exist_ok=True)
+        self._done = folder / "done"
+        self._done.touch()
 
     def steps(self):
         """Those that some process has passed."""
         return sorted(os.listdir(self._passed))
+
+    def note_done(self, work):
+        with self._done.open("a") as file:
+            file.write(f"{work}\n")
+
+    def work_done(self):
+        return self._done.read_text().split()
 
     def arm(self, step):
         (self._armed / step).touch()
@@ -75,7 +84,7 @@ def set_traps(traps, current_task=lambda: None):
 
     def settled(database, entries, version, failure):
         if version is not None and len(entries) > 1:
-            print("done group_commit", flush=True)
+            traps.note_done("group_commit")
         return "trace_spans", "answering"
 
     surround(Store, "put", put)

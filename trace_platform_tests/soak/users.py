@@ -61,6 +61,7 @@ class User:
                     status not in again_on and self.ledger.is_answer(response)
                 ):
                     return Acknowledged(server, response, in_doubt)
+                assert status in (429, 503, *again_on), self.ledger.complaints
                 in_doubt = True
             except httpx.ConnectError:
                 pass
@@ -244,14 +245,18 @@ class Historian(User):
             [replace(fact, error=error) for fact in self.spans(3, around=noon)]
             for error in (True, False, False)
         )
-        self.insist("PUT", f"/v1/kept-traces/{chosen[0].trace}")
         # The date before is sent again, now that it is sealed.
         facts = [*failed, *chosen, *plain]
         sent = [*facts, *(self._dates[-1] if self._dates else ())]
         if (acknowledged := self.send(sent)).in_doubt:
             self._in_doubt.update(fact.trace for fact in sent)
         self._dates.append(facts)
-        self._kept |= {spans[0].trace: spans for spans in (failed, chosen)}
+        self._kept[failed[0].trace] = failed
+        # A maintainer that is still at the last order may have thinned this date already.
+        keeping = self.insist("PUT", f"/v1/kept-traces/{chosen[0].trace}", done_on=[404])
+        if keeping.response.is_success:
+            self._kept[chosen[0].trace] = chosen
+            self.ledger.count("kept_traces")
         client = self.cluster.clients[acknowledged.server]
         self.order("retention", lambda: self._watch(client), table="trace_spans")
         self._gone.add(plain[0].trace)
@@ -277,7 +282,7 @@ class Historian(User):
 class Curator(User):
     """Inserts rows into a lasting dataset, each exactly once, and makes and drops others."""
 
-    seconds = 3
+    seconds = 6
     _LASTING = "soak.rows.lasting"
 
     def __init__(self, *arguments):
