@@ -93,9 +93,10 @@ def _fill(client, midnight):
     samples.save_scenarios(client)
     pairs = client.get("/v1/dispatch/pending").json()["pairs"]
     client.post("/v1/dispatch/ack", json={"pairs": pairs[:2]}).raise_for_status()
+    first = min(by_trace(sent[0]))
     scores = [
         {"id": str(number), "trace_id": trace, "name": "quality", "value": value}
-        for number, (trace, value) in enumerate([(odd, 0.5), (odd, "odd"), (DELETED, True)])
+        for number, (trace, value) in enumerate([(first, 0.5), (odd, "odd"), (DELETED, True)])
     ]
     client.post("/v1/scores", json={"scores": scores}).raise_for_status()
 

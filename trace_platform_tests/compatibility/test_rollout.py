@@ -197,12 +197,15 @@ def test_what_the_old_release_deletes_leaves_the_index_at_the_next_maintenance(
 
 
 def test_history_is_sealed_only_once_the_old_release_has_stopped_and_then_shuts_it_out(
-    release, serve
+    release, serve, tmp_path
 ):
     """It would show the kept traces as all the traffic, and derive the sealed dates again."""
-    new = serve(retention="5d", keep=[{"query": "{ status = error }", "for": "90d"}])
     start = MIDNIGHT - 9 * DAY
-    post(new, [span(trace_id(failed), start=start, error=failed) for failed in (True, False)])
+    spans = [span(trace_id(failed), start=start, error=failed) for failed in (True, False)]
+    (traces := tmp_path / "traces.otlp").write_bytes(payload(spans))
+    release.succeed("ingest", traces)
+    release.succeed("maintain", "all")  # So that the new release opens its checkpoints.
+    new = serve(retention="5d", keep=[{"query": "{ status = error }", "for": "90d"}])
 
     def count(client):
         return rows_of(client, "/v1/stats/spans?start=now-30d")["rows"][0]["count"]
@@ -219,6 +222,8 @@ def test_history_is_sealed_only_once_the_old_release_has_stopped_and_then_shuts_
         assert "this release knows only version 1. Upgrade trace-platform." in ended.output
     assert new.get(f"/v1/traces/{trace_id(True)}").status_code == 200
     assert count(new) == 2
+    history = pl.read_delta(str(tmp_path / "lake" / "span_metrics"))
+    assert history.filter(grain="hour/total")["count"].sum() == 2
 
 
 def test_dagsters_history_and_cursors_survive_the_upgrade(release, configure, connect, tmp_path):

@@ -32,7 +32,10 @@ class Checkpoint:
                 file = pq.ParquetFile(pa.BufferReader(data))
                 rows = file.read([*dict.fromkeys([*kinds, "metaData"])], use_threads=False)
                 for kind in rows.column_names:
-                    actions += ({kind: action} for action in rows[kind].drop_null().to_pylist())
+                    # A commit may repeat the metadata, and must then write its maps as objects.
+                    maps = "lossy" if kind == "metaData" else None
+                    found = rows[kind].drop_null().to_pylist(maps_as_pydicts=maps)
+                    actions += ({kind: action} for action in found)
         except (MissingObjectError, pa.ArrowException, OSError, UnicodeError):
             return None
         return actions if any("metaData" in action for action in actions) else None
