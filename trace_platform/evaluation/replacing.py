@@ -57,7 +57,7 @@ def _attempt(
 ) -> int:
     handle = catalog.handle(table)
     # With nothing to add there may be no commit, which would have noticed another server's rows.
-    planned = handle.snapshot if added else handle.refresh("maintenance")
+    planned = handle.snapshot if added else handle.refresh("commit")
     staged, removed, count = [*added], [], 0
     for part in scanner.plan(planned, *old).parts:
         rows = scanner.read(scanner.plan(planned, among=[part.file]))

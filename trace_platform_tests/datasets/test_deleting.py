@@ -13,6 +13,7 @@ from trace_platform.maintenance.runner import TaskOptions, needs, run_task, run_
 from trace_platform_tests.datasets.orders import NAME, TABLE, URL, add, make, stored
 from trace_platform_tests.maintenance.lakes import NO_GRACE, later, on_disk
 from trace_platform_tests.processes import eventually
+from trace_platform_tests.spans import metric
 
 REGISTRY = "dataset_registry"
 
@@ -23,6 +24,7 @@ def test_rows_are_deleted_and_a_dataset_is_dropped_over_http(serve):
     make(lake, partition_by=["region"])
     add(lake)
     eventually(lambda: other.get(URL).status_code == 200)
+    waits = metric("snapshot_refreshes_total", origin="request")
     north = {"where": ["region=north", "total < 2"]}
 
     assert client.delete(f"{URL}/rows").status_code == 400
@@ -36,8 +38,11 @@ def test_rows_are_deleted_and_a_dataset_is_dropped_over_http(serve):
 
     assert client.get("/v1/datasets").json() == {"datasets": []}
     assert client.delete(URL).status_code == 404
+    assert client.post("/v1/sql", json={"query": f"SELECT * FROM {NAME}"}).status_code == 400
     assert other.post(f"{URL}/rows", json=[{"order_id": "late"}]).status_code == 404
     eventually(lambda: other.get(URL).status_code == 404)
+    assert client.delete("/v1/scores?id=none").json() == {"deleted": 0}
+    assert metric("snapshot_refreshes_total", origin="request") == waits  # It has an alert.
 
 
 def test_a_dropped_name_takes_other_columns_and_a_stale_writer_cannot_use_the_old(connect):

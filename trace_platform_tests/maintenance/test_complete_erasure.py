@@ -205,6 +205,18 @@ def test_a_trace_that_is_counted_in_an_overflow_row_is_taken_out_exactly(lake):
     assert_derived_is_exact(lake)
 
 
+def test_a_trace_that_was_derived_in_sections_is_taken_out_exactly(connect):
+    lake = connect(max_linked_spans=3).lake
+    ingest(lake, [*chat(A, "alice"), *chat(B, "bob")])
+    for number in (4, 6):
+        caller = span(A, id=number, parent=1, service="cart", kind=3)
+        ingest(lake, [caller, span(A, id=number + 1, parent=number, service="db", kind=2)])
+        maintain(lake, "derive")
+    delete_traces(lake, TracesToDelete(trace_ids=[A]), NOW)
+    assert "cart" not in repr(derived(lake))
+    assert_derived_is_exact(lake)
+
+
 def test_a_span_that_arrives_during_the_delete_goes_too(connect):
     lake, other = connect().lake, connect().lake
     ingest(lake, [*chat(A, "alice"), *chat(B, "bob")])

@@ -17,6 +17,7 @@ from trace_platform.maintenance.safety import log_retention
 from trace_platform.storage.scan.expressions import Compare, any_of
 from trace_platform.tables.eval_scenarios import EVAL_SCENARIOS
 from trace_platform.tables.scores import SCORES
+from trace_platform.tables.trace_dispatch import DISPATCH_ACKS
 from trace_platform.tables.trace_spans import TRACE_SPANS
 
 _MOST_NAMES = 10
@@ -40,8 +41,9 @@ def after_scrub(lake: Lake) -> list[str]:
         "The same value under another key, or within a span's name, a message or an error.",
         "Spans that are sent with the attribute from now on. Remove it at the sender.",
     ]
-    if any(lake.catalog.snapshot(table).file_count for table in (EVAL_SCENARIOS, SCORES)):
-        places.append("Scenarios and scores' comments into which the value was copied.")
+    tables = (EVAL_SCENARIOS, SCORES, DISPATCH_ACKS)
+    if filled := [table.name for table in tables if lake.catalog.snapshot(table).file_count]:
+        places.append(f"Any copy of the value in {_listed(filled)}.")
     return [*places, *_sealed_rollups(lake, None), *_always(lake)]
 
 

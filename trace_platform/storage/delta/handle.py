@@ -22,7 +22,7 @@ from trace_platform.storage.parquet.writer import STAGED_SECONDS, StagedFile
 from trace_platform.storage.store import Store
 from trace_platform.tables.declaration import Table
 from trace_platform.telemetry import metrics
-from trace_platform.telemetry.profile import current_profile, stage
+from trace_platform.telemetry.profile import current_profile, current_workload, stage
 
 Origin = Literal["background", "commit", "maintenance", "request"]
 
@@ -103,7 +103,8 @@ class TableHandle:
 
     def refresh(self, origin: Origin, *, expected: int = 1) -> Snapshot:
         """Read the commits that this process has not seen, of which about `expected` exist."""
-        if origin != "commit" and current_profile():
+        # A request that deletes rows is maintenance, and must plan from the newest version.
+        if origin != "commit" and current_profile() and current_workload() != "maintenance":
             origin = "request"
         metrics.REFRESHES.labels(origin).inc()
         with metrics.REFRESH_SECONDS.labels(origin).time(), stage("refresh"):
