@@ -22,6 +22,8 @@ app = typer.Typer()
 
 
 class ScaleName(StrEnum):
+    """The sizes of lake that the benchmark can build."""
+
     SMOKE = "smoke"
     STANDARD = "standard"
     LARGE = "large"
