@@ -14,6 +14,7 @@ from trace_platform.errors import InvalidInputError
 from trace_platform.ingest import wire
 from trace_platform.ingest.attributes import Attributes, Flaw, ValueBudget
 from trace_platform.ingest.rejection import STAND_IN_TRACE_ID
+from trace_platform.storage.parquet.ordering import sort_order
 from trace_platform.tables.declaration import TIMESTAMP
 from trace_platform.tables.trace_spans import EVENT, LINK, TRACE_SPANS, UNKNOWN_SERVICE
 
@@ -68,9 +69,8 @@ def decode(payloads: Sequence[bytes], most_parts: int | None = None) -> Decoded:
         (resource_columns.values(), resource_of),
         ([*scope_columns.values(), shared_fields], scope_of),
     )
-    other_fields = _other_fields(shared_fields.take(scope_of), spans)
-    events, event_flaws = _events(spans.field("events"), start, budget)
-    links, link_flaws = _links(spans.field("links"), budget)
+    events = _Items(spans.field("events"), EVENT, _event_fields(spans, start), budget)
+    links = _Items(spans.field("links"), LINK, _link_fields(spans), budget)
     attributes = Attributes(spans.field("attributes"), budget)
     status, parent = spans.field("status"), spans.field("parent_span_id")
     is_root = pc.is_in(parent, pa.array([b"", bytes(8)]))
@@ -86,16 +86,14 @@ def decode(payloads: Sequence[bytes], most_parts: int | None = None) -> Decoded:
         "duration_ns": (spans.field("end_time_unix_nano").to_numpy() - start).view(np.int64),
         "status_code": pc.struct_field(status, "code").fill_null(0),
         "status_message": pc.struct_field(status, "message"),
-        "events": events,
-        "links": links,
         "trace_state": spans.field("trace_state"),
         "flags": spans.field("flags").cast(pa.int64()),
-        "other_fields": other_fields,
+        "other_fields": _other_fields(shared_fields, scope_of, spans),
         "commit_version": pa.nulls(len(spans), pa.int64()),
         "service_name": resource_columns.pop("service_name").take(resource_of),
     }
 
-    flaws = attributes.flaws | event_flaws | link_flaws
+    flaws = attributes.flaws | events.flaws | links.flaws
     flaws |= resource_flaws[resource_of] | scope_flaws[scope_of]
     bad_references = _bad_length(parent, 8)
     linked = spans.field("links").values
@@ -115,11 +113,12 @@ def decode(payloads: Sequence[bytes], most_parts: int | None = None) -> Decoded:
     bad = np.logical_or.reduce(list(faults.values()))
 
     # The wide columns are gathered once, straight into the order that the writer wants.
-    keys = [(name, "ascending") for name in TRACE_SPANS.profile.sort_by]
-    order = pc.sort_indices(narrow := pa.table(columns), keys).to_numpy().astype(np.intp)
+    narrow = pa.table(columns)
+    order = sort_order(narrow.select(TRACE_SPANS.profile.sort_by))
     order = order[~bad[order]]
     columns = dict(zip(columns, narrow.take(order).columns, strict=True))
     columns["attributes"], columns["attribute_types"] = attributes.columns(order)
+    columns["events"], columns["links"] = events.column(order), links.column(order)
     for shared, owners in (
         (resource_columns, resource_of[order]),
         (scope_columns, scope_of[order]),
@@ -245,32 +244,40 @@ def _scope_columns(scope: pa.StructArray, budget: ValueBudget) -> tuple[dict[str
     return columns, attributes.flaws
 
 
-def _events(
-    lists: pa.ListArray, start: NDArray[np.uint64], budget: ValueBudget
-) -> tuple[pa.ListArray, Flaws]:
-    events = lists.values
-    offset = events.field("time_unix_nano").to_numpy() - start[_parents(lists)]
-    leading = [pa.array(offset.view(np.int64)), events.field("name")]
-    return _with_attributes(lists, EVENT, leading, budget)
+def _event_fields(spans: pa.StructArray, start: NDArray[np.uint64]) -> list[pa.Array]:
+    events = spans.field("events").values
+    offset = events.field("time_unix_nano").to_numpy() - start[_parents(spans.field("events"))]
+    return [pa.array(offset.view(np.int64)), events.field("name")]
 
 
-def _links(lists: pa.ListArray, budget: ValueBudget) -> tuple[pa.ListArray, Flaws]:
-    links = lists.values
+def _link_fields(spans: pa.StructArray) -> list[pa.Array]:
+    links = spans.field("links").values
     ids = [_hex(links.field("trace_id")), _hex(links.field("span_id"))]
-    state = [links.field("trace_state"), links.field("flags").cast(pa.int64())]
-    return _with_attributes(lists, LINK, ids + state, budget)
+    return [*ids, links.field("trace_state"), links.field("flags").cast(pa.int64())]
 
 
-def _with_attributes(
-    lists: pa.ListArray, item: pa.StructType, leading: list[pa.Array], budget: ValueBudget
-) -> tuple[pa.ListArray, Flaws]:
-    attributes = Attributes(lists.values.field("attributes"), budget)
-    dropped = lists.values.field("dropped_attributes_count").cast(pa.int64())
-    fields = [*leading, *attributes.columns(), dropped]
-    flaws, flawed = np.zeros(len(lists), np.uint8), np.flatnonzero(attributes.flaws)
-    np.bitwise_or.at(flaws, _parents(lists)[flawed], attributes.flaws[flawed])
-    items = pa.StructArray.from_arrays(fields, fields=list(item))
-    return pa.ListArray.from_arrays(lists.offsets, items), flaws
+class _Items:
+    """Turns the spans' events, or their links, into a column. `leading` are their first fields."""
+
+    def __init__(
+        self, lists: pa.ListArray, item: pa.StructType, leading: list[pa.Array], budget: ValueBudget
+    ) -> None:
+        self._item, self._leading = item, leading
+        self._attributes = Attributes(lists.values.field("attributes"), budget)
+        self._dropped = lists.values.field("dropped_attributes_count").cast(pa.int64())
+        self._numbers = pa.ListArray.from_arrays(lists.offsets, pa.arange(0, len(lists.values)))
+        self.flaws: Flaws = np.zeros(len(lists), np.uint8)
+        """For each span, those of its items' attributes."""
+        flawed = np.flatnonzero(self._attributes.flaws)
+        np.bitwise_or.at(self.flaws, _parents(lists)[flawed], self._attributes.flaws[flawed])
+
+    def column(self, rows: Indices) -> pa.ListArray:
+        chosen = self._numbers.take(rows)
+        at = chosen.values.to_numpy()
+        leading = (values.take(at) for values in self._leading)
+        fields = [*leading, *self._attributes.columns(at), self._dropped.take(at)]
+        items = pa.StructArray.from_arrays(fields, fields=list(self._item))
+        return pa.ListArray.from_arrays(chosen.offsets, items)
 
 
 def _shared_fields(resources: pa.StructArray, scopes: pa.StructArray) -> pa.Array:
@@ -289,14 +296,16 @@ def _shared_fields(resources: pa.StructArray, scopes: pa.StructArray) -> pa.Arra
     return _join([shared, of_scope])
 
 
-def _other_fields(shared: pa.Array, spans: pa.StructArray) -> pa.Array:
+def _other_fields(shared: pa.Array, scope_of: Indices, spans: pa.StructArray) -> pa.Array:
     """The seldom-set fields share a column, since each column costs every row group and lookup."""
-    of_span = _members(
-        dropped_attributes=spans.field("dropped_attributes_count"),
-        dropped_events=spans.field("dropped_events_count"),
-        dropped_links=spans.field("dropped_links_count"),
-    )
-    members = _join([shared, of_span])
+    names = ("dropped_attributes", "dropped_events", "dropped_links")
+    counts = {name: spans.field(f"{name}_count") for name in names}
+    if not any(values.to_numpy().any() for values in counts.values()):
+        return _documents(shared).take(scope_of)
+    return _documents(_join([shared.take(scope_of), _members(**counts)]))
+
+
+def _documents(members: pa.Array) -> pa.Array:
     document = _join(["{", pc.utf8_slice_codeunits(members, 1), "}"])
     return pc.if_else(pc.equal(members, ""), None, document)
 

@@ -20,6 +20,7 @@ from trace_platform.errors import InvalidInputError
 from trace_platform.ingest import limits
 from trace_platform.ingest.rejection import stand_in
 from trace_platform.ingest.repair import repaired
+from trace_platform.storage.parquet.sizes import runs
 
 _FIELD = descriptor_pb2.FieldDescriptorProto
 
@@ -49,7 +50,8 @@ _OUTER = {"TracesData.resource_spans", "ResourceSpans.resource", "ResourceSpans.
 _OUTLINE = _View(_TRACES_DATA, _INNERMOST, only=_INNERMOST | _OUTER | {"ScopeSpans.spans"})
 # A KeyValueList is the same on the wire.
 _ARRAY = _View(common_pb2.ArrayValue.DESCRIPTOR.full_name, frozenset({"ArrayValue.values"}))
-_SMALLEST_PART_BYTES = 2
+_UNCOUNTED_BYTES = 2**20
+"""So much is parsed before its parts are counted. It can take fifty times that once parsed."""
 _CORRUPT_PAIR = b"\x12\x03\x2a\x01\xff"  # Its value is an array that holds only the byte 0xff.
 
 
@@ -60,21 +62,44 @@ def parse(payloads: Sequence[bytes], most_parts: int | None = None) -> pa.ListAr
     request or have more than `most_parts` resources, scopes, spans, events and links.
     """
     most_parts = min(most_parts or limits.MAX_PARTS_PER_REQUEST, limits.MAX_PARTS_PER_REQUEST)
-    least_limit = min(
-        most_parts, limits.MAX_SPANS_PER_REQUEST, limits.MAX_EVENTS_AND_LINKS_PER_SPAN
-    )
-    if sum(map(len, payloads)) > _SMALLEST_PART_BYTES * least_limit:
-        payloads = _within_limits(payloads, most_parts)
-    return _parse_requests(_REQUEST, payloads)[1]
+    if (requests := _parse_small(payloads, most_parts)) is not None:
+        return requests
+    return _parse_requests(_REQUEST, _within_limits(payloads, most_parts))[1]
+
+
+def _parse_small(payloads: Sequence[bytes], most_parts: int) -> pa.ListArray | None:
+    """A few at a time, which spares reading them twice. None if they are large or pass a limit."""
+    sizes = np.array([len(payload) for payload in payloads], np.int64)
+    if not len(sizes) or sizes.max() > _UNCOUNTED_BYTES:
+        return None
+    parsed, spans, parts = [], 0, 0
+    for run in runs(sizes, _UNCOUNTED_BYTES):
+        parsed.append(_parse_requests(_REQUEST, payloads[run.start : run.stop])[1])
+        too_large, more_parts = _count(parsed[-1])
+        spans, parts = spans + len(too_large), parts + more_parts
+        if too_large.any() or spans > limits.MAX_SPANS_PER_REQUEST or parts > most_parts:
+            return None
+    return pa.concat_arrays(parsed) if len(parsed) > 1 else parsed[0]
+
+
+def _count(requests: pa.ListArray) -> tuple[NDArray[np.bool_], int]:
+    """For each span, whether it has too many events and links; and the parts, but for those."""
+    resources = requests.values
+    scopes = resources.field("scope_spans").values
+    spans = scopes.field("spans").values
+    sizes = lengths(spans.field("events")) + lengths(spans.field("links"))
+    too_large = sizes > limits.MAX_EVENTS_AND_LINKS_PER_SPAN
+    entity_refs = resources.field("resource").field("entity_refs").values
+    outer = len(resources) + len(entity_refs) + len(scopes) + len(spans)
+    return too_large, outer + int(sizes[~too_large].sum())
 
 
 def parse_pairs(pairs: pa.BinaryArray) -> pa.RecordBatch:
     """The `key` and `value` of each serialized KeyValue. A corrupt one gets a corrupt array."""
-    serialized = pairs.to_pylist()
     try:
-        return _handler(_PAIR).list_to_record_batch(serialized)
+        return _handler(_PAIR).array_to_record_batch(pairs)
     except ValueError:
-        return _handler(_PAIR).list_to_record_batch([_repaired_pair(pair) for pair in serialized])
+        return _handler(_PAIR).list_to_record_batch([*map(_repaired_pair, pairs.to_pylist())])
 
 
 def count_outer_values(data: bytes) -> int:
@@ -108,23 +133,19 @@ def _parse_requests(view: _View, payloads: Sequence[bytes]) -> tuple[list[bytes]
 def _within_limits(payloads: Sequence[bytes], most_parts: int) -> list[bytes]:
     """The payloads, with a stand-in for each span that has too many events and links."""
     payloads, requests = _parse_requests(_OUTLINE, payloads)
-    resources = requests.values
-    scopes = resources.field("scope_spans")
-    spans = scopes.values.field("spans")
-    if len(spans.values) > limits.MAX_SPANS_PER_REQUEST:
+    too_large, parts = _count(requests)
+    if len(too_large) > limits.MAX_SPANS_PER_REQUEST:
         raise InvalidInputError(
             f"A request may hold {limits.MAX_SPANS_PER_REQUEST:,} spans at most."
         )
-    sizes = lengths(spans.values.field("events")) + lengths(spans.values.field("links"))
-    too_large = sizes > limits.MAX_EVENTS_AND_LINKS_PER_SPAN
-    entity_refs = resources.field("resource").field("entity_refs").values
-    outer = len(resources) + len(entity_refs) + len(scopes.values) + len(spans.values)
-    if outer + sizes[~too_large].sum() > most_parts:
+    if parts > most_parts:
         raise InvalidInputError(
             f"A request may hold {most_parts:,} resources, scopes, spans, events and links at most."
         )
     if not too_large.any():
         return payloads
+    scopes = requests.values.field("scope_spans")
+    spans = scopes.values.field("spans")
     firsts = spans.offsets.take(scopes.offsets.take(requests.offsets)).to_numpy()
     return list(map(_without_spans, payloads, np.split(too_large, firsts[1:-1])))
 

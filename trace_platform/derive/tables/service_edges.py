@@ -4,11 +4,11 @@ A call is a span whose parent is in another service. Where the other end sent no
 is down or is not traced, the client, producer or consumer span stands for the call by itself.
 """
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_platform.derive.datafusion_sql import execute
 from trace_platform.derive.engine.abridging import only_keys, with_maps
 from trace_platform.derive.engine.derivation import SECTION, Derivation, link_groups
 from trace_platform.derive.rollups import add_by, floor_time, roll_up, with_columns
@@ -21,31 +21,12 @@ from trace_platform.times import HOUR, MINUTE
 SELECTED = "selected"
 """A column that a query may add to the spans. A call is then kept only if a span of it is true."""
 
-_CLIENT, _PRODUCER, _CONSUMER = 3, 4, 5
+_SERVER, _CLIENT, _PRODUCER, _CONSUMER = 2, 3, 4, 5
 _SENDS = pl.col("span_kind").is_in([_CLIENT, _PRODUCER]).fill_null(False)
+_NONE = 2**31 - 1
+"""In place of a service's number."""
 _SPAN = ["trace", "span_id", "service"]
 _CALL = ["start_time", "duration_ns", "failed", SELECTED, *ENDS]
-
-# Zipkin gives both ends of a call one id. The server's half (kind 2) is then called by the
-# client's (kind 3), and a child belongs to the half in its own service, or else to the server's.
-_CALLERS = """
-    WITH owners AS (
-        SELECT trace, span_id, min(service) AS first, max(service) AS last,
-               min(CASE WHEN span_kind = 3 THEN service END) AS client,
-               min(CASE WHEN span_kind = 2 THEN service END) AS server
-        FROM spans GROUP BY trace, span_id
-    )
-    SELECT row, CASE
-        WHEN span_kind = 2 AND own.client IS NOT NULL THEN own.client
-        WHEN service IN (parent.first, parent.last, parent.client) THEN service
-        WHEN parent_span_id <> spans.span_id THEN coalesce(parent.server, parent.first)
-    END AS caller_service, CASE
-        WHEN span_kind = 2 AND own.client IS NOT NULL THEN spans.span_id ELSE parent_span_id
-    END AS caller_id
-    FROM spans
-    JOIN owners own ON own.trace = spans.trace AND own.span_id = spans.span_id
-    LEFT JOIN owners parent ON parent.trace = spans.trace AND parent.span_id = parent_span_id
-"""
 
 
 def calls(spans: pa.Table) -> pa.Table:
@@ -73,18 +54,20 @@ def _with_callers(spans: pa.Table) -> pl.DataFrame:
     parents = spans["parent_span_id"]
     if SECTION in spans.column_names:
         ids, parents = (pc.binary_join_element_wise(groups, each, "") for each in (ids, parents))
-    known = ids.unique()
+    # One encoding numbers the ids and the parents. A parent that is no span's id comes after them.
+    codes = _numbers(pa.chunked_array([*ids.chunks, *parents.chunks], pa.string()))
+    own, wanted = codes[: len(spans)], codes[len(spans) :]
     numbered = pa.table(
         {
             "row": pa.arange(0, len(spans)),
-            "trace": pc.index_in(groups, groups.unique()),
-            "span_id": pc.index_in(ids, known),
-            "parent_span_id": pc.index_in(parents, known),
+            "trace": _numbers(groups),
+            "span_id": own,
+            "parent_span_id": pc.if_else(pc.less_equal(wanted, pc.max(own)), wanted, None),
             "service": pc.index_in(spans["service_name"], services),
             "span_kind": spans["span_kind"],
         }
     )
-    callers = pl.DataFrame(execute(_CALLERS, spans=numbered)).sort("row").drop("row")
+    callers = pl.DataFrame(_callers(numbered))
     selected = spans[SELECTED] if SELECTED in spans.column_names else pa.repeat(True, len(spans))
     others = with_columns(
         spans.select(["service_name", "deployment_environment", "start_time", "duration_ns"]),
@@ -93,6 +76,46 @@ def _with_callers(spans: pa.Table) -> pl.DataFrame:
         **{SELECTED: selected},
     )
     return pl.DataFrame(numbered).hstack(callers).hstack(pl.DataFrame(others))
+
+
+def _numbers(texts: pa.ChunkedArray) -> pa.Array:
+    """Equal texts get equal numbers, which count up in the order in which they first appear."""
+    return texts.combine_chunks().dictionary_encode().indices
+
+
+def _callers(spans: pa.Table) -> pa.Table:
+    """For each of some numbered spans, `caller_service` and `caller_id`.
+
+    Zipkin gives both ends of a call one id. The server's half is then called by the client's, and
+    a child belongs to the half in its own service, or else to the server's.
+    """
+    trace, span_id, parent_id, service, kind = (
+        spans[name].fill_null(-1).to_numpy().astype(np.int64)
+        for name in ("trace", "span_id", "parent_span_id", "service", "span_kind")
+    )
+    # An owner is all the spans of a trace that have one id. The last one stands for no span.
+    owners = pa.array(trace << 32 | span_id).dictionary_encode()
+    own, count = owners.indices.to_numpy(), len(owners.dictionary)
+    parent = pc.index_in(trace << 32 | parent_id, owners.dictionary).fill_null(count).to_numpy()
+    first, client, server = np.full((3, count + 1), _NONE)
+    last = np.full(count + 1, -1)
+    np.minimum.at(first, own, service)
+    np.maximum.at(last, own, service)
+    for least, wanted in ((client, kind == _CLIENT), (server, kind == _SERVER)):
+        np.minimum.at(least, own[wanted], service[wanted])
+
+    is_half = (kind == _SERVER) & (client[own] != _NONE)
+    is_local = (service == first[parent]) | (service == last[parent]) | (service == client[parent])
+    remote = np.where(server != _NONE, server, first)[parent]
+    callers = np.select(
+        [is_half, is_local, parent_id != span_id], [client[own], service, remote], _NONE
+    )
+    return pa.table(
+        {
+            "caller_service": pa.array(callers, pa.int32(), mask=callers == _NONE),
+            "caller_id": pc.if_else(is_half, spans["span_id"], spans["parent_span_id"]),
+        }
+    )
 
 
 def _between_services(linked: pl.DataFrame) -> pl.DataFrame:
@@ -121,7 +144,7 @@ def _with_peers(linked: pl.DataFrame, attributes: pa.ChunkedArray) -> list[pl.Da
     """The calls of which only one end sent a span: those that it made, and those that it took."""
     is_consumer = (pl.col("span_kind") == _CONSUMER).fill_null(False)
     is_called = (pl.col("caller_service") != pl.col("service")).fill_null(False)
-    answers = linked.filter(is_called | (pl.col("span_kind") == 2))
+    answers = linked.filter(is_called | (pl.col("span_kind") == _SERVER))
     lone = linked.filter(_SENDS | (is_consumer & ~is_called))
     lone = pl.concat([_without_children(lone.filter(_SENDS), answers), lone.filter(~_SENDS)])
     if lone.is_empty():

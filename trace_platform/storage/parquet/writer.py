@@ -24,6 +24,7 @@ from trace_platform.storage.format import (
     SIZES_KEY,
     TAIL_TAG,
 )
+from trace_platform.storage.parquet.ordering import sort_order
 from trace_platform.storage.parquet.sizes import cut, row_sizes
 from trace_platform.storage.store import Store
 from trace_platform.tables.declaration import VERSION_COLUMN, Table, WriterProfile
@@ -126,7 +127,7 @@ def _sorted_partitions(
     width = times.HOUR if span == "hour" else times.DAY
     groups = {"\0span": pa.array(moments // width)} | {n: rows[n] for n in table.extra_partitions}
     keys = pa.table(groups | {name: rows[name] for name in table.profile.sort_by})
-    order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
+    order = sort_order(keys)
     rows = _conformed(table, rows)
     edges = _edges([keys[name].take(order) for name in groups], len(rows))
     for start, end in pairwise(edges):
@@ -137,7 +138,7 @@ def _sorted_partitions(
         yield values, _taken(rows, order[start:end])
 
 
-def _taken(rows: pa.Table, indices: NDArray[np.uint64]) -> pa.Table:
+def _taken(rows: pa.Table, indices: NDArray[np.intp]) -> pa.Table:
     if (np.diff(indices) == 1).all():
         return rows.slice(int(indices[0]), len(indices))
     return rows.take(indices)
