@@ -27,7 +27,7 @@ HOST = ("server.address", "net.peer.name", "http.host", "peer.hostname")
 URL = ("url.full", "http.url")
 RPC_SERVICE = ("rpc.service",)
 ADDRESS = ("network.peer.address", "net.sock.peer.addr", "net.peer.ip", "peer.address", "peer.ipv4")
-_SHORT_LIVED_QUEUE = (
+SHORT_LIVED_QUEUE = (
     "messaging.destination.temporary",
     "messaging.destination.anonymous",
     "messaging.temp_destination",
@@ -38,7 +38,7 @@ _GROUPS = {
     "database": DATABASE_NAME,
     "queue_system": QUEUE_SYSTEM,
     "queue": QUEUE_NAME,
-    "short_lived": _SHORT_LIVED_QUEUE,
+    "short_lived": SHORT_LIVED_QUEUE,
     "service": SERVICE_NAME,
     "host": HOST,
     "url": URL,
