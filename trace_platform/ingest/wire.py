@@ -62,24 +62,26 @@ def parse(payloads: Sequence[bytes], most_parts: int | None = None) -> pa.ListAr
     request or have more than `most_parts` resources, scopes, spans, events and links.
     """
     most_parts = min(most_parts or limits.MAX_PARTS_PER_REQUEST, limits.MAX_PARTS_PER_REQUEST)
-    if (requests := _parse_small(payloads, most_parts)) is not None:
+    if (requests := _parse_in_runs(payloads, most_parts)) is not None:
         return requests
     return _parse_requests(_REQUEST, _within_limits(payloads, most_parts))[1]
 
 
-def _parse_small(payloads: Sequence[bytes], most_parts: int) -> pa.ListArray | None:
-    """A few at a time, which spares reading them twice. None if they are large or pass a limit."""
+def _parse_in_runs(payloads: Sequence[bytes], most_parts: int) -> pa.ListArray | None:
+    """Only a large payload is read twice, to count its parts first. None if a limit is passed."""
     sizes = np.array([len(payload) for payload in payloads], np.int64)
-    if not len(sizes) or sizes.max() > _UNCOUNTED_BYTES:
-        return None
     parsed, spans, parts = [], 0, 0
     for run in runs(sizes, _UNCOUNTED_BYTES):
-        parsed.append(_parse_requests(_REQUEST, payloads[run.start : run.stop])[1])
-        too_large, more_parts = _count(parsed[-1])
+        is_large = sizes[run.start] > _UNCOUNTED_BYTES
+        some, requests = _parse_requests(
+            _OUTLINE if is_large else _REQUEST, payloads[run.start : run.stop]
+        )
+        too_large, more_parts = _count(requests)
         spans, parts = spans + len(too_large), parts + more_parts
         if too_large.any() or spans > limits.MAX_SPANS_PER_REQUEST or parts > most_parts:
             return None
-    return pa.concat_arrays(parsed) if len(parsed) > 1 else parsed[0]
+        parsed.append(_parse_requests(_REQUEST, some)[1] if is_large else requests)
+    return pa.concat_arrays(parsed) if len(parsed) > 1 else next(iter(parsed), None)
 
 
 def _count(requests: pa.ListArray) -> tuple[NDArray[np.bool_], int]:

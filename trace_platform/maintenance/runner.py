@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from copy import copy
 from dataclasses import dataclass, replace
 
@@ -27,6 +27,7 @@ from trace_platform.maintenance.tasks import (
     vacuum,
     warmup,
 )
+from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.storage.store import MissingObjectError
 from trace_platform.tables import TABLES
 from trace_platform.tables.dataset_registry import DATASET_REGISTRY
@@ -161,25 +162,12 @@ def run_task(
     """A lease that another holds is reported, not raised."""
     began = time.monotonic()
     job = _job(lake, task, table_name, options or TaskOptions())
-    files, size = job.handle.snapshot.file_count, job.handle.snapshot.size
+    before = job.handle.snapshot
     try:
         outcome = _run(_named(task), job)
     except LeaseError as error:
         outcome = TaskResult(False, holder=error.holder)
-    idle = Status.SKIPPED if outcome.holder else Status.NOTHING_TO_DO
-    return TaskReport(
-        task=task,
-        table=table_name,
-        status=Status.DONE if outcome.worked else idle,
-        holder=outcome.holder,
-        files_before=files,
-        files_after=job.handle.snapshot.file_count,
-        bytes_before=size,
-        bytes_after=job.handle.snapshot.size,
-        seconds=round(time.monotonic() - began, 3),
-        dry_run=job.options.dry_run,
-        details=outcome.details,
-    )
+    return _report(job, outcome, before, began)
 
 
 def run_tasks(
@@ -187,14 +175,19 @@ def run_tasks(
 ) -> Iterator[TaskReport]:
     """One task or `all`, on one table or on each that it applies to.
 
+    The derived tables share one reading of the new spans, unless one is named.
     A fault is raised at the end, so that it does not stop the other tasks and tables.
     """
     faults: dict[str, PlatformError] = {}
+    derived: dict[str, TaskReport] | None = {} if table_name else None
     # Table by table, since work on an upstream table makes work for those below it.
     for name in [table_name] if table_name else tables_for(lake, task):
         for each in _tasks_on(lake, name) if task == "all" else [task]:
             try:
-                yield run_task(lake, each, name, options)
+                if each == "derive" and derived is None:
+                    derived = _derive_together(lake, options or TaskOptions(), task == "all")
+                done = derived.get(name) if derived and each == "derive" else None
+                yield done or run_task(lake, each, name, options)
             except NotFoundError:
                 if table_name or name in lake.catalog.handles:
                     raise
@@ -204,6 +197,41 @@ def run_tasks(
     if faults:
         kind = type(next(iter(faults.values())))
         raise kind("\n".join(f"{name}: {error}" for name, error in faults.items()))
+
+
+@workload("maintenance")
+def _derive_together(lake: Lake, options: TaskOptions, in_all: bool) -> dict[str, TaskReport]:
+    """Reports for the tables that could be derived together. The others are left to `run_task`."""
+    began, jobs = time.monotonic(), []
+    earlier = TASKS[: TASKS.index("derive")] if in_all else ()
+    for name in tables_for(lake, "derive"):
+        with suppress(ConflictError, IncompatibleError, MissingObjectError):
+            if not any(needs(lake, task, name) for task in earlier):
+                jobs.append(_job(lake, "derive", name, options))
+    before = {job.table_name: job.handle.snapshot for job in jobs}
+    outcomes = derive.derive_tables(jobs)
+    return {
+        job.table_name: _report(job, outcomes[job.table_name], before[job.table_name], began)
+        for job in jobs
+        if job.table_name in outcomes
+    }
+
+
+def _report(job: Job, outcome: TaskResult, before: Snapshot, began: float) -> TaskReport:
+    idle = Status.SKIPPED if outcome.holder else Status.NOTHING_TO_DO
+    return TaskReport(
+        task=job.task,
+        table=job.table_name,
+        status=Status.DONE if outcome.worked else idle,
+        holder=outcome.holder,
+        files_before=before.file_count,
+        files_after=job.handle.snapshot.file_count,
+        bytes_before=before.size,
+        bytes_after=job.handle.snapshot.size,
+        seconds=round(time.monotonic() - began, 3),
+        dry_run=job.options.dry_run,
+        details=outcome.details,
+    )
 
 
 def _run(task: _Task, job: Job) -> TaskResult:

@@ -63,9 +63,11 @@ class TraceTimeIndex:
             return Location(dict.fromkeys(snapshot.files(), ids), fallback=True)
 
         candidates: dict[DataFile, Sequence[str]] = {}
+        distinct, numbers = np.unique(keys, return_inverse=True)
         for day in set((found.first // DAY).tolist()) & snapshot.partitions.keys():
             mine = found.first // DAY == day
-            first, last, owners = found.first[mine], found.last[mine], found.trace_keys[mine]
+            first, last = found.first[mine], found.last[mine]
+            owners = distinct.searchsorted(found.trace_keys[mine])
             earliest, latest = int(first.min()), int(last.max())
             for file in snapshot.partitions[day].files.values():
                 low, high = file.time_span(TRACE_SPANS)
@@ -75,7 +77,9 @@ class TraceTimeIndex:
                 if len(near) * _WORTH_NARROWING >= len(ids):
                     candidates[file] = ids
                 elif len(near):
-                    at = np.flatnonzero(np.isin(keys, near)).tolist()
+                    is_near = np.zeros(len(distinct), bool)
+                    is_near[near] = True
+                    at = np.flatnonzero(is_near[numbers]).tolist()
                     candidates[file] = [ids[index] for index in at]
 
         expired = {

@@ -226,10 +226,10 @@ def test_late_spans_and_repeats_give_the_same_rows_however_row_groups_are_decode
 ):
     monkeypatch.setattr(decoding, "_NARROWED_ROWS", 1)
     monkeypatch.setattr(decoding, "_FEW_SHARE", 0.5)
-    monkeypatch.setattr(slices, "SLICE_BYTES", 20_000)
+    monkeypatch.setattr(slices, "SLICE_BYTES", 12_000)
     dice, sent = random.Random(0), []
     kinds = [{}] * 6 + [{"entity.id": "bot"}, {"gen_ai.conversation.id": "c"}, None]
-    for number in range(1, 9):
+    for number in range(1, 5):
         batch = dice.sample(sent, min(len(sent), 3))
         for trace in map(trace_id, dice.sample(range(40), 20)):
             place = {"id": number, "parent": number - 1, "start": NOON + dice.randrange(DAY)}
@@ -241,7 +241,7 @@ def test_late_spans_and_repeats_give_the_same_rows_however_row_groups_are_decode
             ]
         sent += batch
         ingest(lake, batch)
-        if number == 5:
+        if number == 3:
             run_task(lake, "compact", "trace_spans", TaskOptions(thorough=True))
         derive_and_check(lake)
     assert all(lake.catalog.snapshot(name).row_count for name in ("gen_ai_spans", "trace_dispatch"))

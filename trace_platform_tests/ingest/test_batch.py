@@ -7,6 +7,7 @@ from trace_platform.errors import InvalidInputError
 from trace_platform.ingest import batch, decode, limits
 from trace_platform.ingest.batch import ingest_batch
 from trace_platform.ingest.decode import IngestResult
+from trace_platform.workloads.recording import generated
 from trace_platform_tests.spans import looked_up, payload, span, trace_id
 
 A, B = trace_id("a"), trace_id("b")
@@ -66,7 +67,9 @@ def test_copies_are_weighed_as_they_are_stored(monkeypatch):
         [{"scope_spans": [{"spans": [{"events": [{}] * 50, "links": [{}] * 50}]}]}],
     ],
 )
-def test_empty_parts_are_counted_before_they_are_decoded(resources, monkeypatch):
+@pytest.mark.parametrize("uncounted", [1, 2**20], ids=["large", "small"])
+def test_empty_parts_are_counted_before_they_are_decoded(resources, uncounted, monkeypatch):
+    monkeypatch.setattr("trace_platform.ingest.wire._UNCOUNTED_BYTES", uncounted)
     monkeypatch.setattr(limits, "MAX_PARTS_PER_REQUEST", 100)
     with pytest.raises(InvalidInputError, match="100 resources, scopes"):
         decode.decode([payload(TracesData(resource_spans=resources))])
@@ -80,3 +83,10 @@ def test_the_limit_of_spans_is_for_each_request(lake, monkeypatch):
         IngestResult,
         InvalidInputError,
     ]
+
+
+def test_requests_decode_alike_however_they_are_parsed_in_runs(monkeypatch):
+    requests = [*generated(0, 6, per_request=2), *generated(1, 30, per_request=30), b""]
+    together = decode.decode(requests)
+    monkeypatch.setattr("trace_platform.ingest.wire._UNCOUNTED_BYTES", len(requests[3]) - 1)
+    assert decode.decode(requests) == together

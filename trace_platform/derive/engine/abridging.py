@@ -28,6 +28,17 @@ class Pairs:
         found = pc.is_in(self.keys.dictionary, wanted).to_numpy(False)
         return np.flatnonzero(found.take(self.keys.indices.to_numpy()) if found.any() else [])
 
+    def are_longer(self, size: int) -> Mask:
+        """For each pair, whether its value has more bytes than this."""
+        is_encoded = pa.types.is_dictionary(self.values.type)
+        longer = pc.greater(
+            pc.binary_length(self.values.dictionary if is_encoded else self.values), size
+        )
+        if not pc.any(longer).as_py():
+            return np.zeros(len(self.values), bool)
+        longer = longer.take(self.values.indices) if is_encoded else longer
+        return np.array(longer.fill_null(False).to_numpy(False))
+
     def owners(self, places: NDArray[np.intp]) -> NDArray[np.intp]:
         """The map that each of these pairs is in."""
         return np.searchsorted(self.offsets, places, "right") - 1

@@ -7,10 +7,12 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trace_platform.derive.engine.abridging import Pairs
 from trace_platform.derive.tables.gen_ai.forest import Forest, Mask
 from trace_platform.derive.tables.gen_ai.vocabulary import is_content_key
 from trace_platform.tables.attribute_values import STRING
 from trace_platform.tables.gen_ai_spans import MAX_ATTRIBUTE_BYTES, MAX_ATTRIBUTES
+from trace_platform.tables.trace_spans import ATTRIBUTES
 
 MAX_NESTED_AGENTS = 64
 """A call counts toward this many of the agents above it, the nearest."""
@@ -20,20 +22,20 @@ _Columns = tuple[pa.Array, pa.Array]
 
 
 def without_long_values(maps: pa.ChunkedArray, spared: Sequence[str] = ()) -> pa.ChunkedArray:
-    """Long values become null, unless their keys are among those spared."""
+    """Long values become null, unless their keys are among those spared.
+
+    The texts given may be dictionaries. Those returned are plain.
+    """
     chunks, kept = [], pa.array(spared, pa.string())
-    for chunk in maps.chunks:
-        pairs = chunk.cast(pa.list_(chunk.type.field(0)))
-        keys, values = pairs.flatten().flatten()
-        is_long = pc.greater(pc.binary_length(values), MAX_ATTRIBUTE_BYTES)
-        if not pc.any(is_long).as_py():
-            chunks.append(chunk)
-            continue
-        dropped = pc.and_not(is_long, pc.is_in(keys, kept))
-        values = values.take(pc.if_else(dropped, None, pa.arange(0, len(values))))
-        offsets = _offsets(pc.list_value_length(pairs).fill_null(0).to_numpy())
-        chunks.append(pa.MapArray.from_arrays(offsets, keys, values, type=chunk.type))
-    return pa.chunked_array(chunks, maps.type)
+    for chunk in filter(len, maps.chunks):
+        pairs = Pairs(chunk)
+        values, dropped = pairs.values, pairs.are_longer(MAX_ATTRIBUTE_BYTES)
+        if len(long := np.flatnonzero(dropped)):
+            dropped[long] = ~pc.is_in(pairs.keys.take(long).cast(pa.string()), kept).to_numpy(False)
+            values = values.take(pa.array(np.arange(len(values)), mask=dropped))
+        keys, values = pairs.keys.cast(pa.string()), values.cast(pa.string())
+        chunks.append(pa.MapArray.from_arrays(pairs.offsets, keys, values, type=ATTRIBUTES))
+    return pa.chunked_array(chunks, ATTRIBUTES)
 
 
 def inherited_attributes(

@@ -43,7 +43,7 @@ from trace_platform.tables.gen_ai_spans import (
     MODEL_OPERATIONS,
     TOKENS,
 )
-from trace_platform.tables.trace_spans import ATTRIBUTES, STATUS_ERROR
+from trace_platform.tables.trace_spans import STATUS_ERROR
 
 _ORDER = ("trace_id", "start_time", "span_id", "duration_ns", "parent_span_id", "span_name")
 _COPIED = (
@@ -75,7 +75,7 @@ def _abridge(spans: pa.Table, settings: Settings) -> pa.Table:
     events = events_with_keys(spans["events"], [_EXCEPTION_TYPE, _EXCEPTION_MESSAGE])
     return with_maps(
         with_columns(spans, events=events),
-        attributes=without_long_values(spans["attributes"].cast(ATTRIBUTES), read),
+        attributes=without_long_values(spans["attributes"], read),
         resource_attributes=without_long_values(resources, entity_keys),
     )
 
