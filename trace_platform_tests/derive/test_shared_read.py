@@ -37,8 +37,7 @@ def counted_spans(lake):
 
 
 def test_new_spans_are_decoded_once_and_a_late_span_costs_its_trace(lake, decoded, monkeypatch):
-    monkeypatch.setattr(traces, "PIECE_SPANS", 4000)
-    spans = spans_of(generated(0, 200, start_ns=NOON * 1000))
+    spans = spans_of(generated(0, 200, start_ns=NOON))
     late = spans["trace_id"][len(spans) // 2].as_py()
     lake.appender.append(spans)
     [older] = lake.catalog.snapshot(TRACE_SPANS).files()
