@@ -27,11 +27,9 @@ def test_scores_show_on_their_trace_and_conversation_and_lead_to_their_traces(cl
     expect(page.locator(".scores tbody tr")).to_have_count(3)
     page.get_by_role("link", name=f"Trace {bad[:8]}").click()
     expect(page.locator(".trace-page .scores tbody tr")).to_contain_text(["<b>Made up</b>"])
-    page.screenshot(path="/tmp/team/tempo1.png")
     page.get_by_role("link", name="quality").click()
     expect(page.locator("tr", has_text="gpt-4o")).to_contain_text("0.875")
     expect(page.get_by_role("heading", name="Mean of quality")).to_be_visible()
-    page.screenshot(path="/tmp/team/tempo2.png")
 
     page.get_by_role("link", name="Open the scored traces").click()
     expect(page.get_by_role("link", name="fine answer")).to_be_visible()
@@ -39,7 +37,6 @@ def test_scores_show_on_their_trace_and_conversation_and_lead_to_their_traces(cl
     page.keyboard.press("Enter")
     expect(page.get_by_role("link", name="fine answer")).to_be_hidden()
     expect(page.get_by_role("link", name="poor answer")).to_be_visible()
-    page.screenshot(path="/tmp/team/tempo3.png")
 
     page.get_by_role("link", name="Scores", exact=True).click()
     page.get_by_role("link", name="tone").click()

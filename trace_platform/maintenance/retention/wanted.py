@@ -59,7 +59,9 @@ class WantedTraces:
     def __init__(self, job: Job, spans: Snapshot, expired: Sequence[DataFile]) -> None:
         self._job, self._lake, self._spans, self._expired = job, job.lake, spans, expired
         index = job.lake.catalog.handles.get(ATTRIBUTE_INDEX.name)
-        self._reader = SpanReader(job.lake.spans, spans, index and index.refresh("maintenance"))
+        self._reader = SpanReader(
+            job.lake.spans, spans, index.refresh("maintenance") if index else None
+        )
         self._versions_read: dict[str, int] = {}
 
     def by_reason(self) -> dict[str, pa.Array]:
