@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from trace_platform import Client
 from trace_platform.errors import ConflictError, InvalidInputError
 from trace_platform.maintenance.lease import hold
 from trace_platform.maintenance.retention import kept_traces
@@ -118,15 +119,16 @@ def test_settings_that_cannot_be_followed_stop_retention_before_it_deletes(lake,
     assert versions(lake) == before
 
 
-def test_a_trace_is_kept_by_id_until_it_is_released_or_its_time_is_up(filled, clock):
+def test_a_trace_is_kept_by_id_until_it_is_released_or_its_time_is_up(filled, clock, command):
     client = filled(keep=[], table_retention={})
     lake, path = client.platform.lake, "/v1/kept-traces"
     assert client.put(f"{path}/{trace_id('unknown')}").status_code == 404
     for period in ("0s", "soon", "99999999d"):
         assert client.put(f"{path}/{PLAIN}", params={"for": period}).status_code == 400
-    assert client.put(f"{path}/{PLAIN.upper()}").json()["until"] is None
-    assert client.put(f"{path}/{OTHER}?for=2d").json()["until"] == "2025-03-22T12:00:00Z"
-    assert [row["trace_id"] for row in get(client, path)["traces"]] == [OTHER, PLAIN]
+    assert f"{PLAIN} until it is released" in command("keep", PLAIN.upper())
+    with Client(str(client.base_url)) as api:
+        assert api.kept.keep(OTHER, "2d").until == clock() + timedelta(days=2)
+        assert api.kept.list()["trace_id"].to_list() == [OTHER, PLAIN]
 
     maintain(lake)
     assert stored(client) == {"plain", "other", "goes on", "recent"}
