@@ -35,6 +35,7 @@ HOSTILE_SETTINGS = {
     "STORE_TIMEOUT": "3s",
     "POLL_INTERVAL": "1s",
     "RANGE_CACHE_SIZE": "0",
+    "WARMUP_FILES": "10",
     "DAGSTER_DERIVE_INTERVAL": "30s",
     "DAGSTER_COMPACT_INTERVAL": "30s",
 }
@@ -48,7 +49,7 @@ _FORK_SERVER = multiprocessing.get_context("forkserver")
 
 
 def fork(program, arguments, environment, log):
-    _FORK_SERVER.set_forkserver_preload([programs.__name__])
+    _FORK_SERVER.set_forkserver_preload(programs.modules_to_preload())
     process = _FORK_SERVER.Process(
         target=programs.start, args=[program, arguments, environment, log]
     )
@@ -70,6 +71,9 @@ class Kept:
             if (process := self._process) and process.is_running():
                 return [process, *process.children(recursive=True)]
         return []
+
+    def leads(self, session):
+        return (process := self._process) is not None and process.pid == session
 
     def close(self):
         self._closed.set()
@@ -103,9 +107,18 @@ class Cluster:
     proxy: Proxy
     traps: Traps
     orders: Orders
+    workers: tuple
     servers: list = field(default_factory=list)
     clients: list = field(default_factory=list)
     maintainers: list = field(default_factory=list)
+
+    def own_process(self, pid):
+        """In a list, which is empty unless it is still one of the cluster's."""
+        with suppress(ProcessLookupError, psutil.NoSuchProcess):
+            process, session = psutil.Process(pid), os.getsid(pid)
+            if any(kept.leads(session) for kept in self.servers + self.maintainers):
+                return [process]
+        return []
 
     def sql(self, statement, *parameters):
         url = self.environment["TRACE_PLATFORM_POSTGRES_URL"]
@@ -152,7 +165,7 @@ def run_cluster(folder, *, workers, maintainers, dagster):
             "POSTGRES_URL": embedded.ensure_running(folder),
         }
         environment |= proxy.environment() | {f"TRACE_PLATFORM_{k}": v for k, v in settings.items()}
-        cluster = Cluster(folder, environment, store, proxy, Traps(folder), Orders(folder))
+        cluster = Cluster(folder, environment, store, proxy, Traps(folder), Orders(folder), workers)
 
         def keep(name, program, *arguments, **variables):
             kept = Kept(program, arguments, environment | variables, folder / f"{name}.log")

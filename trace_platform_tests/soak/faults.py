@@ -132,8 +132,7 @@ class Faults:
         cluster.traps.arm(step)
         self._until(lambda: not cluster.traps.is_armed(step), _TRAP_SECONDS)
         pid = cluster.traps.disarm(step)
-        ours = (each for kept in cluster.servers + cluster.maintainers for each in kept.processes())
-        caught = [process for process in ours if process.pid == pid]
+        caught = cluster.own_process(pid) if pid else []
         with self._lock:
             self._aimed_at.discard(step)
             self.steps_struck.update(step for _ in caught)
@@ -159,7 +158,7 @@ class Faults:
 
     def _until(self, condition, seconds):
         deadline = time.monotonic() + seconds
-        while not (condition() or time.monotonic() > deadline or self.ending.wait(0.05)):
+        while not (condition() or time.monotonic() > deadline or self.ending.wait(0.1)):
             pass
 
 

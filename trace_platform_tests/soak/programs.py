@@ -1,6 +1,5 @@
 """What a soak's processes run. They are forked from one that has imported all this already."""
 
-import importlib
 import multiprocessing
 import os
 import pkgutil
@@ -13,6 +12,7 @@ from datetime import datetime
 from pathlib import Path
 
 from trace_platform import cli
+from trace_platform.cli import commands
 from trace_platform.errors import PlatformError
 from trace_platform.maintenance.erasure.scrub import AttributesToScrub, scrub
 from trace_platform.maintenance.runner import Status, TaskOptions, run_task, tables_for
@@ -30,12 +30,15 @@ LONG_TASKS = ("delete", "scrub", "retention")
 _IDLE_TABLES = ("dispatch_acks", "eval_scenarios")
 
 
-def import_everything():
-    for module in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}."):
-        importlib.import_module(module.name)
-    importlib.import_module("trace_platform.server.serve")
-    importlib.import_module("trace_platform.server.otlp.grpc_receiver")
-    cli.build()
+def modules_to_preload():
+    """This one, and those that the product imports only when it needs them."""
+    found = (
+        module.name
+        for package in (routes, commands)
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    )
+    server = ("serve", "workers", "otlp.grpc_receiver")
+    return [__name__, *found, *(f"trace_platform.server.{name}" for name in server), "deltalake"]
 
 
 def start(program, arguments, environment, log):
@@ -128,6 +131,3 @@ def _folder():
 def _end_with_the_soak():
     multiprocessing.parent_process().join()
     os.killpg(0, signal.SIGKILL)
-
-
-import_everything()

@@ -19,9 +19,11 @@ from trace_platform_tests.soak.users import USERS
 EXPECTED_WORK = {*TASKS, "group_commit", "batches_by_workers", "lookups", "scores"}
 EXPECTED_WORK |= {"erasures", "scrubbed_keys", "thinned_dates", "dropped_datasets"}
 """A soak in which one of these never happened would prove nothing about it."""
-_MOST_AT_ONCE = 24
+PACE = 2
+"""The most faults for each batch of spans that is acknowledged."""
+_MOST_AT_ONCE = 40
 """Faults, of which most are traps that wait for their step."""
-_SAVED_TURNS = 4
+_SAVED_TURNS = 8
 _LOOKUPS = 200
 _SETTLING_SECONDS = 30
 _OVERTIME_SECONDS = 240
@@ -42,12 +44,12 @@ class Soak:
     def work(self):
         return self.ledger.work + self._cluster.tasks_done()
 
-    def suffer(self, count, report=print):
+    def suffer(self, count, pace=PACE, report=print):
         """Until so many faults have struck, among them one of each kind."""
         with ThreadPoolExecutor(len(self._users)) as pool:
             users = [pool.submit(user.run) for user in self._users]
             try:
-                self._strike(count, users, report)
+                self._strike(count, pace, users, report)
                 deadline = time.monotonic() + _OVERTIME_SECONDS
                 while missing := EXPECTED_WORK - self.work().keys():
                     assert time.monotonic() < deadline, f"Nothing was done of {missing}."
@@ -82,21 +84,24 @@ class Soak:
         expected = {fact.id: True for fact in self.ledger.facts}
         return list(compare("stored span", {key: key in stored for key in expected}, expected))
 
-    def _strike(self, count, users, report):
-        """A fault starts only as a batch is acknowledged, so faults never outrun the work."""
-        chance, deck, active = Random(self._seed), [], {}
-        turns_used, reported_at, progress_at = 0, time.monotonic(), time.monotonic()
+    def _strike(self, count, pace, users, report):
+        """Acknowledged batches earn the turns of faults, so faults never outrun the work."""
+        chance, deck, active, turns_used = Random(self._seed), [], {}, 0
+        reported_at = struck_at = time.monotonic()
         with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
             try:
-                while (kinds := self._still_wanted(count)) and not time.sleep(0.05):
+                while kinds := self._still_wanted(count):
+                    time.sleep(0.05)
                     _raise_any(users)
                     for future in [future for future in active if future.done()]:
                         kind = active.pop(future)
                         if future.result():
                             self.struck[kind] += 1
-                            progress_at = time.monotonic()
-                    assert time.monotonic() < progress_at + _OVERTIME_SECONDS, f"Stuck at {kinds}."
-                    turns = self.ledger.work["batches"] * 2
+                            struck_at = time.monotonic()
+                        else:
+                            turns_used -= 1
+                    assert time.monotonic() < struck_at + _OVERTIME_SECONDS, f"Stuck at {kinds}."
+                    turns = self.ledger.work["batches"] * pace
                     turns_used = max(turns_used, turns - _SAVED_TURNS)
                     if turns_used < turns and len(active) < _MOST_AT_ONCE:
                         deck = [kind for kind in deck if kind in kinds] or _shuffled(kinds, chance)

@@ -125,7 +125,7 @@ class Sender(User):
             facts[0] = replace(facts[0], start=MIDNIGHT - DAY)
         server = self.send(facts).server
         self.ledger.acknowledge(server, facts)
-        if len(self.cluster.servers[server].processes()) > 1:
+        if self.cluster.workers[server] > 1:
             self.ledger.count("batches_by_workers")
 
 
