@@ -39,6 +39,7 @@ spec:
             limits: {memory: 2Gi}
           volumeMounts:
             - {name: instance, mountPath: /opt/dagster/dagster.yaml, subPath: dagster.yaml}
+            - {name: alert-rules, mountPath: /etc/trace-platform}
         - name: webserver
           image: TRACE_PLATFORM_IMAGE
           command: [dagster-webserver, --workspace, workspace.yaml, --host, 127.0.0.1, --port, "3000"]
@@ -59,5 +60,7 @@ spec:
             limits: {memory: 2Gi}
           volumeMounts:
             - {name: instance, mountPath: /opt/dagster/dagster.yaml, subPath: dagster.yaml}
+            - {name: alert-rules, mountPath: /etc/trace-platform}
       volumes:
         - {name: instance, configMap: {name: trace-platform-dagster}}
+        - {name: alert-rules, configMap: {name: trace-platform-alert-rules}}

@@ -14,6 +14,11 @@ concurrency:
       - {key: dagster/backfill, limit: 12}
       - {key: trace_platform/dates, limit: 12}
 
+# A launch waits for its process to load the code. One at a time, short runs would never overlap.
+run_queue:
+  dequeue_use_threads: true
+  dequeue_num_workers: 4
+
 # Ends a run that passes the time limit in its job's tags, or that never starts.
 run_monitoring:
   enabled: true
@@ -63,6 +68,8 @@ run_launcher:
     env_config_maps: [trace-platform]
     env_secrets: [trace-platform]
     env_vars: [DAGSTER_CURRENT_IMAGE, POD_NAMESPACE]
+    volumes: [{name: alert-rules, configMap: {name: trace-platform-alert-rules}}]
+    volume_mounts: [{name: alert-rules, mountPath: /etc/trace-platform}]
     run_k8s_config:
       pod_spec_config:
         enable_service_links: false

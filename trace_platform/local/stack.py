@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from trace_platform.checks.local_server import advertised
 from trace_platform.errors import ConflictError, InvalidInputError, UnavailableError
@@ -22,6 +23,7 @@ from trace_platform.settings import Settings
 
 HOST = "127.0.0.1"
 _SERVER, _CODE, _UI, _DAEMON = "server", "dagster-code-server", "dagster-ui", "dagster-daemon"
+_LONGEST_SOCKET_PATH = 100
 _log = logging.getLogger(__name__)
 
 
@@ -67,7 +69,7 @@ class Stack:
                 url = exits.enter_context(_embedded_postgres(settings))
                 # Or a child that is on its way out would start it again.
                 os.environ["TRACE_PLATFORM_POSTGRES_URL"] = url
-            self._sockets = Path(exits.enter_context(tempfile.TemporaryDirectory(dir="/tmp")))
+            self._code_socket = exits.enter_context(_code_socket(self._dagster_home))
             self._supervisor = exits.enter_context(closing(Supervisor(self.logs, stop)))
             self._exits = exits.pop_all()
         os.environ["DAGSTER_HOME"] = str(self._dagster_home)
@@ -95,7 +97,7 @@ class Stack:
         from trace_platform.orchestration.internals import DAEMON_MODULE  # Slow to import.
 
         self._exits.callback(self._stop_dagster)
-        code = self._sockets / "code"
+        code = self._code_socket
         self._start(
             _CODE,
             *("dagster", "code-server", "start", f"--socket={code}", "--log-level=warning"),
@@ -150,6 +152,19 @@ def _only_stack(home: Path, dagster_home: Path) -> Iterator[None]:
         except OSError as error:
             raise InvalidInputError(f"Cannot use {home} as a home: {error}") from None
         yield
+
+
+@contextmanager
+def _code_socket(dagster_home: Path) -> Iterator[Path]:
+    """The same at each start if it can be. Dagster's UI finds a sensor's last tick by it."""
+    path = dagster_home.absolute() / "code"
+    # gRPC reads the path as part of a URL.
+    if len(str(path)) <= _LONGEST_SOCKET_PATH and quote(str(path)) == str(path):
+        path.unlink(missing_ok=True)
+        yield path
+    else:
+        with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+            yield Path(folder) / "code"
 
 
 @contextmanager

@@ -14,6 +14,11 @@ concurrency:
       - {key: dagster/backfill, limit: 3}
       - {key: trace_platform/dates, limit: 3}
 
+# A launch waits for its process to load the code. One at a time, short runs would never overlap.
+run_queue:
+  dequeue_use_threads: true
+  dequeue_num_workers: 4
+
 # Ends a run that passes the time limit in its job's tags, or that never starts.
 run_monitoring:
   enabled: true

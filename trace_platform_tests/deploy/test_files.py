@@ -17,6 +17,7 @@ from dagster_k8s.job import (
 )
 from kubernetes.client import ApiClient
 
+from trace_platform.alerts.rules import read_rules
 from trace_platform.settings import PREFIX, Settings, load_settings
 from trace_platform_tests.spans import post, span, trace_id
 
@@ -91,8 +92,17 @@ def test_nothing_that_running_pods_read_changes_before_the_gate_has_passed():
     live |= {LAUNCHER["instance_config_map"], *LAUNCHER["env_config_maps"]}
     assert {steps[name] for name in live} == {"release"}
     assert {steps[name] for name in read_by(gate)} == {"prepare"}
+    live.remove("trace-platform-alert-rules")  # No check reads them.
     assert {name: maps[f"{name}-candidate"] for name in live} == {name: maps[name] for name in live}
     assert read_by(gate) == {f"{name}-candidate" for name in live}
+
+
+def test_each_of_dagsters_pods_has_the_alert_rules_where_the_settings_say():
+    rules = Path(SETTINGS["TRACE_PLATFORM_ALERT_RULES"])
+    assert read_rules(KUBERNETES / rules.name) == {}
+    pod = OBJECTS["Deployment", "trace-platform-dagster"]["spec"]["template"]["spec"]
+    for mounts in (LAUNCHER["volume_mounts"], *(c["volumeMounts"] for c in pod["containers"])):
+        assert {"name": "alert-rules", "mountPath": str(rules.parent)} in mounts
 
 
 def test_run_pods_are_as_confined_as_the_servers():

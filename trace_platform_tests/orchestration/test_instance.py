@@ -38,6 +38,12 @@ def test_the_checkouts_configuration_opens_the_storage_that_up_uses(instance, tm
         assert checkouts.has_run(run.run_id)
 
 
+def test_runs_are_launched_side_by_side_within_the_limits(instance):
+    queue = instance.get_concurrency_config().run_queue_config
+    assert instance.run_coordinator.dequeue_use_threads
+    assert queue.max_concurrent_runs > max(each["limit"] for each in queue.tag_concurrency_limits)
+
+
 def test_storage_is_in_postgres_and_its_url_is_shown_nowhere(instance, tmp_path):
     assert "Postgres" in type(instance.run_storage).__name__
     written = [path.read_text() for path in tmp_path.rglob("*") if path.is_file()]
