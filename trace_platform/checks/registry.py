@@ -15,7 +15,12 @@ from trace_platform.checks.model import Check, Verdict
 from trace_platform.checks.partitioning import check_partitioning
 from trace_platform.checks.profiles import check_profile
 from trace_platform.checks.retention import check_retention
-from trace_platform.checks.upkeep import check_freshness, check_small_files, check_vacuum
+from trace_platform.checks.upkeep import (
+    check_erasures,
+    check_freshness,
+    check_small_files,
+    check_vacuum,
+)
 from trace_platform.derive.registry import DERIVATIONS
 from trace_platform.runtime import Platform
 from trace_platform.tables.declaration import Table
@@ -142,6 +147,13 @@ def _answers(table: Table) -> Iterator[Check]:
             description="The retention settings are valid, and no change to them deletes rows.",
             run=check_retention,
             waivable=False,
+        )
+        yield check(
+            name="erasures_finished",
+            description="No delete, scrub or drop was cut short over an hour ago.",
+            run=check_erasures,
+            blocking=False,
+            reads=(table.name,),
         )
         yield check(
             name="fast_path",

@@ -1,4 +1,4 @@
-"""Whether maintenance is safe, and keeping up. The log alone tells."""
+"""Whether maintenance is safe, and keeping up. No data file is read."""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -10,11 +10,14 @@ from trace_platform.derive.engine.new_spans import newer_files
 from trace_platform.derive.engine.update import days_behind
 from trace_platform.derive.engine.watermarks import covered_version
 from trace_platform.maintenance.compaction.planner import CompactionEffort, merges
+from trace_platform.maintenance.erasure import records
 from trace_platform.maintenance.safety import SAFE_GRACE, vacuum_hazards
 from trace_platform.runtime import Platform
 from trace_platform.spans.canaries import is_users_day, users_files
 from trace_platform.storage.delta.files import NO_DAY, DataFile
 from trace_platform.tables.trace_spans import TRACE_SPANS
+
+_ERASURE_TIME = timedelta(hours=1)
 
 
 def check_vacuum(platform: Platform) -> Verdict:
@@ -25,6 +28,23 @@ def check_vacuum(platform: Platform) -> Verdict:
         return Verdict(passed=False, detail=" ".join([*hazards, advice]), figures=figures)
     detail = f"Vacuum keeps a removed file for {times.format_duration(grace)}."
     return Verdict(passed=True, detail=detail, figures=figures)
+
+
+def check_erasures(platform: Platform) -> Verdict:
+    unfinished, now = records.unfinished(platform.lake.store), platform.lake.clock()
+    overdue = [
+        Violation(record.id, f"is an erasure of kind {record.kind} that has not finished")
+        for record in unfinished
+        if now - record.requested_at > _ERASURE_TIME
+    ]
+    detail = f"Erasures under way: {len(unfinished):,}."
+    if overdue:
+        detail = (
+            f"{overdue[0]}, so what it names may still be stored. See that Dagster runs, or run "
+            "`trace-platform maintain erase`."
+        )
+    figures = {"unfinished": len(unfinished), "overdue": len(overdue)}
+    return Verdict(passed=not overdue, detail=detail, figures=figures, violations=overdue)
 
 
 def check_small_files(platform: Platform, name: str) -> Verdict:

@@ -13,6 +13,7 @@ from trace_platform.orchestration import (
 )
 from trace_platform.orchestration.alerts import failed_runs
 from trace_platform.orchestration.assets import is_computed, table_spec
+from trace_platform.orchestration.erasures import finished_erasures
 from trace_platform.orchestration.inventory import Inventory, take_inventory
 from trace_platform.orchestration.resources import PlatformResource, Watcher
 
@@ -24,7 +25,12 @@ def build_definitions(watcher: Watcher, inventory: Inventory | None = None) -> d
     return dg.Definitions.merge(
         dg.Definitions(
             assets=[table_spec(table, settings, inventory.first_date) for table in reported],
-            sensors=[sensors.new_versions, sensors.reload_sensor(inventory), failed_runs],
+            sensors=[
+                sensors.new_versions,
+                sensors.reload_sensor(inventory),
+                finished_erasures,
+                failed_runs,
+            ],
             resources={"platform": PlatformResource(watcher=watcher)},
             # A process for each step would take seconds to start, for steps that take less.
             executor=dg.in_process_executor,

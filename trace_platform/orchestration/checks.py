@@ -16,6 +16,7 @@ from trace_platform.checks.registry import (
     checks_for,
 )
 from trace_platform.checks.results import MOST_OFFENCES_SHOWN, CheckResult, evaluate
+from trace_platform.orchestration.assets import is_computed
 from trace_platform.orchestration.internals import about_latest_materialization, last_failures
 from trace_platform.orchestration.names import asset_key, op_name
 from trace_platform.orchestration.resources import PlatformResource
@@ -147,6 +148,9 @@ def _table_checks(table: Table) -> dg.AssetsDefinition:
             meters = cache(lambda: stack.enter_context(closing(_latency_checks())))
             checks = [check for check in checks_for([table], meters) if check.name in selected]
             inspected = CheckContext(platform.for_run())
+            if backfills and is_computed(table):
+                _report_after_backfill(context.instance, inspected, table, checks)
+                return
             outcomes = [evaluate(c, inspected) for c in checks if not (backfills and c.measures)]
         judged = [outcome for outcome in outcomes if not outcome.verdict.skipped]
         yield from (_result(_evaluation(outcome)) for outcome in judged)
@@ -154,6 +158,20 @@ def _table_checks(table: Table) -> dg.AssetsDefinition:
         yield from map(_result, last_failures(context.instance, [*left], running_too=True))
 
     return run_checks
+
+
+def _report_after_backfill(
+    instance: dg.DagsterInstance, inspected: CheckContext, table: Table, checks: list[Check]
+) -> None:
+    """Apart from the run. A check judges every date, so it must not fail the backfill of a few."""
+    for name in (table.name, *table.upstream):  # Other runs may have mended other dates.
+        inspected.platform.lake.catalog.handle(name).refresh("maintenance")
+    outcomes = [evaluate(check, inspected) for check in checks if not check.measures]
+    judged = [outcome.check for outcome in outcomes if not outcome.verdict.skipped]
+    left = _keys(check for check in checks if check not in judged)
+    for failure in last_failures(instance, left, running_too=True):
+        instance.report_runless_asset_event(about_latest_materialization(instance, failure))
+    report(instance, outcomes)
 
 
 def _latency_checks() -> "LatencyChecks":

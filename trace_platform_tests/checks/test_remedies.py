@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 
@@ -10,12 +11,13 @@ from deltalake import write_deltalake
 from typer.testing import CliRunner
 
 from trace_platform import cli
+from trace_platform.maintenance.erasure import records
 from trace_platform.postgres import state
 from trace_platform.storage.delta.handle import CommitRequest
 from trace_platform.storage.parquet import writer
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform_tests.checks.lakes import maintain, replace_rows
-from trace_platform_tests.maintenance.lakes import append_as_another_tool, files, fill
+from trace_platform_tests.maintenance.lakes import append_as_another_tool, files, fill, later
 from trace_platform_tests.spans import span, trace_id
 
 IDENTITY = "trace_spans:lake_identity"
@@ -66,12 +68,14 @@ def lost_summary(lake):
 
 
 def lost_index_file(lake):
-    maintain(lake)
+    for task in ("compact", "index"):
+        maintain(lake, task)
     return damage("attribute_index", None)(lake)
 
 
 def foreign_index_file(lake):
-    maintain(lake)
+    for task in ("compact", "index"):
+        maintain(lake, task)
     rows = lake.scanner.scan(lake.catalog.snapshot("attribute_index"))
     rows = rows.append_column("partition_date", rows["span_day"].cast("date32"))
     write_deltalake(f"{lake.store.url}/attribute_index", rows, mode="append")
@@ -107,6 +111,17 @@ def test_the_printed_remedy_mends_the_fault(on_s3, lake, gate, check, plant):
     run.assert_blocked_by(check, evidence)
     follow_remedy(run[check]["detail"])
     gate(check, *CORRECTNESS).assert_passed(check)
+
+
+def test_an_erasure_that_was_cut_short_warns_until_the_printed_remedy_finishes_it(connect, gate):
+    lake, name = connect(clock=later(hours=-2)).lake, "trace_spans:erasures_finished"
+    record = records.new_record(lake, "scrub", attribute_keys=["email"])
+    with suppress(KeyboardInterrupt), records.recording(lake, record):
+        raise KeyboardInterrupt
+    run = gate(name)
+    run.assert_warned_by(name, record.id)
+    follow_remedy(run[name]["detail"])
+    gate(name).assert_passed(name)
 
 
 def test_no_check_blames_a_lost_file_on_anything_else(lake, gate):

@@ -57,6 +57,13 @@ class Daemon:
             job, tags={f"dagster/asset_partition_range_{k}": v for k, v in ends.items()}
         )
 
+    def materialize(self, table, date):
+        """As the UI does, with all the asset's checks."""
+        job = self.repository.get_implicit_global_asset_job_def()
+        return job.get_subset(asset_selection={asset_key(table)}).execute_in_process(
+            instance=self.instance, partition_key=date, raise_on_error=False
+        )
+
     def events(self, table, fetch="materializations"):
         """Oldest first."""
         records = getattr(self.instance, f"fetch_{fetch}")(asset_key(table), 100, ascending=True)

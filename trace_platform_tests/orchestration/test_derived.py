@@ -108,7 +108,7 @@ def test_a_failed_check_stays_red_until_a_backfill_mends_the_table(lake, load):
     ingest(lake, [span(trace_id(1)), span(trace_id(2))])
     maintain(lake, "derive")
     replace_rows(lake, "trace_summaries", lambda rows: rows.slice(1))
-    daemon, check = load(), ("trace_summaries", "matches_spans")
+    daemon, check = load(dagster_first_date="2025-03-10"), ("trace_summaries", "matches_spans")
     daemon.sense("new_versions")
     only = {"ops": {"run_checks": {"config": {"only": [":".join(check)]}}}}
     assert not daemon.run("deployment_gate", only).success
@@ -118,6 +118,8 @@ def test_a_failed_check_stays_red_until_a_backfill_mends_the_table(lake, load):
         step()
         assert not daemon.shown(*check).passed
         assert daemon.shown(*check).description.count("Still failing") == 1
+    assert daemon.materialize("trace_summaries", "2025-03-11").success
+    assert not daemon.shown(*check).passed
     assert daemon.backfill("2025-03-10", "2025-03-10").success
     assert daemon.shown(*check).passed
 
@@ -125,7 +127,7 @@ def test_a_failed_check_stays_red_until_a_backfill_mends_the_table(lake, load):
 def test_the_index_shows_its_dates_and_is_backfilled_like_a_derived_table(lake, load):
     fill(lake, commits=2)
     maintain(lake, "compact")
-    daemon, key = load(dagster_first_date="2025-03-10"), dg.AssetKey("attribute_index")
+    daemon = load(dagster_first_date="2025-03-10")
     daemon.sense("new_versions")
     assert values(daemon.shown("attribute_index", "freshness"))["dates_behind"] == 1
     maintain(lake, "index")
@@ -133,12 +135,9 @@ def test_the_index_shows_its_dates_and_is_backfilled_like_a_derived_table(lake, 
     assert [event.partition for event in daemon.events("attribute_index")] == ["2025-03-10"]
 
     before = lake.catalog.snapshot("attribute_index")
-    job = daemon.repository.get_implicit_global_asset_job_def().get_subset(asset_selection={key})
-    result = job.execute_in_process(instance=daemon.instance, partition_key="2025-03-10")
+    assert daemon.materialize("attribute_index", "2025-03-10").success
     assert lake.catalog.handle("attribute_index").refresh("background").added_since(before)
-    assert {each.check_name: each.passed for each in result.get_asset_check_evaluations()}[
-        "matches_spans"
-    ]
+    assert daemon.shown("attribute_index", "matches_spans").passed
 
 
 def test_a_held_lease_skips_only_its_table(lake, daemon):
@@ -168,20 +167,14 @@ def test_a_range_of_dates_is_rebuilt_and_other_dates_are_left_alone(lake, load, 
     assert after.row_count == 3
 
 
-@pytest.mark.parametrize(
-    ("dates", "cause"),
-    [
+def test_a_rebuild_of_wrong_dates_or_of_none_fails_and_says_why(daemon):
+    for dates, cause in [
         ({"first_date": "March"}, "'March' is not a date"),
         ({"first_date": "2025-03-11", "last_date": "2025-03-10"}, "last_date must be"),
         ({"first_date": ""}, "Choose the dates"),
         ({"first_date": "2052-03-11"}, "no spans of those dates"),
-    ],
-)
-def test_wrong_dates_fail_the_run_and_say_why(daemon, dates, cause):
-    result = daemon.run("rebuild_derived", dates)
-    assert cause in result.get_step_failure_events()[0].step_failure_data.error.message
-
-
-def test_a_rebuild_with_no_dates_never_ends_green(daemon):
+    ]:
+        result = daemon.run("rebuild_derived", dates)
+        assert cause in result.get_step_failure_events()[0].step_failure_data.error.message
     with pytest.raises(dg.DagsterInvalidConfigError, match="first_date"):
         daemon.run("rebuild_derived")

@@ -3,8 +3,11 @@ from datetime import timedelta
 import pytest
 
 from trace_platform import times
+from trace_platform.maintenance.erasure.datasets import drop_dataset
+from trace_platform.maintenance.erasure.scrub import AttributesToScrub, scrub
 from trace_platform.maintenance.lease import hold
-from trace_platform.maintenance.runner import TASKS, tables_for
+from trace_platform.maintenance.runner import TASKS, TaskOptions, tables_for
+from trace_platform.orchestration.names import asset_key
 from trace_platform.orchestration.reports import SKIPPED_TAG
 from trace_platform_tests.checks.lakes import maintain
 from trace_platform_tests.orchestration.lakes import (
@@ -192,3 +195,20 @@ def test_a_bad_keep_rule_fails_the_retention_run_and_no_other(lake, load):
     [failure] = daemon.run("retention", request.run_config).get_step_failure_events()
     assert "KEEP" in failure.step_failure_data.error.message
     assert daemon.run("derive").success
+
+
+def test_each_erasure_is_shown_once_and_a_dropped_dataset_loses_its_asset(lake, load):
+    ingest(lake, [span(trace_id(1), attributes={"email": "a@b.c"})])
+    dataset = add_dataset(lake)
+    daemon = load()
+    daemon.sense("new_versions")
+    scrub(lake, AttributesToScrub(keys=["email"]), TaskOptions())
+    drop_dataset(lake, "shop.sales.orders", TaskOptions())
+
+    shown = {e.asset_key.path[0]: values(e) for e in daemon.sense("finished_erasures").asset_events}
+    assert shown["trace_spans"]["attribute_keys"] == "email"
+    assert shown["dataset_registry"]["dataset"] == "shop.sales.orders"
+    assert not daemon.sense("finished_erasures").asset_events
+    daemon.sense("new_versions")
+    assert f"{dataset.name} is gone" in daemon.sense("new_datasets").skip_message
+    assert not load().repository.asset_graph.has(asset_key(dataset.name))
