@@ -62,7 +62,11 @@ def test_the_sample_of_dependencies(corpus, platform):
     window = {"start": datetime(2026, 1, 1, tzinfo=UTC), "end": datetime(2026, 1, 2, tzinfo=UTC)}
     edges = platform.engine.run(ServiceGraph(**window)).rows.to_pylist()
     assert {
-        (e["source"], e["target"]): (e["calls"], e["errors"], len(found(platform, e["query"], window)))
+        (e["source"], e["target"]): (
+            e["calls"],
+            e["errors"],
+            len(found(platform, e["query"], window)),
+        )
         for e in edges
     } == {
         ("checkout", "inventory"): (3, 2, 3),
@@ -79,6 +83,4 @@ def test_the_demos_failed_calls_are_on_the_edges_to_its_cart(corpus, platform):
     case = json.loads((corpus.parent / "traceql/demo-answers.jsonl").read_text().splitlines()[0])
     window = {end: datetime.fromtimestamp(case[end], UTC) for end in ("start", "end")}
     edges = platform.engine.run(ServiceGraph(**window)).rows.to_pylist()
-    for e in edges:
-        print(e["source"], e["target"], e["target_kind"], e["calls"], e["errors"], len(found(platform, e["query"], window)))
     assert sum(edge["errors"] for edge in edges if edge["target"] == "cartservice") == 1252
