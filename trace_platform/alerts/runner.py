@@ -74,7 +74,8 @@ def run_round(
     settings: AlertSettings, open_engine: OpenEngine, before: AlertState, now: datetime
 ) -> Round:
     deadline = time.monotonic() + ROUND_SECONDS
-    statuses, active = {}, {}
+    statuses: dict[str, RuleStatus] = {}
+    active: dict[str, ActiveAlert] = {}
     for name, rule in rules_of(settings).items():
         earlier = [each for each in before.active.values() if each.rule == name]
         with on_behalf_of(lambda: time.monotonic() > deadline):
