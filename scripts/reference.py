@@ -15,7 +15,7 @@ from trace_platform.times import format_duration
 
 DOCS = Path(__file__).parents[1] / "docs"
 _NOTICE = "<!-- Made by `make docs`. Edit the declarations, not this page. -->"
-_WRITERS = {"ingest": "ingest", "derive": "deriving", "api": "the API"}
+_WRITERS = {"ingest": "ingest", "derive": "deriving", "index": "indexing", "api": "the API"}
 _TABLES_INTRO = """\
 Each table is a Delta table at `<lake>/<name>`, at protocol reader 1 and writer 2. Dates and times
 are UTC. The table property `trace_platform.format_version` gives its format, and a release refuses

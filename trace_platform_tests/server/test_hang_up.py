@@ -60,7 +60,7 @@ def test_a_lookup_stops_at_the_time_limit(serve):
 
 @dataclass(frozen=True)
 class Question(Query):
-    def marker(self, view):
+    def data_version(self, view):
         raise NotImplementedError
 
     def run(self, view):

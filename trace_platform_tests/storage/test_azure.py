@@ -68,7 +68,7 @@ def test_rival_writers_and_every_task_lose_nothing(on_azure, connect):
 
     with ThreadPoolExecutor(4) as pool:
         sent = {trace: spans for some in pool.map(write, range(4)) for trace, spans in some.items()}
-    assert lake.catalog.handle(SPANS).refresh("maintenance").version == 20
+    assert lake.catalog.handle(SPANS).refresh("maintenance").file_count == 20
 
     list(run_tasks(lake, "all", options=TaskOptions(thorough=True)))
 

@@ -22,13 +22,11 @@ def test_concurrent_writers_lose_nothing_and_the_epoch_only_rises(on_s3, connect
         list(pool.map(lambda lake: [ingest(lake, [span(trace_id(1))]) for _ in range(10)], lakes))
     lake = connect().lake
     snapshot = lake.catalog.snapshot(SPANS)
-    assert (snapshot.version, len(find_trace(lake.catalog, lake.spans, trace_id(1)).spans)) == (
-        40,
-        40,
-    )
+    assert snapshot.file_count == 40
+    assert len(find_trace(lake.catalog, lake.spans, trace_id(1)).spans) == 40
     before = state.table_states(lake.database)[snapshot.table_id]
-    assert before.delta_version == 40
-    for version in (40, 3):
+    assert before.delta_version == snapshot.version
+    for version in (snapshot.version, 3):
         state.advance(lake.database, snapshot.table_id, SPANS, version)
     assert state.table_states(lake.database)[snapshot.table_id] == before
 
