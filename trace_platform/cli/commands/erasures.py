@@ -96,7 +96,7 @@ def _stored() -> "list[Erasure]":
     from trace_platform.maintenance.erasure.records import all_records
     from trace_platform.storage.store import Store
 
-    settings = session.settings()
+    settings = session.lake_settings()
     if "://" not in settings.lake and not Path(settings.lake).is_dir():
         raise NotFoundError(f"There is no lake at {settings.lake}.")
     with closing(Store(settings.lake, settings.store_timeout)) as store:
