@@ -51,7 +51,7 @@ _WAVE_ROWS, _WAVE_FILES = 16_000_000, 1024
 _BATCH_ROWS = 32 * 1024
 _BATCH_TASKS = 32
 """A batch goes out after this many decoding tasks, however few spans they found."""
-_WORTH_A_ROUND_TRIP = 50_000
+_WORTH_A_ROUND_TRIP = 200_000
 """Scanning the attributes of this many spans takes about as long as asking the index."""
 _TRACE_BATCH_BYTES = 64 * 2**20
 _NOTED_READS = 50

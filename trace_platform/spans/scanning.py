@@ -4,11 +4,11 @@ Each row group is decoded only as far as it must be. Its dictionaries may rule i
 columns are tested, then the attributes, and only if a row passes are the other columns decoded.
 """
 
-import functools
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from itertools import compress, groupby
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ import pyarrow as pa
 from trace_platform import times
 from trace_platform.spans.attribute_index.file_index import Rows
 from trace_platform.spans.attribute_index.reader import START_SECOND
-from trace_platform.spans.planning import POSITION, FileScan
+from trace_platform.spans.planning import POSITION, FileScan, Mask
 from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.storage.parquet.sizes import runs
 from trace_platform.storage.scan import ranges
@@ -48,6 +48,8 @@ _CORES = pa.cpu_count()
 _decoders = ThreadPoolExecutor(_CORES, "decode")
 
 Found = tuple[FileScan, list[pa.Table]]
+_Unknown = Mapping[AttributeColumn, AttributeColumn]
+"""The attributes to find in some row groups, each with only the scopes that have its key there."""
 
 
 def parts_of(scanner: Scanner, scans: Sequence[FileScan]) -> list[tuple[FileScan, Part]]:
@@ -145,93 +147,135 @@ class _DecodeTask:
     def tables(self) -> Iterator[pa.Table]:
         fetched = FetchedGroups(TRACE_SPANS, self._read, self._pieces)
         firsts = np.cumsum([0, *self._read.part.footer.rows]).tolist()
-        for group, number in zip(self._read.groups, self._read.numbers, strict=True):
-            dictionaries = functools.cache(functools.partial(fetched.dictionary, group))
-            if (where := left_to_test_in_group(self.scan.where, dictionaries)) == NEVER:
-                continue
-            unknown = {
-                each: replace(
-                    each,
-                    scopes=tuple(
-                        s for s in each.scopes if scope_may_have(each.key, s, dictionaries)
-                    ),
-                )
-                for each in self.scan.output.attributes
-                if each not in self.scan.indexed
-            }
-            first = firsts[number]
+        extents = {
+            group: range(firsts[number], firsts[number + 1])
+            for group, number in zip(self._read.groups, self._read.numbers, strict=True)
+        }
+        work = {group: left for group in extents if (left := self._left_to_do(fetched, group))}
+        returned = self.scan.output.stored_columns
+        # Each step has a fixed cost, which row groups share if the same is left to do in them.
+        for (where, unknown), groups in groupby(work, work.__getitem__):
             if self.is_bounded:
-                rows = _Rows(first, firsts[number + 1] - first, self.scan, fetched, group)
+                rows = _Rows(fetched, {group: extents[group] for group in groups}, returned)
                 yield self._matching(rows, where, unknown)
                 continue
-            for decoded in fetched.group(group, _columns(self.scan)):
-                rows = _Rows(first, len(decoded), self.scan, fetched, group, decoded)
-                yield self._matching(rows, where, unknown)
-                first += len(decoded)
+            for group in groups:
+                rest = extents[group]
+                for decoded in fetched.group(group, _columns(self.scan)):
+                    some, rest = rest[: len(decoded)], rest[len(decoded) :]
+                    rows = _Rows(fetched, {group: some}, returned, decoded)
+                    yield self._matching(rows, where, unknown)
 
-    def _matching(
-        self, rows: "_Rows", where: Expression, unknown: dict[AttributeColumn, AttributeColumn]
-    ) -> pa.Table:
-        """`unknown` has the attributes to find, each with the scopes that have its key here."""
-        scan, before = self.scan, 0
-        passing: Rows = np.arange(rows.length)
-        if scan.candidates is not None:
-            before, end = scan.candidates.searchsorted([rows.first, rows.first + rows.length])
-            passing = scan.candidates[before:end] - rows.first
-        candidates = passing
-        for test in _cheapest_first(where):
-            if len(passing):
-                passing = passing[np.asarray(matches(rows.of(columns_of(test)), test))[passing]]
-        if not len(passing):
+    def _left_to_do(self, fetched: FetchedGroups, group: int) -> tuple[Expression, _Unknown] | None:
+        """The tests and the attributes to find. None if its dictionaries rule a row group out."""
+        decoded: dict[str, bytes | None] = {}
+
+        def dictionaries(path: str) -> bytes | None:
+            if path not in decoded:
+                decoded[path] = fetched.dictionary(group, path)
+            return decoded[path]
+
+        if (where := left_to_test_in_group(self.scan.where, dictionaries)) == NEVER:
+            return None
+        unknown = {
+            each: replace(
+                each,
+                scopes=tuple(s for s in each.scopes if scope_may_have(each.key, s, dictionaries)),
+            )
+            for each in self.scan.output.attributes
+            if each not in self.scan.indexed
+        }
+        return where, unknown
+
+    def _matching(self, rows: "_Rows", where: Expression, unknown: _Unknown) -> pa.Table:
+        scan = self.scan
+        if scan.candidates is not None and not rows.keep(_among(rows.numbers, scan.candidates)):
             return pa.table({})
+        for test in _cheapest_first(where):
+            if not rows.keep(np.asarray(matches(rows.of(columns_of(test)), test))):
+                return pa.table({})
+
+        numbers = rows.numbers[rows.passing]
 
         def chosen(values: pa.Table | pa.Array) -> pa.Table | pa.Array:
-            return values if len(passing) == rows.length else values.take(passing)
+            return values if len(numbers) == len(values) else values.filter(rows.passing)
 
         stored = chosen(rows.of(scan.output.stored_columns)) if scan.output.stored_columns else {}
         arrays = []
         for name in scan.output.columns:
             if name == POSITION:
-                arrays.append(pa.array(passing.astype(np.int64) + (scan.rank << 32) + rows.first))
+                arrays.append(pa.array(numbers + (scan.rank << 32)))
             elif name == START_SECOND:
                 starts = stored["start_time"].cast(pa.int64()).to_numpy()
                 arrays.append(pa.array(starts - starts % times.SECOND, TIMESTAMP))
             else:
                 arrays.append(stored[name])
         for each in scan.output.attributes:
-            if each in scan.indexed:
-                arrays.append(scan.indexed[each].take(before + candidates.searchsorted(passing)))
+            if each in scan.indexed and scan.candidates is not None:
+                arrays.append(_values_at(numbers, scan.candidates, scan.indexed[each]))
             else:
                 maps = rows.of(_maps_of([unknown[each]]))
                 arrays.append(chosen(attribute_column(maps, unknown[each])))
-        return scan.output.table(arrays, len(passing))
+        return scan.output.table(arrays, len(numbers))
 
 
 class _Rows:
-    """Adjacent rows of one row group, whose columns are decoded when first asked for."""
+    """The rows of some row groups, and which of them pass. Columns are decoded when asked for."""
 
     def __init__(
         self,
-        first: int,
-        length: int,
-        scan: FileScan,
         fetched: FetchedGroups,
-        group: int,
+        extents: Mapping[int, range],
+        returned: Sequence[str],
         decoded: pa.Table | None = None,
     ) -> None:
-        self.first, self.length = first, length
-        self._fetched, self._group, self._returned = fetched, group, scan.output.columns
+        """`extents` has the numbers, in the file, of each row group's rows."""
+        self._fetched, self._extents, self._returned = fetched, extents, returned
         self._columns = dict(zip(decoded.column_names, decoded, strict=True)) if decoded else {}
+        self.numbers = np.concatenate([np.arange(e.start, e.stop) for e in extents.values()])
+        self.passing = np.ones(len(self.numbers), dtype=bool)
 
     def of(self, columns: Sequence[str]) -> pa.Table:
         """Those that are only tested, and not returned, may be dictionaries."""
         if missing := [name for name in columns if name not in self._columns]:
             only_tested = [name for name in missing if name not in self._returned]
-            [decoded] = self._fetched.group(self._group, missing, only_tested)
+            decoded = self._fetched.groups([*self._extents], missing, only_tested)
             self._columns |= zip(missing, decoded.columns, strict=True)
         if not columns:
-            return without_columns(self.length)
+            return without_columns(len(self.numbers))
         return pa.table({name: self._columns[name] for name in columns})
+
+    def keep(self, passed: Mask) -> bool:
+        """Whether any row still passes. Row groups in which none does are dropped."""
+        self.passing &= passed
+        lengths = np.array([len(extent) for extent in self._extents.values()])
+        starts = np.cumsum(lengths) - lengths
+        kept = np.logical_or.reduceat(self.passing, starts)
+        if kept.any() and not kept.all():
+            self._extents = dict(compress(self._extents.items(), kept))
+            pieces = list(zip(starts[kept].tolist(), lengths[kept].tolist(), strict=True))
+            self._columns = {
+                name: pa.chunked_array([c for piece in pieces for c in column.slice(*piece).chunks])
+                for name, column in self._columns.items()
+            }
+            rows = np.repeat(kept, lengths)
+            self.numbers, self.passing = self.numbers[rows], self.passing[rows]
+        return bool(kept.any())
+
+
+def _among(numbers: Rows, candidates: Rows) -> Mask:
+    first, end = numbers[0], numbers[-1] + 1
+    listed = np.zeros(end - first, dtype=bool)
+    listed[candidates[slice(*candidates.searchsorted([first, end]))] - first] = True
+    return listed if len(listed) == len(numbers) else listed[numbers - first]
+
+
+def _values_at(numbers: Rows, candidates: Rows, values: pa.Array) -> pa.Array:
+    """`values` has one for each candidate, and these rows are all candidates."""
+    first, last = candidates.searchsorted([numbers[0], numbers[-1]]).tolist()
+    if last - first + 1 == len(numbers):
+        return values.slice(first, len(numbers))
+    return values.take(candidates.searchsorted(numbers))
 
 
 def _cheapest_first(where: Expression) -> list[Expression]:

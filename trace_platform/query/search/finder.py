@@ -29,6 +29,8 @@ from trace_platform.storage.scan.expressions import (
     any_of,
     describe,
 )
+from trace_platform.storage.scan.plan import prune_files
+from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.telemetry.profile import note, stage
 from trace_platform.time_ranges import Range
 from trace_platform.times import END_OF_TIME
@@ -39,6 +41,7 @@ FEW_SPANS = 20_000
 """Reading so many for their trace ids costs no more than the first step through summaries."""
 _SOME_SPANS = 4_000_000
 """One pass over so many costs less than further steps, which read some of their files twice."""
+_MUCH_OF_A_WINDOW = 1 / 3
 _MOST_CANDIDATES = 5000
 _MOST_CANDIDATES_FROM_SPANS = 500
 """Where summaries are not stored, each candidate costs a lookup."""
@@ -107,10 +110,19 @@ class TraceFinder:
     def _worth_reading_first(self, step: Range, *, is_all: bool) -> int | None:
         """The spans that a test may have for it to be a better source than the first step."""
         if self._condition.reads_spans:
-            return 0 if is_all else FEW_SPANS
+            return 0 if is_all else _SOME_SPANS if self._scans_much(step) else FEW_SPANS
         within = Between("start_time", *step)
         tests = (all_of([test, within]) for test in self._condition.required)
         return None if all(map(self._spans.estimate, tests)) else 0
+
+    def _scans_much(self, step: Range) -> bool:
+        """Whether a step would scan so much of the window that one pass over it all is better."""
+        snapshot = self._summaries.table.view[TRACE_SPANS]
+        near = prune_files(snapshot, [Between("start_time", *step)])
+        if not (scanned := sum(f.rows or 0 for f in near if not self._spans.index.covers(f))):
+            return False
+        files = prune_files(snapshot, [Between("start_time", *self._summaries.window)])
+        return scanned >= _MUCH_OF_A_WINDOW * sum(file.rows or 0 for file in files)
 
     def _sorted(self, rows: pa.Table, within: Range, order: Order) -> Iterator[pa.Table]:
         """A step's matches. Roots' times cost a read, so what comes before any of them is first."""

@@ -1,6 +1,6 @@
 """Counts, errors and latency of spans."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -96,7 +96,7 @@ class _Run:
                 failed = pc.equal(spans["status_code"], STATUS_ERROR)
                 keys = self._groups(spans, "start_time")
                 held.append(pa.table({**keys, "nanos": spans["duration_ns"], "failed": failed}))
-            if (size := size + held[-1].get_total_buffer_size()) >= _AGGREGATED_BYTES:
+            if (size := size + held[-1].nbytes) >= _AGGREGATED_BYTES:
                 yield _rolled_up(held)
                 held, size = [], 0
         if held:
@@ -108,7 +108,7 @@ class _Run:
         groups = {"time": self._query.buckets(moments)}
         groups |= {name: rows[column] for name, column in self._columns.items()}
         for name, attribute in self._attributes.items():
-            groups[name] = pc.struct_field(rows[attribute.name], "text").cast(pa.string())
+            groups[name] = pc.struct_field(rows[attribute.name], "text")
         return groups
 
 
@@ -120,7 +120,20 @@ def _explained(segment: Raw) -> dict[str, str]:
 def _rolled_up(pieces: Sequence[pa.Table]) -> pa.Table:
     with stage("execute"):
         spans = pa.concat_tables(pieces)
-        return roll_up(spans.drop_columns(["nanos", "failed"]), spans["nanos"], spans["failed"])
+        keys = spans.drop_columns(["nanos", "failed"])
+        # Attributes come as dictionaries, and grouping by their codes is far quicker than by text.
+        coded = {
+            name: keys[name].combine_chunks()
+            for name in keys.column_names
+            if pa.types.is_dictionary(keys[name].type)
+        }
+        keys = _replaced(keys, {name: each.indices for name, each in coded.items()})
+        rows = roll_up(keys, spans["nanos"], spans["failed"])
+        return _replaced(rows, {n: each.dictionary.take(rows[n]) for n, each in coded.items()})
+
+
+def _replaced(rows: pa.Table, columns: Mapping[str, pa.Array]) -> pa.Table:
+    return pa.table({name: columns.get(name, rows[name]) for name in rows.column_names})
 
 
 def _code_name(code: int | None, names: Sequence[str]) -> str | None:

@@ -16,6 +16,7 @@ from trace_platform.query.traceql.summaries import SummaryFilter
 from trace_platform.storage.scan.budget import current_budget
 from trace_platform.storage.scan.expressions import (
     ALWAYS,
+    Attribute,
     Between,
     Expression,
     OneOf,
@@ -23,6 +24,7 @@ from trace_platform.storage.scan.expressions import (
     any_of,
     conjuncts,
     describe,
+    leaves,
 )
 from trace_platform.storage.scan.plan import prune_files
 from trace_platform.storage.scan.scanner import gather
@@ -41,9 +43,10 @@ _UNKNOWN_SHARE = 0.9
 _SUMMARIES_AT_ONCE = 4000
 """A read of fewer costs the same, since it is one row group."""
 _SLOWEST_GROWTH, _FASTEST_GROWTH = 4, 64
-_LARGEST_SLICE = 2_000_000
+_WIDENED_SLICE, _LARGEST_SLICE = 500_000, 2_000_000
 """In spans that may pass."""
 _FAR_FEWER = 4
+_GROUP_SPANS = TRACE_SPANS.profile.row_group_rows
 
 
 @dataclass(frozen=True)
@@ -153,15 +156,23 @@ class Candidates:
         timeline = _Timeline(self._summaries, self._start, self._end)
         share = max(self._estimates[self._anchor], 1) / max(timeline.spans, 1)
         end, spans, earlier = self._end, _SPANS_A_TRACE * wanted / share, [self._ending_later()]
+        # The index counts the spans that pass tests of attributes. Other estimates are far above.
+        should_fill_page = all(isinstance(leaf, Attribute) for leaf in leaves(self._anchor))
         while end > self._start:
-            # With no index to narrow it, a scan reads a whole file however thin the slice is.
-            start = timeline.back_from(end, spans, whole_files=share > _UNKNOWN_SHARE)
+            start = timeline.back_from(end, spans)
+            whole = timeline.start_of_files(start)
+            some, many = (share * timeline.between(each, end) for each in (start, whole))
+            # A slice's spans lie all over their files, so a thinner slice often reads no less.
+            in_most_groups = some * _FAR_FEWER * _GROUP_SPANS >= many / share
+            is_worth_it = in_most_groups and many <= _WIDENED_SLICE and not should_fill_page
+            if share > _UNKNOWN_SHARE or is_worth_it:
+                start = whole
             times = [Between("start_time", start, end), *([_TIMELESS] if earlier else [])]
             found = pa.concat_tables([self._traces_with(self._anchor, any_of(times)), *earlier])
             yield Lot(_ordered(found, newest_first=True), start - 1)
             growth = min(max(2 * wanted / max(len(found), 1), _SLOWEST_GROWTH), _FASTEST_GROWTH)
             spans = min(timeline.between(start, end) * growth + 1, _LARGEST_SLICE / share)
-            end, earlier = start, []
+            end, earlier, should_fill_page = start, [], False
 
     def _ending_later(self) -> pa.Table:
         """Of the traces that start in the window and have a span after it."""
@@ -215,16 +226,18 @@ class _Timeline:
     def between(self, start: int, end: int) -> float:
         return self._spans_before(end) - self._spans_before(start)
 
-    def back_from(self, end: int, spans: float, *, whole_files: bool) -> int:
+    def back_from(self, end: int, spans: float) -> int:
         """The start of a slice with about so many spans. It takes a small remainder along."""
         before = self._spans_before(end) - spans
         if before - self._spans_before(self._start) < spans:
             return self._start
         start = min(int(np.interp(before, self._before, self._moments)), end - 1)
-        if whole_files:
-            lows, highs = self._files
-            start = int(lows[(lows <= start) & (highs >= start)].min(initial=start))
         return max(start, self._start)
+
+    def start_of_files(self, moment: int) -> int:
+        """Of those that have spans on both sides of a moment, but not before the window."""
+        lows, highs = self._files
+        return max(int(lows[(lows <= moment) & (highs >= moment)].min(initial=moment)), self._start)
 
     def _spans_before(self, moment: int) -> float:
         return float(np.interp(moment, self._moments, self._before))

@@ -64,19 +64,19 @@ class FileIndex:
     def attribute(self, column: AttributeColumn) -> IndexedColumn:
         entries = self._section(column.key, *range(Section.COLUMNS))
         entries = entries.filter(entries["numbers"].is_valid())
-        places = np.full(self._rows, _ABSENT, np.int32)
-        for scope in reversed(column.scopes):
-            chosen = np.flatnonzero(pc.equal(entries["scope"], scope).to_numpy())
-            if len(chosen):
-                found = self._places(entries, chosen, grouped=scope in GROUPED_SCOPES)
-                places = np.where(found == _ABSENT, places, found)
         # A frequent value has several entries, and a value may be in several scopes.
         letters_and_texts = pc.binary_join_element_wise(entries["type"], entries["value"], "")
         distinct = letters_and_texts.combine_chunks().dictionary_encode()
-        codes = distinct.indices.to_numpy().copy()
-        codes[entries["section"].to_numpy() == Section.LONG_VALUES] = _AMBIGUOUS
-        # The two negative places stand for themselves.
-        codes = np.append(codes, np.array([_AMBIGUOUS, _ABSENT], np.int32))[places]
+        of_entries = distinct.indices.to_numpy().copy()
+        of_entries[entries["section"].to_numpy() == Section.LONG_VALUES] = _AMBIGUOUS
+        found = [
+            self._spread(entries["numbers"].filter(own), of_entries[own], scope in GROUPED_SCOPES)
+            for scope in column.scopes
+            if (own := pc.equal(entries["scope"], scope).to_numpy()).any()
+        ]
+        codes = found[0] if found else np.full(self._rows, _ABSENT, np.int32)
+        for later in found[1:]:
+            codes = np.where(codes == _ABSENT, later, codes)
         texts = pc.utf8_slice_codeunits(distinct.dictionary, 1)
         letters = pc.utf8_slice_codeunits(distinct.dictionary, 0, 1)
         values = pa.StructArray.from_arrays([texts, letters], ["text", "type"])
@@ -111,12 +111,16 @@ class FileIndex:
         if (entries := self._entries) is None:
             raise ValueError("The lookup did not ask for any column.")
         wanted = np.isin(entries["section"].to_numpy(), sections)
-        return entries.filter(wanted & pc.equal(entries["key"], key).to_numpy())
+        rows = np.flatnonzero(wanted & pc.equal(entries["key"], key).to_numpy())
+        if len(rows) and rows[-1] - rows[0] < len(rows):  # Adjacent, as they nearly always are.
+            return entries.slice(rows[0], len(rows))
+        return entries.take(rows)
 
     def _by_row(self, section: Section) -> NDArray[np.int32]:
         entries = self._section("", section)
         order = np.argsort(entries["value"].cast(pa.int64()).to_numpy())
-        numbers = pc.list_flatten(entries["by_row"].take(order)).to_numpy()
+        lists = [entries["by_row"][at].values.to_numpy() for at in order.tolist()]
+        numbers = np.concatenate(lists or [_NO_ROWS])
         if len(numbers) != self._rows:
             raise ValueError(f"The lookup did not ask for {section.name}.")
         return np.asarray(numbers)
@@ -132,18 +136,20 @@ class FileIndex:
             mask |= listed[self._groups]
         return mask
 
-    def _places(
-        self, entries: pa.Table, chosen: NDArray[np.intp], *, grouped: bool
+    def _spread(
+        self, lists: pa.ChunkedArray, codes: NDArray[np.int32], grouped: bool
     ) -> NDArray[np.int32]:
-        """For each row, which of the chosen entries lists it."""
-        lists = entries["numbers"].take(chosen).combine_chunks()
-        numbers = lists.flatten().to_numpy()
-        owners = np.repeat(chosen.astype(np.int32), lists.value_lengths().to_numpy())
-        places = np.full(self._group_count if grouped else self._rows, _ABSENT, np.int32)
-        places[numbers] = owners
-        places[numbers[places[numbers] != owners]] = _AMBIGUOUS
-        return places[self._groups] if grouped else places
+        """For each row, the code of the list that has it."""
+        numbers = pc.list_flatten(lists).to_numpy().astype(np.intp)
+        listed = np.repeat(codes, pc.list_value_length(lists).to_numpy())
+        spread = np.full(self._group_count if grouped else self._rows, _ABSENT, np.int32)
+        spread[numbers] = listed
+        if np.count_nonzero(spread != _ABSENT) < len(numbers):  # Some are in several lists.
+            spread[numbers[spread[numbers] != listed]] = _AMBIGUOUS
+        return spread[self._groups] if grouped else spread
 
 
 def _dictionary(codes: NDArray[np.int32], values: pa.Array) -> pa.DictionaryArray:
-    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), values, safe=False)
+    buffers = [pa.array(codes >= 0).buffers()[1], pa.py_buffer(codes)]
+    indices = pa.Array.from_buffers(pa.int32(), len(codes), buffers)
+    return pa.DictionaryArray.from_arrays(indices, values, safe=False)

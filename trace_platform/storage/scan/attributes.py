@@ -39,9 +39,12 @@ class _Occurrences:
 def spans_with_attribute(spans: pa.Table, leaf: Attribute) -> np.ndarray:
     """For each span, whether the leaf is true of it."""
     mask = np.zeros(len(spans), dtype=bool)
-    for scope in leaf.scopes:
-        for found in _occurrences(spans, scope, leaf.key):
-            mask[found.rows[passing_values(found.texts, found.kinds, leaf)[found.values]]] = True
+    if found := [each for scope in leaf.scopes for each in _occurrences(spans, scope, leaf.key)]:
+        texts, kinds = [each.texts for each in found], [each.kinds for each in found]
+        passed = passing_values(pa.concat_arrays(texts), np.concatenate(kinds), leaf)
+        for each in found:
+            mask[each.rows[passed[each.values]]] = True
+            passed = passed[len(each.texts) :]
     return mask
 
 
@@ -63,9 +66,14 @@ def value_column(texts: pa.Array, kinds: np.ndarray, chosen: np.ndarray) -> pa.S
     encoded, validity = texts.dictionary_encode(), pa.array(chosen >= 0).buffers()[1]
     fields = []
     for codes, dictionary in ((encoded.indices.to_numpy(), encoded.dictionary), (kinds, _LETTERS)):
-        # numpy gathers several times as fast as Arrow does with nulls. -1 takes the added code.
-        by_row = pa.py_buffer(np.append(codes, 0).astype(np.int32).take(chosen))
-        indices = pa.Array.from_buffers(pa.int32(), len(chosen), [validity, by_row])
+        if len(codes) and (codes == codes[0]).all():
+            by_row = np.full(len(chosen), codes[0], np.int32)
+        elif np.array_equal(codes, np.arange(len(codes))):
+            by_row = np.maximum(chosen, 0, dtype=np.int32)
+        else:
+            # numpy gathers several times as fast as Arrow does with nulls. -1 takes any code.
+            by_row = codes.astype(np.int32).take(chosen)
+        indices = pa.Array.from_buffers(pa.int32(), len(chosen), [validity, pa.py_buffer(by_row)])
         fields.append(pa.DictionaryArray.from_arrays(indices, dictionary, safe=False))
     return pa.Array.from_buffers(ATTRIBUTE_VALUE, len(chosen), [validity], children=fields)
 
@@ -104,16 +112,18 @@ def _occurrences(spans: pa.Table, scope: AttributeScope, key: str) -> Iterator[_
         pairs = maps.values.slice(offsets[0], offsets[-1] - offsets[0])
         if not len(at := _places_of(key, pairs.field(0))):
             continue
-        lists = np.searchsorted(offsets, at + offsets[0], "right") - 1
-        kinds = _letters_at(letters, lists, at + offsets[0] - offsets[lists])
-        texts, values = pairs.field(1).take(at), np.arange(len(at))
-        if isinstance(texts, pa.DictionaryArray):
-            codes = texts.indices.fill_null(-1).to_numpy().astype(np.int64) << 8 | kinds
+        offsets = offsets - offsets[0]
+        lists = np.searchsorted(offsets, at.astype(offsets.dtype), "right") - 1
+        kinds = _letters_at(letters, lists, at - offsets[lists])
+        texts = pairs.field(1)
+        if isinstance(texts, pa.DictionaryArray) and not texts.null_count:
+            codes = texts.indices.to_numpy()[at].astype(np.int64) << 8 | kinds
             encoded = pa.array(codes).dictionary_encode()
             values, distinct = encoded.indices.to_numpy(), encoded.dictionary.to_numpy()
-            texts = texts.dictionary.take(pa.array(distinct >> 8, mask=distinct < 0))
-            kinds = distinct.astype(np.uint8)
-        yield _Occurrences(owners[lists], values, texts.fill_null(""), kinds)
+            texts, kinds = texts.dictionary.take(distinct >> 8), distinct.astype(np.uint8)
+        else:
+            texts, values = texts.take(at).cast(pa.string()).fill_null(""), np.arange(len(at))
+        yield _Occurrences(owners[lists], values, texts, kinds)
 
 
 def _places_of(key: str, keys: pa.Array) -> np.ndarray:
@@ -140,12 +150,16 @@ def _any_element(
 
 def _letters_at(letters: pa.Array, lists: np.ndarray, places: np.ndarray) -> np.ndarray:
     """A value without a letter, which another tool wrote, is a string."""
-    chosen = letters.take(lists).cast(pa.string()).fill_null("")
-    _, offsets, data = chosen.buffers()
-    starts = np.frombuffer(offsets, np.int32, len(chosen) + 1)
-    present = places < np.diff(starts)
+    if letters.null_count:
+        letters = letters.cast(pa.string()).fill_null("")
+    if isinstance(letters, pa.DictionaryArray):
+        letters, lists = letters.dictionary, letters.indices.to_numpy()[lists]
+    _, offsets, data = letters.buffers()
+    starts = np.frombuffer(offsets, np.int32, len(letters) + 1, 4 * letters.offset)
+    at = starts[lists] + places
+    present = at < starts[lists + 1]
     kinds = np.full(len(lists), ord(stored.STRING), np.uint8)
-    kinds[present] = np.frombuffer(data or b"", np.uint8)[(starts[:-1] + places)[present]]
+    kinds[present] = np.frombuffer(data or b"", np.uint8)[at[present]]
     return kinds
 
 

@@ -72,12 +72,22 @@ class FetchedGroups:
         """
         if self._must_step(group, columns):
             yield from self._steps(group, columns)
-            return
+        else:
+            yield self.groups([group], columns, as_dictionaries)
+
+    def groups(
+        self, groups: Sequence[int], columns: Sequence[str], as_dictionaries: Collection[str] = ()
+    ) -> pa.Table:
+        """As `group`, for row groups that are known to fit in memory together."""
+        kinds = (self._table.schema.field(name).type for name in as_dictionaries)
+        # pyarrow cannot join the dictionaries of several row groups inside a map or a list.
+        calls = [[each] for each in groups] if any(map(pa.types.is_nested, kinds)) else [groups]
         with self._naming_damage():
             reader = self._reader(self._dictionary_leaves(as_dictionaries))
-            rows = reader.read_row_groups([group], self._leaves(columns), use_threads=False)
-            rows = self._declared(rows, columns, as_dictionaries)
-        yield rows
+            leaves = self._leaves(columns)
+            tables = [reader.read_row_groups(some, leaves, use_threads=False) for some in calls]
+            rows = pa.concat_tables(tables) if len(tables) > 1 else tables[0]
+            return self._declared(rows, columns, as_dictionaries)
 
     def with_keys(self, sought: OneOf, columns: Sequence[str]) -> Iterator[tuple[pa.Table, int]]:
         """The rows that pass `sought`, in tables that come with their size as plain texts.

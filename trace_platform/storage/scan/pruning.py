@@ -126,13 +126,10 @@ def left_to_test_in_group(expression: Expression, dictionaries: Dictionaries) ->
     """Without the tests, and the scopes, whose key or text no row of a row group has."""
 
     def decided(leaf: Leaf) -> Expression:
-        match leaf:
-            case Attribute():
-                scopes = tuple(s for s in leaf.scopes if _scope_may_match(leaf, s, dictionaries))
-                return replace(leaf, scopes=scopes) if scopes else NEVER
-            case Compare(column, "=" | "contains", str(text)):
-                return leaf if _may_contain(dictionaries(column), text) else NEVER
-        return leaf
+        if not isinstance(leaf, Attribute):  # A plain column is as quickly decoded and tested.
+            return leaf
+        scopes = tuple(s for s in leaf.scopes if _scope_may_match(leaf, s, dictionaries))
+        return replace(leaf, scopes=scopes) if scopes else NEVER
 
     return substituted(expression, decided)
 
@@ -150,11 +147,8 @@ def _scope_may_match(leaf: Attribute, scope: AttributeScope, dictionaries: Dicti
     if not isinstance(leaf.value, str):
         return True
     values = dictionaries(f"{_MAP_PATHS[scope]}.value")
-    return any(_may_contain(values, text) for text in {leaf.value, as_element(leaf.value)})
-
-
-def _may_contain(texts: bytes | None, text: str) -> bool:
-    return texts is None or text.encode() in texts
+    spellings = {leaf.value, as_element(leaf.value)}
+    return values is None or any(text.encode() in values for text in spellings)
 
 
 def _range_may_match(leaf: Between | OneOf | Compare, least: Any, greatest: Any) -> bool:

@@ -275,6 +275,13 @@ def _attribute_values(column: pa.ChunkedArray) -> Values:
     """From an `AttributeColumn`, whose text and type are each dictionary-encoded."""
     texts, types = (part.combine_chunks() for part in column.flatten())
     letters = [ord(letter or "s") for letter in types.dictionary.to_pylist()]
+    least, greatest = pc.min_max(types.indices).as_py().values()
+    only_strings = least is not None and least == greatest and letters[least] == STRING
+    if only_strings and (count := len(texts.dictionary)) <= len(texts):
+        # Strings need no parsing, so the dictionary's texts can be the entries as they are.
+        entries = pa.concat_arrays([texts.dictionary, pa.nulls(1, pa.string())])
+        codes = np.asarray(texts.indices.fill_null(count), np.intp)
+        return replace(Values.of_stored(entries, np.full(count + 1, STRING)), codes=codes)
     return _encoded(texts, np.array([*letters, STRING], np.uint8)[types.indices.fill_null(-1)])
 
 
