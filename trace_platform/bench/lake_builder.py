@@ -2,9 +2,7 @@
 
 import itertools
 import os
-import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import datetime
 from functools import partial
@@ -13,9 +11,8 @@ import pyarrow as pa
 
 from trace_platform import times
 from trace_platform.bench.results import TableFacts
-from trace_platform.bench.sampling import Timing, timed, within
+from trace_platform.bench.sampling import Timing, timed
 from trace_platform.errors import ConflictError
-from trace_platform.lake import Lake
 from trace_platform.maintenance.runner import Status, TaskOptions, run_tasks
 from trace_platform.postgres import state
 from trace_platform.runtime import open_platform
@@ -31,8 +28,6 @@ from trace_platform.workloads.truth import Truth
 from trace_platform.workloads.workload import Workload
 
 _COMMITS_A_COMPACTION = 120
-_WRITER_CONNECTIONS = 3
-"""So that 64 writers stay within the connections that the embedded Postgres allows."""
 
 
 class LakeBuilder:
@@ -79,25 +74,6 @@ class LakeBuilder:
         return [
             timed(partial(self._lake.appender.append, spans_of([each])))[0] for each in requests
         ]
-
-    def race(self, request: bytes, writers: int, seconds: float) -> tuple[list[Timing], float]:
-        """The appends of several writers, and the CPU seconds that they took together.
-
-        Like servers, the writers follow each other's commits.
-        """
-        spans = spans_of([request])
-        settings = load_settings(server_role="ingest", postgres_connections=_WRITER_CONNECTIONS)
-        with ExitStack() as stack, ThreadPoolExecutor(writers) as pool:
-            opened = (open_platform(settings, "server") for _ in range(writers))
-            lakes = [platform.lake for platform in pool.map(stack.enter_context, opened)]
-
-            def commit(lake: Lake) -> list[Timing]:
-                turns = within(seconds, itertools.count(), fewest=1)
-                return [timed(partial(lake.appender.append, spans))[0] for _ in turns]
-
-            idle = time.process_time()
-            timings = [timing for some in pool.map(commit, lakes) for timing in some]
-            return timings, time.process_time() - idle
 
     def age(self, version: int) -> None:
         """Lengthen the log of spans, as ingest and compaction would, without writing the files."""

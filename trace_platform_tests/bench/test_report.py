@@ -76,6 +76,38 @@ def test_targets_for_a_30_ms_store_are_not_judged_at_another_latency():
     assert report(latency_ms=100).targets == []
 
 
+def test_more_writers_and_workers_are_judged_against_fewer_and_all_cpu_against_tempos():
+    cpu = "total_cpu_microseconds_per_span"
+    scenarios = [
+        row("commit_rate/1", 70, figures={"batches_per_second": 14}),
+        row("commit_rate/16", 300, figures={"batches_per_second": 98, "own_requests_per_batch": 1}),
+        row("commit_rate/64", 900),
+        row("workers/1", 1, figures={"lookups_per_second": 100}),
+        row("workers/2", 1, figures={"lookups_per_second": 180}),
+        row(
+            "questions/storing",
+            1,
+            figures={
+                cpu: 30,
+                "index_cpu_microseconds_per_span": 3,
+                "index_files_before_indexing": 0,
+            },
+        ),
+    ]
+    peers = [row("questions/storing", 0, subject="Tempo", layout="1 block", figures={cpu: 100})]
+    verdicts = judge(replace(report(), scenarios=scenarios, peers=peers))
+    assert {each.what: (each.value, each.met) for each in verdicts} == {
+        "CPU to index a span": (3, False),
+        "index files that ingest writes": (0, True),
+        "all CPU for a span against Tempo's": (0.3, True),
+        "acknowledgement p99 with 16 writers against the floor": (10, True),
+        "batches a second, 16 writers against one": (7, False),
+        "requests for each batch with 16 writers, besides reading the log": (1, True),
+        "acknowledgement p99, 64 writers against 16": (3, False),
+        "cached lookups a second, two workers against one": (1.8, True),
+    }
+
+
 def test_a_saved_report_loads_as_it_was(saved, tmp_path):
     saved(report())
     assert comparison.load(tmp_path / "run.json") == report()

@@ -65,6 +65,9 @@ def test_a_run_measures_every_scenario_and_leaves_the_users_settings_alone(tmp_p
     files = [row(name).tables["trace_spans"].files for name in ("small_files", "compacted")]
     assert files[0] > files[1] == 1
     assert row("ingest_four_writers").figures["sdk_spans_dropped"] == 0
+    assert row("commit_rate/1").figures["own_requests_per_batch"] == 2
+    assert row("commit_rate/3").figures["log_reads_per_batch"] > 0
+    assert row("llm/cost_dashboard").figures["read_of_spans_and_calls_bytes"] == 0
     assert row("llm/compaction").requests_by_kind["put"] > 0
     assert "llm/compaction peak memory" in {verdict.what for verdict in report.targets}
     lookups = {(peer.subject, peer.layout) for peer in report.peers if peer.name == "lookup_warm"}

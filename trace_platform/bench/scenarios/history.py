@@ -8,6 +8,8 @@ from trace_platform.bench.lake_builder import LakeBuilder
 from trace_platform.bench.results import Measurement
 from trace_platform.bench.sampling import Timing, elapsed, summarize
 from trace_platform.bench.scenarios.context import Context
+from trace_platform.bench.worker import run_worker
+from trace_platform.bench.writers import Writers
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.workloads.recording import generated, restamped
 from trace_platform.workloads.truth import WrongAnswerError
@@ -50,13 +52,16 @@ def commit_rate(context: Context) -> Iterator[Measurement]:
     """Writers that never pause, each with its own view of one table and its own group commit."""
     start_ns, proxy = (context.midnight - times.HOUR) * 1000, context.services.proxy
     [request] = generated(context.options.seed, 5, per_request=5, start_ns=start_ns)
-    seconds, racer = context.effort.writer_seconds * 2 / 3, context.maintainer
+    seconds = context.effort.writer_seconds * 2 / 3
     for writers in context.effort.racing_writers:
-        with context.empty_site() as scratch, scratch.maintained_by(racer, counted=True):
-            proxy.reset()
-            timings, cpu_seconds = racer.call(LakeBuilder.race, request, writers, seconds)
+        with context.empty_site() as scratch:
+            environment = context.services.environment(scratch.name, proxy.front)
+            with run_worker(environment, Writers, request) as racer:
+                proxy.reset()
+                race = racer.call(Writers.race, writers, seconds)
             spans = scratch.builder.call(LakeBuilder.facts)[TRACE_SPANS.name]
-        if spans.files != len(timings):
+        timings = race.timings
+        if not len(timings) <= spans.files <= len(timings) + race.retries:
             raise WrongAnswerError(
                 f"{len(timings):,} batches were acknowledged, and {spans.files:,} committed."
             )
@@ -68,7 +73,8 @@ def commit_rate(context: Context) -> Iterator[Measurement]:
             "batches_per_commit": len(timings) / spans.version,
             "own_requests_per_batch": (len(requests) - following) / len(timings),
             "log_reads_per_batch": following / len(timings),
-            "busy_cores": cpu_seconds / took,
+            "retries": race.retries,
+            "busy_cores": race.cpu_seconds / took,
         }
         row = summarize(f"commit_rate/{writers}", timings, requests, alone=False)
         yield replace(row, figures=figures)
