@@ -111,10 +111,14 @@ class IndexPlanner:
         self, index: AttributeIndex, scans: Sequence[FileScan], earlier: Sequence["IndexPlanner"]
     ) -> None:
         """Makes one lookup for all the files, unless an `earlier` planner's has the answers."""
-        asked = [scan for scan in scans if _index_helps(scan) and index.covers(scan.file)]
+        covered = [scan for scan in scans if index.covers(scan.file)]
+        # Most files share their filter and their output, which are then examined once.
+        kinds = {_kind(scan): scan for scan in covered}
+        kinds = {kind: scan for kind, scan in kinds.items() if _index_helps(scan)}
+        asked = [scan for scan in covered if _kind(scan) in kinds]
         tests: dict[Attribute, None] = {}
         columns: dict[str, None] = {}
-        for scan in asked:
+        for scan in kinds.values():
             tests |= {leaf: None for leaf in leaves(scan.where) if isinstance(leaf, Attribute)}
             columns |= dict.fromkeys(_columns_from_index(scan))
         attributes = asked[0].output.attributes if asked else ()
@@ -138,7 +142,14 @@ class IndexPlanner:
             return FilePlan(without_columns(scan.file.rows), None)
         if (found := self._found.get(scan.file)) is None:
             return FilePlan(None, scan)
+        required = (part for part in conjuncts(scan.where) if isinstance(part, Attribute))
+        if not all(map(found.may_match, required)):
+            return FilePlan(None, None)
         return _IndexedFile(scan, found).plan()
+
+
+def _kind(scan: FileScan) -> tuple[int, int]:
+    return id(scan.where), id(scan.output)
 
 
 def _index_helps(scan: FileScan) -> bool:

@@ -5,6 +5,7 @@ index answers for the files that it covers, or names their candidate rows (`plan
 is scanned (`scanning`), and spans that were sent again are dropped (`repeats`).
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from trace_platform.spans.attribute_index.reader import START_SECOND, AttributeIndex
-from trace_platform.spans.canaries import without_canaries
+from trace_platform.spans.canaries import is_users_day, without_canaries
 from trace_platform.spans.planning import FileScan, IndexPlanner, Output
 from trace_platform.spans.reading import plan_traces
 from trace_platform.spans.repeats import CHECKED_COLUMNS, RepeatFilter, settled_files
@@ -38,7 +39,7 @@ from trace_platform.storage.scan.expressions import (
     describe,
 )
 from trace_platform.storage.scan.plan import prune_files
-from trace_platform.storage.scan.pruning import left_to_test_in_file
+from trace_platform.storage.scan.pruning import left_to_test_in_files
 from trace_platform.storage.scan.scanner import concatenated, gather
 from trace_platform.tables.declaration import VERSION_COLUMN
 from trace_platform.tables.trace_spans import TRACE_SPANS
@@ -133,17 +134,23 @@ class SpanReader:
             if len(spans := gather(batches, output.schema)):
                 yield spans
 
-    def estimate(self, where: Expression) -> int:
-        """An upper bound on the spans that pass, for choosing the most selective condition."""
+    def estimate(self, where: Expression, enough: float = math.inf) -> int:
+        """An upper bound on the spans that pass, for choosing the most selective condition.
+
+        Once the count is above `enough`, it may stop there.
+        """
         total = 0
         filters = self._filters(where, None, canaries=False)
         scans = [FileScan(file, 0, left, _UNINDEXED) for file, left in filters.items()]
         for wave in _waves(scans):
             planner = IndexPlanner(self.index, wave, self._estimated)
             self._estimated.append(planner)
-            left = [scan for each in wave if (scan := planner.plan(each).scan)]
-            total += sum(len(scan.candidates) for scan in left if scan.candidates is not None)
-            unknown = [scan for scan in left if scan.candidates is None]
+            unknown = []
+            for scan in filter(None, (planner.plan(each).scan for each in wave)):
+                if scan.candidates is None:
+                    unknown.append(scan)
+                elif (total := total + len(scan.candidates)) > enough:
+                    return total
             total += sum(part.rows for _, part in parts_of(self._scanner, unknown))
         return total
 
@@ -171,12 +178,12 @@ class SpanReader:
         """The files that may hold a match, newest first, and what is left to test in each."""
         with stage("prune"):
             files = prune_files(self._snapshot, [*conjuncts(where)], among)
-            filters = {}
-            for file in sorted(files, key=lambda file: -file.time_span(TRACE_SPANS)[1]):
-                wanted = where if canaries else all_of([where, *without_canaries([file])])
-                if (left := left_to_test_in_file(wanted, TRACE_SPANS, file)) != NEVER:
-                    filters[file] = left
-        return filters
+            files.sort(key=lambda file: -file.time_span(TRACE_SPANS)[1])
+            filters = left_to_test_in_files(where, TRACE_SPANS, files)
+            if not canaries and (mixed := [file for file in files if not is_users_day(file.day)]):
+                wanted = all_of([where, *without_canaries(mixed)])
+                filters |= left_to_test_in_files(wanted, TRACE_SPANS, mixed)
+        return {file: left for file, left in filters.items() if left != NEVER}
 
     def _answer(
         self,

@@ -194,7 +194,7 @@ def test_two_weeks_take_one_round_trip_and_a_day_takes_one_file(connect, proxy):
             TraceStats(end=moment(NOON + SECOND), selection=Selection(where=("n",))),
         ),
         ({"max_scan_size": 100}, SpanStats(step="1h", selection=Selection(where=("n",)), **TODAY)),
-        ({"max_query_memory": 100}, SpanStats(selection=Selection(where=("n",)), **TODAY)),
+        ({"max_query_memory": 100}, SpanStats(group_by=("attribute:n",), **TODAY)),
         ({"query_timeout": timedelta(microseconds=1)}, SpanStats(**TODAY)),
     ],
 )

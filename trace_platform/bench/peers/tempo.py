@@ -24,6 +24,9 @@ _START_SECONDS = 300
 _SETTLED_AFTER_SECONDS = 140
 """Longer than Tempo holds spans before it writes a block."""
 _LONGEST_SETTLING_SECONDS = 3600
+_POLL_SECONDS = 5
+_BUSY_CORES = 0.08
+"""Several times what an idle Tempo uses."""
 _FIRST_POLL_SECONDS = 20
 _TEN_YEARS = "87600h"
 _NO_LIMIT_BYTES = 10**9
@@ -63,7 +66,7 @@ class Tempo:
     def settle(self, traces: int) -> tuple[list[Block], float]:
         """Wait until Tempo has written this many traces and has stopped compacting them.
 
-        Also gives its CPU seconds when its blocks last changed, which leaves out the idle wait.
+        Also gives its CPU seconds when it was last at work, which leaves out the idle wait.
         """
         blocks, began = self.blocks(), time.monotonic()
         changed, spent = began, cpu_seconds(self.pid)
@@ -74,9 +77,12 @@ class Tempo:
                 raise UnavailableError(
                     f"After an hour Tempo has not settled, with {stored:,} of {traces:,} traces."
                 )
-            time.sleep(5)
-            if (latest := self.blocks()) != blocks:
-                blocks, changed, spent = latest, time.monotonic(), cpu_seconds(self.pid)
+            before = cpu_seconds(self.pid)
+            time.sleep(_POLL_SECONDS)
+            latest, after = self.blocks(), cpu_seconds(self.pid)
+            # A long compaction changes no block until it ends.
+            if latest != blocks or after - before > _BUSY_CORES * _POLL_SECONDS:
+                blocks, changed, spent = latest, time.monotonic(), after
         return list(blocks.values()), spent
 
     def await_blocks(self) -> None:

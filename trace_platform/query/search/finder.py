@@ -113,7 +113,7 @@ class TraceFinder:
             return 0 if is_all else _SOME_SPANS if self._scans_much(step) else FEW_SPANS
         within = Between("start_time", *step)
         tests = (all_of([test, within]) for test in self._condition.required)
-        return None if all(map(self._spans.estimate, tests)) else 0
+        return None if all(self._spans.estimate(test, enough=0) for test in tests) else 0
 
     def _scans_much(self, step: Range) -> bool:
         """Whether a step would scan so much of the window that one pass over it all is better."""
@@ -180,7 +180,7 @@ class TraceFinder:
             near, most_traces = (0, END_OF_TIME), _MOST_CANDIDATES_FROM_SPANS
         else:
             return None
-        test, spans = self._rarest(starting_within(*near))
+        test, spans = self._rarest(starting_within(*near), most_spans)
         if spans > most_spans:
             return None
         where = all_of([test, starting_within(*near)])
@@ -194,11 +194,11 @@ class TraceFinder:
             return pa.concat_tables(found, promote_options="default")
         return self.among(summaries.of_traces(ids, (max(start, opens), closes)), start, end, test)
 
-    def _rarest(self, within: Expression) -> tuple[Expression, int]:
-        """The required test that the fewest spans may pass, and how many may."""
+    def _rarest(self, within: Expression, most_spans: int) -> tuple[Expression, int]:
+        """The required test that the fewest spans may pass, and their count up to `most_spans`."""
         estimates: dict[Expression, int] = {}
         for test in self._condition.required:
-            estimates[test] = self._spans.estimate(all_of([test, within]))
+            estimates[test] = self._spans.estimate(all_of([test, within]), most_spans)
             if estimates[test] <= _MOST_CANDIDATES_FROM_SPANS:
                 break  # Another estimate may cost a round trip, and could save little.
         return min(estimates.items(), key=lambda each: each[1])

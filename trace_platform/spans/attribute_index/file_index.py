@@ -23,6 +23,7 @@ UNDECIDED = "undecided"
 
 _NO_ROWS: Rows = np.empty(0, np.int32)
 _ABSENT, _AMBIGUOUS = -1, -2
+_GROUPED_SCOPES = pa.array(GROUPED_SCOPES)
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,16 @@ class FileIndex:
         self._file, self._rows = file, file.rows or 0
         self._tested, self._entries = tested, entries
 
+    def may_match(self, test: Attribute) -> bool:
+        return test in self._tested
+
     def matches(self, test: Attribute) -> Matches:
         if (entries := self._tested.get(test)) is None:
             return Matches(_NO_ROWS, _NO_ROWS)
-        passing = self._mask(entries.filter(pc.invert(entries[UNDECIDED])))
-        undecided = self._mask(entries.filter(entries[UNDECIDED])) & ~passing
+        if not (is_undecided := entries[UNDECIDED].to_numpy()).any():
+            return Matches(np.flatnonzero(self._mask(entries)), _NO_ROWS)
+        passing = self._mask(entries.filter(~is_undecided))
+        undecided = self._mask(entries.filter(is_undecided)) & ~passing
         return Matches(np.flatnonzero(passing), np.flatnonzero(undecided))
 
     def attribute(self, column: AttributeColumn) -> IndexedColumn:
@@ -128,9 +134,14 @@ class FileIndex:
     def _mask(self, entries: pa.Table) -> NDArray[np.bool_]:
         """For each row, whether one of the entries lists it."""
         mask = np.zeros(self._rows, dtype=bool)
-        grouped = pc.is_in(entries["scope"], pa.array(GROUPED_SCOPES))
-        mask[pc.list_flatten(entries["numbers"].filter(pc.invert(grouped))).to_numpy()] = True
-        if len(groups := pc.list_flatten(entries["numbers"].filter(grouped)).to_numpy()):
+        lists, groups = entries["numbers"], _NO_ROWS
+        if (grouped := pc.is_in(entries["scope"], _GROUPED_SCOPES).to_numpy()).any():
+            lists, groups = (
+                lists.filter(~grouped),
+                pc.list_flatten(lists.filter(grouped)).to_numpy(),
+            )
+        mask[pc.list_flatten(lists).to_numpy()] = True
+        if len(groups):
             listed = np.zeros(self._group_count, dtype=bool)
             listed[groups] = True
             mask |= listed[self._groups]

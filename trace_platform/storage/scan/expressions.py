@@ -92,7 +92,10 @@ class Attribute:
 
     def __eq__(self, other: object) -> bool:
         """Python holds 1, 1.0 and True equal, but they match different attributes."""
-        return repr(self) == repr(other)
+        if not isinstance(other, Attribute):
+            return False
+        mine, theirs = ((e.key, e.operator, repr(e.value), e.scopes) for e in (self, other))
+        return mine == theirs
 
     def __hash__(self) -> int:
         return hash((self.key, self.operator, self.value))

@@ -4,7 +4,7 @@ Pruning may keep what holds no matching row, but never drops what holds one.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import date
 from typing import Any
@@ -29,6 +29,7 @@ from trace_platform.storage.scan.expressions import (
     Not,
     OneOf,
     Or,
+    leaves,
     substituted,
 )
 from trace_platform.tables.attribute_scopes import AttributeScope
@@ -103,23 +104,46 @@ def sure_time_span(table: Table, file: DataFile) -> tuple[int, int]:
     return -(2**63), 2**63 - 1
 
 
-def left_to_test_in_file(expression: Expression, table: Table, file: DataFile) -> Expression:
-    """Without the parts that the Delta log decides for every row of the file."""
+def left_to_test_in_files(
+    expression: Expression, table: Table, files: Iterable[DataFile]
+) -> dict[DataFile, Expression]:
+    """For each file, the expression without the parts that the Delta log decides for all its rows.
+
+    Files of which the log decides the same get the same object, so callers can share work too.
+    """
+    tests = [leaf for leaf in leaves(expression) if not isinstance(leaf, Attribute)]
+    known: dict[tuple[bool | None, ...], Expression] = {}
+
+    def left(verdicts: tuple[bool | None, ...]) -> Expression:
+        decided = {
+            id(leaf): ALWAYS if verdict else NEVER
+            for leaf, verdict in zip(tests, verdicts, strict=True)
+            if verdict is not None
+        }
+        return substituted(expression, lambda leaf: decided.get(id(leaf), leaf))
+
+    found = {}
+    for file in files:
+        verdicts = tuple([_verdict_of_log(leaf, table, file) for leaf in tests])
+        if verdicts not in known:
+            known[verdicts] = left(verdicts)
+        found[file] = known[verdicts]
+    return found
+
+
+def _verdict_of_log(leaf: Leaf, table: Table, file: DataFile) -> bool | None:
+    """Whether a test is true of every row of a file or of none, if the log tells."""
+    if not file_may_match(leaf, file):
+        return False
     first, last = sure_time_span(table, file)
-
-    def decided(leaf: Leaf) -> Expression:
-        if not file_may_match(leaf, file):
-            return NEVER
-        match leaf:
-            case Between(table.time_column, low, high) if low <= first and last < high:
-                return ALWAYS
-            case Compare(table.time_column, "<" | "<=", int(high)) if last < high:
-                return ALWAYS
-            case Compare(table.time_column, ">" | ">=", int(low)) if low < first:
-                return ALWAYS
-        return leaf
-
-    return substituted(expression, decided)
+    match leaf:
+        case Between(table.time_column, low, high) if low <= first and last < high:
+            return True
+        case Compare(table.time_column, "<" | "<=", int(high)) if last < high:
+            return True
+        case Compare(table.time_column, ">" | ">=", int(low)) if low < first:
+            return True
+    return None
 
 
 def left_to_test_in_group(expression: Expression, dictionaries: Dictionaries) -> Expression:
