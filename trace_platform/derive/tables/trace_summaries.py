@@ -32,8 +32,8 @@ def _compute(spans: pa.Table, settings: Settings) -> pa.Table:
     first, last_end = pl.col("start").min(), (pl.col("start") + pl.col("length")).max()
     # Numbers are grouped several times faster than texts.
     ids = spans["trace_id"].combine_chunks().dictionary_encode()
-    rows = pl.DataFrame(with_columns(spans.select(_COLUMNS[1:]), trace=ids.indices))
-    rows = rows.with_columns(start=timed, length=length).lazy()
+    numbered = pl.DataFrame(with_columns(spans.select(_COLUMNS[1:]), trace=ids.indices))
+    rows = numbered.with_columns(start=timed, length=length).lazy()
     totals = (
         rows.group_by("trace")
         .agg(
