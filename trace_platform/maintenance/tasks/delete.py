@@ -63,7 +63,6 @@ def delete_traces(lake: Lake, selection: TracesToDelete, options: TaskOptions) -
     job, record = Job(lake, "delete", TRACE_SPANS.name, options), None
     job.handle.refresh("maintenance").require_writable(removing_rows=True)
     with lake.catalog.reading():
-        earlier = _finish_earlier_erasures(job)
         ids = _selected(job, selection)
         erased = traces.survey(lake, ids, options) if ids else traces.ErasedTraces()
         if erased.rows and not options.dry_run:
@@ -77,6 +76,7 @@ def delete_traces(lake: Lake, selection: TracesToDelete, options: TaskOptions) -
             )
             with traces.lease(lake, options):
                 erased = traces.erase(lake, record, options)
+        earlier = _finish_earlier_erasures(job)
         open_readable(lake.datasets)
         values = [value for _, value in selection.attributes]
         return Deletion(
