@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 from trace_platform import Client
 from trace_platform.cli import build
+from trace_platform.cli.output import print_json_text
 from trace_platform.errors import AccessDeniedError, InvalidInputError, NotFoundError
 from trace_platform.ingest.frames import MAX_FRAMES, framed
 from trace_platform.runtime import lake_exists
@@ -137,6 +138,21 @@ def test_writing_commands_go_through_the_server_with_the_scope_they_need(
     assert output(*insert, stdin="n\n1\n").startswith("Already inserted 1 rows")
     assert "slash" in str(run("datasets", "describe", "a.b.c/stats", env=admin).exception)
 
+    delete = ("datasets", "delete", "a.b.c", "--where", "n=1")
+    assert output(*delete, "--dry-run", env=admin) == "Would delete 1 rows of a.b.c.\n"
+    assert output(*delete, env=admin).startswith("Deleted 1 rows of a.b.c.\nThe bytes are")
+    with Client(str(server.base_url), ADMIN) as client:
+        client.datasets.insert("a.b.c", [{"n": 2}, {"n": 3}])
+        assert client.datasets.delete("a.b.c", "n>2").rows == 1
+        assert client.datasets.drop("a.b.c", dry_run=True).rows == 1
+    assert output("datasets", "drop", "a.b.c", env=admin).startswith("Dropped a.b.c: 1 rows")
+    assert output("datasets", "list", env=admin) == "No rows.\n"
+
+    assert output("keep", trace_id(2), env=admin).endswith("until it is released.\n")
+    assert trace_id(2) in output("keep", "--list", env=admin)
+    assert "is left to retention" in output("keep", "--release", trace_id(2), env=admin)
+    assert output("keep", "--list", env=admin) == "No rows.\n"
+
 
 def test_an_import_names_each_flawed_record_and_fits_the_servers_limit(serve, developer, tmp_path):
     def line(trace, name=""):
@@ -180,6 +196,15 @@ def test_a_lake_in_a_bucket_exists_once_it_has_been_opened(on_s3, connect):
     assert not lake_exists(load_settings())
     connect()
     assert lake_exists(load_settings())
+
+
+def test_a_terminal_gets_indented_json_with_every_digit_and_no_control_code(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    print_json_text('{"n":[10.50,123456789012345678901234567890],"t":"\x9b\\ud800"}')
+    assert capsys.readouterr().out.split() == [
+        *("{", '"n":', "[", "10.50,", "123456789012345678901234567890", "],"),
+        *('"t":', r'"\u009b\ud800"', "}"),
+    ]
 
 
 def test_version():
