@@ -36,9 +36,9 @@ from trace_platform.client.metrics import sample_frame
 from trace_platform.client.scenarios import Scenarios
 from trace_platform.client.scores import Scores
 from trace_platform.client.spans import span_frame
-from trace_platform.tables.attribute_scopes import AttributeScope
 
 Match = Literal["trace", "span"]
+Scope = Literal["span", "resource", "scope", "event", "link"]
 Sort = Literal["newest", "duration"]
 By = Literal["trace_start", "span_time"]
 
@@ -192,7 +192,7 @@ class Client:
         self,
         key: str,
         *,
-        scope: AttributeScope | None = None,
+        scope: Scope | None = None,
         prefix: str | None = None,
         limit: int = 100,
         **filters: Unpack[SpanFilters],

@@ -9,9 +9,15 @@ from pydantic import BaseModel
 from trace_platform.client.arguments import Time, Values, json_body, segment
 from trace_platform.client.connection import Connection
 from trace_platform.client.frames import INTEGER, TEXT, TIME, frame
-from trace_platform.tables.trace_dispatch import TRACE_DISPATCH
 
-_STORED = pl.DataFrame(TRACE_DISPATCH.file_schema.empty_table()).schema
+_PAIRS = {
+    "entity_id": TEXT,
+    "last_start_time": TIME,
+    "trace_id": TEXT,
+    "span_count": INTEGER,
+    "start_time": TIME,
+    "end_time": TIME,
+}
 _ENTITIES = {"entity_id": TEXT, "span_count": INTEGER, "end_time": TIME, "state": TEXT}
 
 
@@ -49,7 +55,7 @@ class Dispatch:
     ) -> pl.DataFrame:
         """Pairs of an entity and a quiet trace that are not yet acknowledged, oldest first."""
         query = {"entity": entity, "start": start, "allow_stale": allow_stale}
-        return frame(self._server.rows("/v1/dispatch/pending", "pairs", query, limit), _STORED)
+        return frame(self._server.rows("/v1/dispatch/pending", "pairs", query, limit), _PAIRS)
 
     def acknowledge(self, pairs: pl.DataFrame | Iterable[Mapping[str, Any]]) -> Receipt:
         """Rows of `pending`, as they came. Doing so again changes nothing."""

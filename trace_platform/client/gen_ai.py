@@ -7,16 +7,50 @@ import polars as pl
 
 from trace_platform.client.arguments import CallFilters, Duration, Values, segment
 from trace_platform.client.connection import Connection
-from trace_platform.client.frames import FLOAT, INTEGER, PERCENTILES, Series, frame
-from trace_platform.tables.gen_ai_spans import ATTRIBUTE_COLUMNS, CONTENT, GEN_AI_SPANS, TOKENS
+from trace_platform.client.frames import (
+    FLAG,
+    FLOAT,
+    INTEGER,
+    PERCENTILES,
+    TEXT,
+    TIME,
+    Series,
+    frame,
+)
 
-_STORED = pl.DataFrame(
-    GEN_AI_SPANS.file_schema.empty_table().drop_columns(ATTRIBUTE_COLUMNS)
-).schema
-_WITH_CONTENT = {**_STORED, "cost_usd": FLOAT}
-_CALLS = {name: kind for name, kind in _WITH_CONTENT.items() if name not in CONTENT}
+_TEXTS, _SMALL = pl.List(TEXT), pl.Int32()
+_TOKENS = (
+    *("input_tokens", "output_tokens", "cache_read_tokens", "cache_creation_tokens"),
+    *("reasoning_tokens", "cache_creation_1h_tokens"),
+)
+_CONTENT = ("input", "output", "system_instructions", "input_messages", "output_messages")
+_WITH_CONTENT = {
+    "start_time": TIME,
+    "duration_ns": INTEGER,
+    **dict.fromkeys(("service_name", "service_version", "deployment_environment"), TEXT),
+    **dict.fromkeys(("operation", "provider", "model", "request_model", "response_model"), TEXT),
+    **dict.fromkeys(("service_tier", "agent"), TEXT),
+    "agent_path": _TEXTS,
+    **dict.fromkeys(("tool", "entity_id", "error_type"), TEXT),
+    "wrapper": FLAG,
+    "depth": _SMALL,
+    **dict.fromkeys((*_TOKENS, "reported_input_tokens", "reported_output_tokens"), INTEGER),
+    "stated_cost_usd": FLOAT,
+    **dict.fromkeys(("unknown_usage", "finish_reasons"), _TEXTS),
+    **dict.fromkeys(("conversation_id", "user_id", "trace_id", "span_id"), TEXT),
+    **dict.fromkeys(("parent_span_id", "span_name"), TEXT),
+    **dict.fromkeys(("span_kind", "status_code"), _SMALL),
+    **dict.fromkeys(("service_namespace", "service_instance_id", "scope_name"), TEXT),
+    **dict.fromkeys(("temperature", "top_p", "top_k"), FLOAT),
+    **dict.fromkeys(("frequency_penalty", "presence_penalty"), FLOAT),
+    **dict.fromkeys(("max_tokens", "seed"), INTEGER),
+    "stop_sequences": _TEXTS,
+    **dict.fromkeys(("response_id", "tool_call_id", "error_message", *_CONTENT), TEXT),
+    "cost_usd": FLOAT,
+}
+_CALLS = {name: kind for name, kind in _WITH_CONTENT.items() if name not in _CONTENT}
 _USAGE = {
-    **dict.fromkeys(("model_calls", *TOKENS), INTEGER),
+    **dict.fromkeys(("model_calls", *_TOKENS), INTEGER),
     "cost_usd": FLOAT,
     "unpriced_calls": INTEGER,
     "unknown_usage_calls": INTEGER,
