@@ -1,8 +1,8 @@
 """Group commit: many servers' files in one Delta commit.
 
 Only one writer can make each version of a Delta log, so writers that race mostly lose. A server
-that has lost a race therefore queues its uploaded files in Postgres. Whoever holds the committer's
-lease takes all that wait and commits them together.
+that has lost a race, or finds others waiting, therefore queues its uploaded files in Postgres.
+Whoever holds the committer's lease takes all that wait and commits them together.
 
 An entry is taken at most once. If its committer dies or pauses, no successor commits it again: its
 sender is told to retry, and a span that is then stored twice counts once. The lease only saves
@@ -53,7 +53,10 @@ class GroupCommit:
 
     def commit(self, handle: TableHandle, files: Sequence[StagedFile]) -> None:
         """Returns once this process's own snapshot holds the files."""
-        if time.monotonic() >= self._shared_until:
+        # A writer that keeps winning sees no other's commit, and would starve their committer.
+        if time.monotonic() >= self._shared_until and not commit_queue.has_waiting(
+            self._database, handle.snapshot.table_id
+        ):
             with suppress(CommitConflictError):
                 self._last_version = handle.commit(_unless_raced(handle.snapshot, files)).version
                 return

@@ -45,6 +45,19 @@ def enqueue(database: Database, table_id: str, files: Any) -> uuid.UUID:
     return entry
 
 
+def has_waiting(database: Database, table_id: str) -> bool:
+    """Whether some sender awaits a commit. Older entries are those of senders that are gone."""
+    with database.connection() as connection:
+        rows = connection.execute(
+            """
+            SELECT FROM commit_queue WHERE table_id = %s AND version IS NULL AND failure IS NULL
+            AND queued_at > clock_timestamp() - interval '15 seconds' LIMIT 1
+            """,
+            [table_id],
+        )
+        return rows.rowcount > 0
+
+
 def status(database: Database, entry: uuid.UUID, scope: LeaseScope) -> EntryStatus | None:
     """None if Postgres has lost the entry, as it does in a crash or a failover."""
     with database.connection() as connection:

@@ -39,6 +39,14 @@ def test_a_writer_that_is_alone_uses_no_queue(lake, monkeypatch):
     assert len(stored(lake)) == 3
 
 
+def test_a_writer_that_has_lost_no_race_joins_those_that_wait(lake):
+    waiting = commit_queue.enqueue(lake.database, lake.catalog.snapshot(SPANS).table_id, [])
+    append(lake, "first")
+    version = commit_queue.status(lake.database, waiting, SCOPE).version
+    assert version is not None
+    assert len(stored(lake)) == 1
+
+
 def test_racing_writers_share_commits_and_let_others_in(on_s3, connect, proxy):
     lakes = [connect().lake for _ in range(6)]
     outsider, finished = connect().lake.catalog.handle(SPANS), threading.Event()
