@@ -78,7 +78,7 @@ class Api:
             page = reply.document
             if not page["next_cursor"]:
                 return
-            window = {name: page[name] for name in ("start", "end") if name in page}
+            window: Json = {name: page[name] for name in ("start", "end") if name in page}
             options = {**options, **window, "cursor": page["next_cursor"]}
 
 
