@@ -22,23 +22,29 @@ def add_one(column):
 
 
 @pytest.mark.parametrize(
-    ("table", "tamper"),
+    "faults",
     [
-        ("span_metrics", add_one("count")),
-        ("span_metrics", add_one("errors")),
-        ("service_edges", lambda rows: pa.concat_tables([rows, rows.slice(0, 1)])),
-        ("trace_summaries", add_one("span_count")),
-        ("trace_summaries", lambda rows: rows.slice(1)),
-        ("gen_ai_spans", lambda rows: rows.slice(0, 0)),
+        {
+            "span_metrics": add_one("count"),
+            "service_edges": lambda rows: pa.concat_tables([rows, rows.slice(0, 1)]),
+            "trace_summaries": add_one("span_count"),
+        },
+        {
+            "span_metrics": add_one("errors"),
+            "trace_summaries": lambda rows: rows.slice(1),
+            "gen_ai_spans": lambda rows: rows.slice(0, 0),
+        },
     ],
 )
-def test_a_tampered_derived_table_is_named(lake, gate, table, tamper):
+def test_the_tampered_derived_tables_are_named_and_no_others(lake, gate, faults):
     add_traffic(lake, commits=1, traces=100)
     maintain(lake, "derive")
-    replace_rows(lake, table, tamper)
+    for table, tamper in faults.items():
+        replace_rows(lake, table, tamper)
     run = gate("matches_spans")
-    run.assert_blocked_by(f"{table}:matches_spans", "disagrees with the spans", "rebuild")
-    assert len(run.having("failed", "error")) == 1
+    for table in faults:
+        run.assert_blocked_by(f"{table}:matches_spans", "disagrees with the spans", "rebuild")
+    assert len(run.having("failed", "error")) == len(faults)
 
 
 def test_late_repeated_and_underived_spans_are_no_disagreement(lake, gate):

@@ -3,6 +3,7 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dagster as dg
 import pytest
@@ -14,7 +15,6 @@ from trace_platform.checks.derived import check_derived
 from trace_platform.derive.registry import DERIVATIONS
 from trace_platform.maintenance.lease import hold
 from trace_platform.maintenance.runner import needs
-from trace_platform.orchestration.local_instance import open_instance
 from trace_platform.orchestration.reports import SKIPPED_TAG
 from trace_platform.times import day_number
 from trace_platform_tests.checks.lakes import maintain
@@ -72,8 +72,12 @@ def launch(configure, on_s3, tmp_path):
     """Hands runs to Dagster's own launcher all at once, and gives the ids of their processes."""
     configure(dagster_dates_per_run=1, dagster_first_date=DATES[0])
     target = ModuleTarget("trace_platform.definitions", None, "defs", "lake")
+    # Or the code server would outlive the test, and its Postgres.
+    waiting = "code_servers: {wait_for_local_processes_on_shutdown: true}\n"
+    usual = (Path(__file__).parents[2] / "dagster.yaml").read_text()
+    (tmp_path / "dagster.yaml").write_text(usual + waiting)
     with (
-        open_instance(tmp_path) as instance,
+        dg.DagsterInstance.from_config(str(tmp_path)) as instance,
         WorkspaceProcessContext(instance, target) as process,
         ThreadPoolExecutor() as threads,
     ):
