@@ -59,8 +59,8 @@ def peers(attributes: pa.ChunkedArray) -> pl.DataFrame:
             for name, keys in _GROUPS.items()
         }
     )
-    url_host = pl.when(pl.col("host").is_null()).then(pl.col("url"))
-    url_host = url_host.str.extract(r"^[\w+.-]+://(?:[^/?#]*@)?([^/?#]+)")
+    url = pl.when(pl.col("host").is_null()).then(pl.col("url"))
+    url_host = url.str.extract(r"^[\w+.-]+://(?:[^/?#]*@)?([^/?#]+)")
     named = named.with_columns(host=pl.coalesce("host", url_host)).drop("url")
     # Many spans name few peers, so each is worked out once.
     distinct = named.unique()
