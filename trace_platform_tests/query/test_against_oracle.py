@@ -9,6 +9,8 @@ import pytest
 
 from trace_platform.derive.engine import slices, table_update, update
 from trace_platform.derive.registry import DERIVATIONS
+from trace_platform.maintenance.erasure import derived
+from trace_platform.maintenance.erasure.records import unfinished
 from trace_platform.maintenance.runner import TaskOptions, run_task
 from trace_platform.maintenance.tasks.delete import TracesToDelete as Doomed
 from trace_platform.maintenance.tasks.delete import delete_traces
@@ -142,14 +144,16 @@ class World:
     def delete(self):
         doomed = self.some(1)[0].trace
         with pytest.MonkeyPatch.context() as patch:
-            if self.random.random() < 0.7:  # As if it died before the derived tables followed.
-                patch.setattr(table_update.TableUpdate, "commit", self._die)
+            if self.random.random() < 0.5:  # As if it died before the derived tables followed.
+                patch.setattr(derived, "subtract", self._die)
             with suppress(InterruptedError):
                 delete_traces(self.lake, Doomed(trace_ids=(doomed,)), TaskOptions())
+        # Finishing it later would also take the spans that are sent again meanwhile.
+        self.lake.store.delete([each.unfinished_key for each in unfinished(self.lake.store)])
         self.metadata = {fact for fact in self.metadata if fact.trace != doomed}
 
     @staticmethod
-    def _die(_):
+    def _die(*_):
         raise InterruptedError
 
     def some(self, count):
