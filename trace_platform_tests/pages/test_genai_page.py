@@ -44,6 +44,17 @@ def test_costs_add_up_are_ranked_and_a_conversation_hides_nothing_new(client, vi
     users.get_by_role("link", name="Next").click()
     expect(users.locator("a.title")).to_have_text(["u3", "u2", "u1"])
 
+    # Another window starts at the costliest again.
+    page.locator("#range").click()
+    page.get_by_role("link", name="Last 3 hours").click()
+    expect(users.locator("a.title").first).to_have_text("u12")
+
+    # A model's link leaves only its own cost, and no zero for the runs of the agents that used it.
+    page.get_by_role("link", name="ours", exact=True).click()
+    expect(page.locator(".tiles .card", has_text="Cost").locator("dd")).to_have_text("1 unpriced")
+    expect(agents.locator("tbody td")).to_have_text(["planner", "5", "0", *["1 unpriced"] * 2])
+    page.go_back()
+
     page.get_by_role("link", name="c", exact=True).click()
     expect(page.locator(".tiles .card", has_text="Cost")).to_contain_text("$2.75 + 1 unpriced")
     shown = page.locator(".message .text:visible")

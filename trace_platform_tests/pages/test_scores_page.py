@@ -41,3 +41,18 @@ def test_scores_show_on_their_trace_and_conversation_and_lead_to_their_traces(cl
     page.get_by_role("link", name="Scores", exact=True).click()
     page.get_by_role("link", name="tone").click()
     expect(page.get_by_role("link", name="curt")).to_have_count(2)
+    # The conversation counts for both of its models, but is one score.
+    chart = page.get_by_role("img", name="Labels of tone")
+    width = chart.locator(".u-over").bounding_box()["width"]
+    for left in range(int(width) - 2, 0, -8):
+        chart.locator(".u-over").hover(position={"x": left, "y": 50})
+        if chart.locator(".tip").is_visible():
+            break
+    expect(chart.locator(".tip .entry")).to_have_text(["curt1"])
+
+    page.get_by_label("Group by").press("ArrowDown")
+    expect(page.get_by_role("heading", name="By agent")).to_be_visible()
+    expect(page.get_by_label("Group by")).to_be_focused()
+    with page.expect_request("**/v1/stats/scores?*"):
+        page.get_by_label("Refresh").press("Enter")
+    expect(page.get_by_label("Refresh")).to_be_focused()

@@ -75,6 +75,7 @@ async function show() {
   if (signal.aborted) return;
   const isSamePage = shownPath === location.pathname;
   const focused = isSamePage && document.activeElement?.id;
+  const href = document.activeElement?.getAttribute("href");
   // Another page of a list is read from its start. Any other change leaves the reader in place.
   const top = param("cursor") === shownCursor ? scrollY : 0;
   [shownPath, shownCursor] = [location.pathname, param("cursor")];
@@ -86,7 +87,7 @@ async function show() {
   target.focus({ preventScroll: true });
   shownVisit = currentVisit();
   if (shownVisit.place ?? isSamePage)
-    restorePlace(shownVisit.place ?? { top, focused }, main, signal);
+    restorePlace(shownVisit.place ?? { top, href, focused }, main, signal);
   else scrollTo(0, 0);
 }
 

@@ -7,8 +7,10 @@ import { greatest, serviceName } from "../parts/blocks.js";
 import { kindOf, toTracesOfCalls } from "../parts/calls.js";
 
 const [WIDTH, HEIGHT, ARROW, MARGIN] = [176, 52, 9, 24];
-const LAYOUT = { rankdir: "LR", ranksep: 84, nodesep: 24, edgesep: 16, marginx: MARGIN };
+const LAYOUT = { rankdir: "LR", ranksep: 84, nodesep: 12, edgesep: 8, marginx: MARGIN };
 const NAME_LEFT = 28;
+/** A graph shrinks to fit the screen, but no further than its text can be read. */
+const LEAST_SCALE = 0.8;
 export const FAILING_SHARE = 0.02;
 
 /** The outlines that mark what is not a service, drawn in a box of 16 by 16. */
@@ -61,8 +63,8 @@ export function serviceGraph(edges, services) {
         viewBox: `0 ${top} ${width} ${height}`,
         style: {
           "max-width": `${width}px`,
-          "min-width": `${0.6 * width}px`,
-          "min-height": `${0.6 * height}px`,
+          "min-width": `${LEAST_SCALE * width}px`,
+          "min-height": `${LEAST_SCALE * height}px`,
         },
       },
       lines.map(([, line]) => line),

@@ -1,6 +1,7 @@
 // The address holds each page's state, so reloading, sharing and going back all work.
 
 const SAVE_AFTER_MS = 150;
+const FIRST_PAGES = { cursor: null, conversation_page: null, user_page: null };
 
 let current = new AbortController();
 let unsaved = null;
@@ -27,7 +28,7 @@ export function address(path, query = {}, from = "") {
 
 /** This page's address with some parameters changed. A new question starts at its first page. */
 export const changed = (query) =>
-  address(location.pathname, { cursor: null, ...query }, location.search);
+  address(location.pathname, { ...FIRST_PAGES, ...query }, location.search);
 
 /** `read()` gives the parameters that are typed into the page's form, but not yet sent. */
 export function keepTyped(read) {
@@ -41,7 +42,7 @@ function withTyped(url) {
     ([name]) => (searchParams.get(name) ?? "") === param(name),
   );
   if (pathname !== location.pathname || !kept.length) return url;
-  return address(pathname, { cursor: null, ...Object.fromEntries(kept) }, search);
+  return address(pathname, { ...FIRST_PAGES, ...Object.fromEntries(kept) }, search);
 }
 
 const here = () => location.pathname + location.search + location.hash;

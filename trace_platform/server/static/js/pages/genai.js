@@ -23,7 +23,6 @@ const FILTERS = [
 const MODEL_OPERATIONS = ["chat", "generate_content", "text_completion", "embeddings", "rerank"];
 const MOST_MODELS_DRAWN = 6;
 const LISTED = 10;
-const FIRST_PAGES = { conversation_page: null, user_page: null };
 const TOKENS = [
   figure("Input", "input_tokens", format.compact),
   figure("Output", "output_tokens", format.compact),
@@ -88,7 +87,7 @@ function drawUsage([whole, byModel, series]) {
     breakdown("Agents", "agent", "invoke_agent", stats({ group_by: "agent" })),
     breakdown("Tools", "tool", "execute_tool"),
     ranking("Conversations by cost", "conversation", toConversation),
-    ranking("Users by cost", "user", (user) => changed({ user, ...FIRST_PAGES })),
+    ranking("Users by cost", "user", (user) => changed({ user })),
     loaded(ask("/v1/genai/spans", { limit: LISTED }), ({ spans }) => latestCalls(spans)),
   ];
 }
@@ -131,7 +130,7 @@ function breakdown(title, name, operation, usage) {
       wide: true,
       cell: (row) =>
         row[name]
-          ? named(row[name], changed({ [filter]: row[name], ...FIRST_PAGES }))
+          ? named(row[name], changed({ [filter]: row[name] }))
           : h("span.muted", name === "agent" ? "Outside any agent" : `No ${name}`),
       value: (row) => row[name],
     };
@@ -165,6 +164,11 @@ function ranking(title, name, linkTo) {
         id ? h("a.title", { href: linkTo(id) }, id) : h("span.muted", `No ${name}`),
     };
     const columns = [first, figure("Calls", "calls"), ...TOKENS, COST];
+    // The other ranking stays at its page.
+    const turn = (label, to) => {
+      const href = changed({ ...params("conversation_page", "user_page"), [place]: to });
+      return h("a", { id: `${place}_${label}`, href }, label);
+    };
     return card(
       title,
       table(
@@ -172,8 +176,8 @@ function ranking(title, name, linkTo) {
         rows,
         { name: `${name}_sort` },
       ),
-      cursor && h("a", { href: changed({ [place]: null }) }, "Costliest"),
-      next && h("a", { href: changed({ [place]: next }) }, "Next"),
+      cursor && turn("Costliest", null),
+      next && turn("Next", next),
     );
   });
 }
@@ -185,13 +189,18 @@ function latestCalls(calls) {
       h("a.title", { href: toTrace(call.trace_id, call.span_id) }, call.span_name || "(no name)"),
       call.error_type && h("span.badge.bad", call.error_type),
     );
+  // The tokens of an agent's run are counted on the calls within it, so its own are not a zero.
+  const ownTokens = (column) => ({
+    ...column,
+    cell: (call) => (call.input_tokens || call.output_tokens ? column.cell(call) : "–"),
+  });
   return card(
     "Latest calls",
     table(
       [
         { label: "Call", wide: true, cell: title },
         figure("Duration", "duration_ns", format.duration),
-        ...TOKENS,
+        ...TOKENS.map(ownTokens),
         figure("Cost", "cost_usd", (_, call) => costOfCall(call)),
         {
           label: "Started",

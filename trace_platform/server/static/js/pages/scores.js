@@ -17,8 +17,9 @@ const GROUPS = ["model", "agent", "version", "service", "environment", "provider
 const MOST_SERIES = 6;
 
 const decimal = (number) => (number == null ? "–" : String(Number(number.toPrecision(4))));
+const COUNT = figure("Scores", "count");
 const FIGURES = [
-  figure("Scores", "count"),
+  COUNT,
   figure("Mean", "mean", decimal),
   figure("Least", "min", decimal),
   figure("Greatest", "max", decimal),
@@ -30,18 +31,20 @@ const stats = (query) =>
 export function scoresPage() {
   const group = param("group") || GROUPS[0];
   const picker = select(
-    { "aria-label": "Group by", onchange: () => go(changed({ group: picker.value })) },
+    { id: "group", "aria-label": "Group by", onchange: () => go(changed({ group: picker.value })) },
     GROUPS.map((name) => [name, `By ${name}`]),
     group,
   );
   const answers = param("name") && [
     stats({ group_by: [group, "label"] }),
     stats({ group_by: [group, "label"], step: step() }),
+    // A trace that used two models counts for both, so the groups do not add up to this.
+    stats({ group_by: "label", step: step() }),
   ];
   return [
     heading("Scores", null, chips("name"), answers && picker, rangePicker()),
     answers
-      ? loaded(Promise.all(answers), ([whole, series]) => drawScore(group, whole, series))
+      ? loaded(Promise.all(answers), (found) => drawScore(group, ...found))
       : loaded(stats(), drawNames),
   ];
 }
@@ -65,20 +68,21 @@ function drawNames(answer) {
 }
 
 /** Numbers and booleans are drawn as means, and labels as counts. */
-function drawScore(group, whole, series) {
+function drawScore(group, whole, series, byLabel) {
   if (!whole.rows.length) return noScores();
   const name = param("name");
   const groupName = (value) => value ?? `(no ${group})`;
   const commonest = whole.rows.toSorted((a, b) => b.count - a.count);
-  const drawn = (rows, key) => [...new Set(rows.map((row) => row[key]))].slice(0, MOST_SERIES);
-  const numbers = commonest.filter((row) => row.label === null);
-  const labelled = commonest.filter((row) => row.label !== null);
-  const means = drawn(numbers, group).map((value) => ({
+  const groups = commonest.filter((row) => row.label === null).map((row) => row[group]);
+  const labels = [...new Set(commonest.map((row) => row.label))].filter((each) => each !== null);
+  const title = (text, all) =>
+    all.length > MOST_SERIES ? `${text}, the commonest ${MOST_SERIES} of ${all.length}` : text;
+  const means = groups.slice(0, MOST_SERIES).map((value) => ({
     label: groupName(value),
     color: colorOf(groupName(value)),
     value: (rows) => rows.find((row) => row[group] === value && row.label === null)?.mean ?? null,
   }));
-  const counts = drawn(labelled, "label").map((label) => ({
+  const counts = labels.slice(0, MOST_SERIES).map((label) => ({
     label,
     color: colorOf(label),
     value: (rows) =>
@@ -93,13 +97,19 @@ function drawScore(group, whole, series) {
     label: "Label",
     cell: ({ label }) => label && h("a", { href: tracesWith(`${name}="${label}"`) }, label),
   };
+  const columns = [
+    groupColumn,
+    ...(labels.length ? [labelColumn] : []),
+    ...(groups.length ? FIGURES : [COUNT]),
+  ];
   return [
     staleNotice(whole, series),
-    means.length > 0 && seriesCard(`Mean of ${name}`, series, means, { lines: true, show: decimal }),
-    counts.length > 0 && seriesCard(`Labels of ${name}`, series, counts),
+    groups.length > 0 &&
+      seriesCard(title(`Mean of ${name}`, groups), series, means, { lines: true, show: decimal }),
+    labels.length > 0 && seriesCard(title(`Labels of ${name}`, labels), byLabel, counts),
     card(
       `By ${group}`,
-      table([groupColumn, ...(counts.length ? [labelColumn] : []), ...FIGURES], commonest),
+      table(columns, commonest),
       h("a", { href: tracesWith(name) }, "Open the scored traces"),
     ),
   ];

@@ -81,8 +81,8 @@ export function labelledChips(name, label) {
 export const button = (label, onclick, properties) =>
   h("button", { type: "button", onclick, ...properties }, label);
 
-export const iconButton = (name, label, onclick) =>
-  h("button.plain", { type: "button", onclick, title: label, "aria-label": label }, icon(name));
+export const iconButton = (name, label, onclick, id) =>
+  button(icon(name), onclick, { id, class: "plain", title: label, "aria-label": label });
 
 /** Browsers offer the clipboard only on HTTPS and on localhost. */
 export function copyButton(text, label = "Copy") {

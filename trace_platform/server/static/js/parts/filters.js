@@ -63,7 +63,7 @@ export function searchForm() {
   const service = textInput("service", "Service", "Any service");
   // One box takes both languages. If the address has both, the condition shows as a chip.
   const inBox = param("q") ? "q" : "where";
-  const placeholder = `${EXAMPLE}   or   { kind = client } > { status = error }`;
+  const placeholder = "http.response.status_code >= 500   or   { kind = client } > { status = error }";
   const box = textInput("where", "Where, or TraceQL", placeholder, param(inBox));
 
   function read() {

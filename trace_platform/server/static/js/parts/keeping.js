@@ -19,6 +19,7 @@ export function keeping(traceId) {
     try {
       fill(control, drawButton(await call(method, url, { token, signal })));
       problem.hidden = true;
+      if (method !== "GET") control.firstChild.focus();
     } catch (error) {
       if (signal.aborted) return;
       const isRefused = [401, 403].includes(error.status) && method !== "GET";

@@ -49,7 +49,7 @@ export function rangePicker() {
       customForm(from, to),
     ),
   );
-  return [menu, iconButton("refresh", "Refresh", reload)];
+  return [menu, iconButton("refresh", "Refresh", reload, "refresh")];
 }
 
 function describe(from, to) {

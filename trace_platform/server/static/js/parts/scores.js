@@ -32,14 +32,18 @@ function drawScores({ scores, next_cursor: hasMore }) {
       ? h("a", { href: toTrace(trace, span) }, span ? `Span ${span}` : `Trace ${trace.slice(0, 8)}`)
       : "Conversation";
   const columns = [
-    { label: "Name", cell: ({ name }) => h("a.title", { href: toScores(name) }, name) },
+    {
+      label: "Name",
+      value: ({ name }) => name,
+      cell: ({ name }) => h("a.title", { href: toScores(name) }, name),
+    },
     { label: "Value", cell: ({ value }) => h("b", String(value)) },
     { label: "On", cell: subject },
     { label: "Comment", wide: true, cell: (s) => longText(s.comment ?? "", LONGEST_COMMENT) },
     { label: "Scored", numeric: true, cell: (s) => h("span.muted", format.moment(s.scored_at)) },
   ];
   return card(
-    hasMore ? `The latest ${format.count(scores.length)} scores` : "Scores",
-    table(columns, scores, { name: "score_sort" }),
+    `${hasMore ? "The latest " : ""}${format.plural(scores.length, "score")}`,
+    table(columns, scores, { name: "score_sort", order: "Name" }),
   );
 }

@@ -61,12 +61,12 @@ export function loaded(answer, view, failed = failure) {
 /** Says so if any of these answers lacks spans that retention has removed. */
 function thinnedNotice(answers) {
   const gaps = answers.find((answer) => answer?.thinned)?.thinned;
-  return (
-    gaps &&
-    notice(
-      `This is partial: from ${format.moment(gaps[0].start)} to ${format.moment(gaps.at(-1).end)}, retention has left only the traces that were kept.`,
-    )
+  if (!gaps) return null;
+  const element = notice(
+    `This is partial: from ${format.moment(gaps[0].start)} to ${format.moment(gaps.at(-1).end)}, retention has left only the traces that were kept.`,
   );
+  element.classList.add("thinned");
+  return element;
 }
 
 export function staleNotice(...answers) {
