@@ -129,9 +129,9 @@ class World:
         self.send([*self.random.choice(self.batches), replace(self.some(1)[0], name="put")])
 
     def derive(self):
-        for name in ("trace_summaries", "span_metrics", "service_edges"):
-            if self.random.random() < 0.85:
-                update.derive(self.lake.catalog, self.lake.spans, name)
+        tables = ("trace_summaries", "span_metrics", "service_edges")
+        some = [name for name in tables if self.random.random() < 0.85]
+        list(update.derive_together(self.lake.catalog, self.lake.spans, some))
 
     def compact(self):
         for name in ("trace_spans", "trace_summaries", "span_metrics", "service_edges"):
