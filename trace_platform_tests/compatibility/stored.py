@@ -102,7 +102,8 @@ def _fill(client, midnight):
 
     # Of an expired date, retention leaves a failed trace, a kept one, and the sealed history.
     expired, kept = midnight - _EXPIRED, trace_id("kept")
-    post(client, traffic.request(expired, expired + HOUR, traces=8)).raise_for_status()
+    for source in (traffic, Traffic(2, genai_share=1)):
+        post(client, source.request(expired, expired + HOUR, traces=4)).raise_for_status()
     send([span(trace_id("failed"), start=expired, error=True), span(kept, start=expired)])
     client.put(f"/v1/kept-traces/{kept}").raise_for_status()
 

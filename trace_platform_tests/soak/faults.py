@@ -15,11 +15,11 @@ from trace_platform_tests.soak.cluster import send_signal
 from trace_platform_tests.soak.programs import LONG_TASKS, TASKS
 
 SHARES = {
-    "kill_at_step": 6,
-    "pause_at_step": 10,
-    "steal_lease": 5,
+    "kill_at_step": 9,
+    "pause_at_step": 18,
+    "steal_lease": 10,
     "kill_committer": 1,
-    "pause_committer": 2,
+    "pause_committer": 3,
     "kill_server": 1,
     "kill_maintainer": 1,
     "pause_server": 2,
