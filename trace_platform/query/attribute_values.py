@@ -64,7 +64,7 @@ class AttributeValues(SelectingQuery):
         where = all_of([self.within("start_time"), filters])
         pieces, others = _from_index(view, where, column)
         seen, sampled = 0, False
-        for spans in view.spans.matching(all_of([where, has_key]), [], [column], among=others):
+        for spans in view.spans.not_counted(all_of([where, has_key]), column, others):
             if sampled := seen >= SAMPLED_SPANS:
                 break
             seen += len(spans)
@@ -85,12 +85,13 @@ class AttributeValues(SelectingQuery):
 
 def _from_index(
     view: QueryContext, where: Expression, column: AttributeColumn
-) -> tuple[list[pa.Table], list[DataFile] | None]:
-    """The index's counts, and the files that they leave out. None stands for all."""
+) -> tuple[list[pa.Table], list[DataFile]]:
+    """The index's counts, and the files that they leave out."""
     count = partial(view.spans.index.values, key=column.key, scopes=column.scopes)
     counts, others = view.spans.counted_by_index(where, count)
     if any(len(each["scope"].unique()) > 1 for each in counts):
-        return [], None  # The counts cannot tell which scope's value a span takes.
+        # The counts cannot tell which scope's value a span takes.
+        return [], list(view[TRACE_SPANS].files())
     return [each.select(_COUNTS.names).cast(_COUNTS) for each in counts], others
 
 

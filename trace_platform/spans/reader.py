@@ -7,7 +7,7 @@ is scanned (`scanning`), and spans that were sent again are dropped (`repeats`).
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -166,6 +166,14 @@ class SpanReader:
         counts = self.index.where_readable([*filter(self.index.covers, whole)], count)
         return counts, [file for file in filters if not (file in whole and self.index.covers(file))]
 
+    def not_counted(
+        self, where: Expression, attribute: AttributeColumn, files: Iterable[DataFile]
+    ) -> Iterator[pa.Table]:
+        """The spans of the files that `counted_by_index` left, less copies of those it counted."""
+        filters = self._filters(where, None, canaries=False)
+        counted = filters.keys() - set(files)
+        return self._answer(where, filters, _output([], [attribute]), distinct=True, skip=counted)
+
     def _locate(self, ids: Sequence[str], near: tuple[int, int] | None) -> Location:
         with stage("plan"):
             if near:
@@ -193,6 +201,7 @@ class SpanReader:
         *,
         distinct: bool,
         use_index: bool = True,
+        skip: Container[DataFile] = (),
     ) -> Iterator[pa.Table]:
         files = list(filters)
         if distinct and VERSION_COLUMN in output.columns:  # Of copies, the first to come is kept.
@@ -204,6 +213,7 @@ class SpanReader:
         scans = [
             FileScan(file, rank, filters[file], output if file in settled else checked)
             for file, rank in ranks.items()
+            if file not in skip
         ]
         read = _noted(_Read(describe(where), output.schema.names, len(files)))
         index = self.index if use_index else AttributeIndex(self._scanner, None)
