@@ -86,6 +86,11 @@ def remark(metadata: Any, rows: int) -> None:
         complain(f"This is complete only until {metadata['complete_until']}.")
     if unlinked := metadata.get("unlinked_spans"):
         complain(f"This is partial: {unlinked:,} spans of very large traces were not fully linked.")
+    if late := metadata.get("late_spans"):
+        complain(
+            f"This is partial: from {late[0]['start']} to {late[-1]['end']}, spans that were sent "
+            "after retention ran are not counted."
+        )
     for trace_id, start in metadata.get("root_start_times", {}).items():
         complain(f"Trace {trace_id} has a span from before its root, which starts at {start}.")
     if following := metadata.get("next_cursor"):

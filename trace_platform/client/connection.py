@@ -111,6 +111,11 @@ class Connection:
             warn_incomplete(f"The answer is complete only up to {answer['complete_until']}.")
         if unlinked := answer.get("unlinked_spans"):
             warn_incomplete(f"{unlinked:,} spans of very large traces were not fully linked.")
+        if late := answer.get("late_spans"):
+            warn_incomplete(
+                f"From {late[0]['start']} to {late[-1]['end']}, spans that were sent after "
+                "retention ran are not counted."
+            )
         return answer
 
     def pages(

@@ -129,6 +129,14 @@ class Bounds:
         with self._database.connection() as connection:
             connection.execute("DELETE FROM bounded_files WHERE path = ANY(%s)", [list(paths)])
 
+    def forget_files_before(self, prefix: str, end: str) -> None:
+        """As `forget_files`, for the paths whose rest after a prefix sorts before `end`."""
+        with self._database.connection() as connection:
+            connection.execute(
+                'DELETE FROM bounded_files WHERE starts_with(path, %s) AND path COLLATE "C" < %s',
+                [prefix, prefix + end],
+            )
+
     def drop_before(self, horizon: int) -> None:
         """Give up the bounds of whole hours before this time. The fallback then serves them."""
         hour = horizon // HOUR

@@ -101,6 +101,7 @@ class Engine:
 def _history_version(view: QueryContext, window: Range) -> Hashable:
     """A thinned date's answers depend on sealed rows, which can expire while no span changes."""
     return tuple(
-        (each, *(view[name].data_version(*each) for name in SEALED_FORMATS))
+        (each, view[name].data_version(*each), *view.thinned.late(view[name], *each))
         for each in view.thinned.within(*window)
+        for name in SEALED_FORMATS
     )

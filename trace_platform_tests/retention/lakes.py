@@ -70,8 +70,8 @@ def sql(client, query):
     return response.json()
 
 
-def dashboards(client):
-    """What history must keep exact over the old dates. None of it may be partial."""
+def dashboards(client, late=None):
+    """What history must keep exact over the old dates. It is partial only for the `late` times."""
     answers = [
         get(client, "/v1/stats/spans", **OLD, step="1h", group_by="service,operation"),
         get(client, "/v1/stats/spans", **OLD, step="5m", errors="true"),
@@ -81,7 +81,11 @@ def dashboards(client):
         get(client, "/v1/stats/genai", **OLD, group_by="attribute:user.id"),
         get(client, "/tempo/api/metrics/query_range", **_TEMPO, q="{} | count_over_time()"),
     ]
-    assert not any({"partial", "thinned", "status"} & answer.keys() for answer in answers)
+    *ours, tempo = answers
+    for answer in ours:
+        assert "thinned" not in answer
+        assert (answer.get("late_spans"), "partial" in answer) == (late, bool(late)), answer
+    assert ("status" in tempo) == bool(late)
     return [next(filter(None, map(each.get, _ROWS))) for each in answers]
 
 

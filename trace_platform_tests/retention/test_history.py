@@ -36,7 +36,7 @@ from trace_platform_tests.retention.lakes import (
     sql,
     stored,
 )
-from trace_platform_tests.spans import DAY, NOON, post, span, trace_id
+from trace_platform_tests.spans import DAY, NOON, ingest, post, span, trace_id
 
 FIRST_DAY = NOON // DAY
 
@@ -59,17 +59,17 @@ def test_nothing_shrinks_or_doubles_sealed_rows(filled, connect, clock):
 
     late = [call(3, 1, 500, trace=trace_id("failed")), span(trace_id("new"))]
     post(client, [*all_spans(), *late]).raise_for_status()
-    assert dashboards(client) == whole
+    assert dashboards(client, late=THINNED) == whole
     maintain(lake, "derive")
-    assert dashboards(client) == whole
+    assert dashboards(client, late=THINNED) == whole
 
     rebuild(lake, TaskOptions())
     maintain(lake, "derive", days=[FIRST_DAY], only_days=[FIRST_DAY])
-    assert dashboards(client) == whole
+    assert dashboards(client, late=THINNED) == whole
 
     maintain(lake, "all", thorough=True)
     assert client.get(f"/v1/traces/{trace_id('new')}").status_code == 404
-    assert dashboards(client) == whole
+    assert dashboards(client, late=THINNED) == whole
     assert all(check_derived(client.platform, each).passed for each in DERIVATIONS.values())
 
     upgraded = connect(clock=clock).lake
@@ -79,14 +79,30 @@ def test_nothing_shrinks_or_doubles_sealed_rows(filled, connect, clock):
         assert derive(upgraded.catalog, upgraded.spans, name).rebuilt_days
         properties = lake.catalog.handle(name).refresh("commit").properties
         assert properties[OLDEST_READER_PROPERTY] == "2"
-    assert dashboards(client) == whole
+    assert dashboards(client, late=THINNED) == whole
 
     # Erasure takes a user's calls, whether or not their spans are left, and no rollup's rows.
     for user in ("failed", "other"):
         delete_traces(lake, TracesToDelete(attributes=[("user.id", user)]), TaskOptions())
-    erased = dashboards(client)
+    erased = dashboards(client, late=THINNED)
     assert erased[:4] == whole[:4]
     assert erased[4][0]["calls"] == whole[4][0]["calls"] - 2
+
+
+def test_dashboards_tell_of_a_late_span_even_once_it_is_thinned_away(filled, command):
+    client = filled()
+    lake, whole = client.platform.lake, dashboards(client)
+    maintain(lake, "all", thorough=True)
+    assert dashboards(client) == whole
+
+    ingest(lake, [span(trace_id("new"), start=NOON + DAY)])
+    second_date = [{"start": "2025-03-11T00:00:00Z", "end": "2025-03-12T00:00:00Z"}]
+    assert dashboards(client, late=second_date) == whole
+    assert maintain(lake)[SPANS].details["traces_dropped"] == 1
+    assert dashboards(client, late=second_date) == whole
+    assert "partial" not in get(client, "/v1/stats/spans", start="2025-03-10", end="2025-03-11")
+    assert sql(client, "SELECT sum(count) FROM span_metrics")["late_spans"] == second_date
+    assert "not counted" in command("stats", "spans", "--start", OLD["start"], "--end", OLD["end"])
 
 
 def test_history_stays_when_the_last_spans_go_and_then_expires(filled, connect, clock):

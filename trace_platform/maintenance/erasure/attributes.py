@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_platform.derive.rollups import with_columns
+from trace_platform.derive.tables.gen_ai.vocabulary import KEYS
+from trace_platform.storage.scan.expressions import Attribute, Compare, Expression, Not, all_of
 from trace_platform.tables.attribute_scopes import SCOPE_COLUMNS
 
 _RESOURCE_COLUMNS = {
@@ -17,6 +19,29 @@ _RESOURCE_COLUMNS = {
     "deployment.environment": "deployment_environment",
 }
 """The resource's attributes that ingest copies into columns of their own."""
+
+_BORROWED_COLUMNS = {
+    "user_id": KEYS["user_id"],
+    "conversation_id": (*KEYS["conversation_id"], *KEYS["session_id"]),
+}
+"""The columns that a call with none of these attributes takes from any other span of its trace."""
+
+
+def borrowing_calls(keys: Sequence[str]) -> dict[str, Expression]:
+    """By column of `gen_ai_spans`: the calls whose value may be another span's, under these keys.
+
+    Once that span is gone, nothing tells which of the column's keys it had.
+    """
+    return {
+        column: all_of(
+            [
+                Compare(column, "exists"),
+                *(Not(Attribute(key, "exists", scopes=("span",))) for key in sources),
+            ]
+        )
+        for column, sources in _BORROWED_COLUMNS.items()
+        if not set(sources).isdisjoint(keys)
+    }
 
 
 def spans_without(spans: pa.Table, keys: Sequence[str]) -> pa.Table:

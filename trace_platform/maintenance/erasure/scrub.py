@@ -13,11 +13,16 @@ from trace_platform import times
 from trace_platform.derive.engine.seals import sealed_days
 from trace_platform.derive.registry import DERIVATIONS
 from trace_platform.derive.rollups import with_columns
+from trace_platform.derive.tables.gen_ai.vocabulary import EXCEPTION_MESSAGE, KEYS
 from trace_platform.errors import InvalidInputError
 from trace_platform.lake import Lake
 from trace_platform.maintenance import erasure, trace_dates
 from trace_platform.maintenance.erasure import records, rows, traces, unreached
-from trace_platform.maintenance.erasure.attributes import calls_without, spans_without
+from trace_platform.maintenance.erasure.attributes import (
+    borrowing_calls,
+    calls_without,
+    spans_without,
+)
 from trace_platform.maintenance.erasure.records import Erasure
 from trace_platform.maintenance.erasure.rows import RowChoice
 from trace_platform.maintenance.job import Job, TaskOptions
@@ -33,6 +38,7 @@ from trace_platform.telemetry.profile import workload
 _MOST_FOLLOWED_TRACES = 1_000_000
 """With more on one date, it is cheaper to suppose that they reach every other date."""
 _SPAN = ("trace_id", "span_id")
+_ERROR_KEYS = {EXCEPTION_MESSAGE, *KEYS["error_message"]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,11 +121,13 @@ def _scrub(lake: Lake, record: Erasure, options: TaskOptions) -> _Tally:
     days = {*spans.between(window.low, window.high), *history.between(window.low, window.high)}
     for day in sorted(days, reverse=True):
         with lake.catalog.reading():
-            # First, since only the spans as they are now tell which messages are affected.
-            tally.sealed_rows += _scrub_sealed_calls(job, record, day)
-            _scrub_spans(job, record, day, tally)
+            _scrub_date(job, record, day, tally)
     if not options.dry_run:
         with lake.catalog.reading():
+            # A date may have been sealed after its turn, with what it inherits from an earlier one.
+            sealed = sealed_days(lake.catalog.handle(GEN_AI_SPANS).refresh("maintenance"))
+            for day in (sealed - sealed_days(history)) & days:
+                tally.sealed_rows += _scrub_sealed_calls(job, record, day)
             hooks_of(job).after_erasure()
     return tally
 
@@ -134,7 +142,7 @@ def _having(record: Erasure, scopes: tuple[AttributeScope, ...] = SCOPES) -> lis
     return [_window(record), any_of(keys)]
 
 
-def _scrub_spans(job: Job, record: Erasure, day: int, tally: _Tally) -> None:
+def _scrub_date(job: Job, record: Erasure, day: int, tally: _Tally) -> None:
     lake, choice = job.lake, RowChoice(_having(record), [day])
     job.tell("searching" if day == NO_DAY else f"searching {times.from_day_number(day)}")
 
@@ -152,6 +160,9 @@ def _scrub_spans(job: Job, record: Erasure, day: int, tally: _Tally) -> None:
         with job.lease() as lease:
             if not all(map(job.handle.snapshot.holds, files)):
                 files, ids, count = find()
+            # Under the lease, so that retention cannot seal the date between these two steps. And
+            # first, since only the spans as they are now tell which messages are affected.
+            tally.sealed_rows += _scrub_sealed_calls(job, record, day)
             snapshot, followed = job.handle.snapshot, len(ids) <= _MOST_FOLLOWED_TRACES
             # Other spans of a trace inherit its attributes in derived tables, on any date.
             known = sorted(ids) if followed else []
@@ -163,6 +174,8 @@ def _scrub_spans(job: Job, record: Erasure, day: int, tally: _Tally) -> None:
                 change = replace(change, version_markers=markers)
             after = rows.commit(job, lease, change)
             erasure.stamp_more(job, trace_dates.of_traces(lake, after, known) - days)
+    else:
+        tally.sealed_rows += _scrub_sealed_calls(job, record, day)
     tally.spans += count
     tally.files += len(files)
     tally.days |= {day} - {NO_DAY} if files else set()
@@ -176,6 +189,9 @@ def _scrub_sealed_calls(job: Job, record: Erasure, day: int) -> int:
     count = 0
     for column, spans in _changed_content(job, record, day).items():
         choice = RowChoice(days=[day], test=partial(_is_among, spans), columns=_SPAN)
+        count += rows.erase_rows(calls, choice, partial(_emptied, column)).total()
+    for column, borrowing in borrowing_calls(record.attribute_keys).items():
+        choice = RowChoice([_window(record), borrowing], [day])
         count += rows.erase_rows(calls, choice, partial(_emptied, column)).total()
     choice = RowChoice(_having(record, ("span", "resource")), [day])
     edit = partial(calls_without, keys=record.attribute_keys)
@@ -194,6 +210,8 @@ def _changed_content(job: Job, record: Erasure, day: int) -> dict[str, set[str]]
         for name in CONTENT:
             differs = pc.not_equal(before[name], after[name].fill_null("")).fill_null(False)
             changed[name].update(_span_keys(spans).filter(differs).to_pylist())
+        if not _ERROR_KEYS.isdisjoint(record.attribute_keys):
+            changed["error_message"].update(_span_keys(spans).to_pylist())
     return {name: spans for name, spans in changed.items() if spans}
 
 

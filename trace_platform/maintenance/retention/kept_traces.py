@@ -11,6 +11,7 @@ from trace_platform.errors import InvalidInputError, NotFoundError
 from trace_platform.lake import Lake
 from trace_platform.query.traces.lookup import find_trace
 from trace_platform.spans.trace_ids import parse_trace_id
+from trace_platform.storage.delta.handle import CommitRequest
 from trace_platform.storage.scan.expressions import Expression, OneOf
 from trace_platform.tables.declaration import VERSION_COLUMN
 from trace_platform.tables.kept_traces import KEPT_TRACES
@@ -37,8 +38,9 @@ def keep(lake: Lake, trace_id: str, period: timedelta | None = None) -> Keeping:
         raise InvalidInputError("The time to keep a trace for must be above 0 and end before 2262.")
     find_trace(lake.catalog, lake.spans, trace_id)  # A mistyped id would keep nothing.
     request = _record(lake, Keeping(trace_id, True, now, now + period if period else None))
-    # Retention sees the request from now on, but it may have dropped the trace a moment ago.
-    lake.catalog.handle(TRACE_SPANS).refresh("commit")
+    # If retention is about to commit, it loses to this commit, looks again, and sees the request.
+    # Or else it has dropped the trace a moment ago.
+    lake.catalog.handle(TRACE_SPANS).commit(CommitRequest(operation="KEEP"))
     try:
         find_trace(lake.catalog, lake.spans, trace_id)
     except NotFoundError:

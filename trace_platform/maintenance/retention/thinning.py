@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import pyarrow.compute as pc
 
-from trace_platform.derive.engine.seals import transaction_for
+from trace_platform import times
+from trace_platform.derive.engine.seals import numbers_by_day, transaction_for
 from trace_platform.errors import ConflictError
 from trace_platform.maintenance import bounds, erasure
 from trace_platform.maintenance.compaction.rewrite import Rewrite
@@ -32,7 +33,13 @@ from trace_platform.spans.canaries import is_users_day
 from trace_platform.storage.delta.files import NO_DAY, UNVERSIONED, DataFile
 from trace_platform.storage.delta.handle import CommitRequest
 from trace_platform.storage.delta.snapshot import Snapshot
-from trace_platform.storage.format import RETENTION_POLICY, THINNED, THINNED_AS_OF, THINNED_FOR
+from trace_platform.storage.format import (
+    LAST_ARRIVAL,
+    RETENTION_POLICY,
+    THINNED,
+    THINNED_AS_OF,
+    THINNED_FOR,
+)
 from trace_platform.tables.kept_traces import KEPT_TRACES
 from trace_platform.times import DAY
 
@@ -119,11 +126,19 @@ def _drop_unwanted(
     whole_change = replace(
         change,
         remove=[*change.remove, *plan.removed],
+        transactions=_last_arrivals(spans, plan.days),
         version_markers=[*change.version_markers, *thinned],
         require=require,
     )
     finder.require_none_newly_wanted(plan.wanted)  # Which leaves little for the commit to check.
     hooks_of(job).drop_expired(lease, whole_change)
+
+
+def _last_arrivals(spans: Snapshot, days: set[int]) -> dict[str, int]:
+    """So that answers go on telling of spans that came after a seal, once those are dropped."""
+    earlier = numbers_by_day(spans, LAST_ARRIVAL)
+    newest = {day: max(spans.partitions[day].newest_version, earlier.get(day, -1)) for day in days}
+    return {transaction_for(LAST_ARRIVAL, day): version for day, version in newest.items()}
 
 
 def _require_no_older_release(job: Job) -> None:
@@ -154,9 +169,17 @@ def _keep_only_needed_bounds(job: Job, edge: int) -> None:
     """Drops the expired dates' bounds, and records those of the kept traces again."""
     lake, horizon = job.lake, bounds_horizon(job)
     lake.time_index.bounds.drop_before(edge)
-    spans = job.handle.refresh("maintenance")
-    remaining = [file for file in spans.files() if file.day * DAY < edge]
-    bounds.record_files(lake, spans, remaining, horizon, job.tell)
+    # A file that is not committed yet has just lost its bounds too, and is left to the fallback.
+    folder, date = f"{job.table.partition_column}=", times.from_day_number(edge // DAY)
+    lake.time_index.bounds.forget_files_before(folder, str(date))
+    spans, dropped_until = job.handle.refresh("maintenance"), bounds.current_horizon(lake)
+
+    def lacks_bounds(file: DataFile) -> bool:
+        """Earlier settings may have dropped more bounds than these do."""
+        first, last = file.time_span(job.table)
+        return file.day * DAY < edge or (first < dropped_until and last >= horizon)
+
+    bounds.record_files(lake, spans, [*filter(lacks_bounds, spans.files())], horizon, job.tell)
     lake.time_index.bounds.lower_horizon(horizon)
 
 

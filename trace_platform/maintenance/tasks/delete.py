@@ -10,12 +10,13 @@ from trace_platform.derive.engine.seals import sealed_days
 from trace_platform.errors import InvalidInputError, PlatformError
 from trace_platform.lake import Lake
 from trace_platform.maintenance.erasure import records, traces, unreached
+from trace_platform.maintenance.erasure.attributes import borrowing_calls
 from trace_platform.maintenance.erasure.rows import RowChoice
 from trace_platform.maintenance.job import Job, TaskOptions
 from trace_platform.maintenance.tasks import erase
 from trace_platform.query.context import QueryContext
 from trace_platform.spans.trace_ids import parse_trace_id
-from trace_platform.storage.scan.expressions import Attribute, Between, all_of
+from trace_platform.storage.scan.expressions import Attribute, Between, Compare, all_of, any_of
 from trace_platform.tables.gen_ai_spans import GEN_AI_SPANS
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.telemetry.profile import workload
@@ -128,7 +129,11 @@ def _having(job: Job, selection: TracesToDelete, key: str, value: str) -> set[st
     # On a sealed date, LLM calls and their attributes outlive the spans.
     history = lake.catalog.handle(GEN_AI_SPANS).refresh("maintenance")
     of_calls = replace(attribute, scopes=("span", "resource"))
-    sealed = RowChoice([window, of_calls], sealed_days(history))
+    borrowed = (
+        all_of([Compare(column, "=", value), borrowing])
+        for column, borrowing in borrowing_calls([key]).items()
+    )
+    sealed = RowChoice([window, any_of([of_calls, *borrowed])], sealed_days(history))
     for _, calls in sealed.found_in(lake.scanner, history, ["trace_id"]):
         ids.update(calls["trace_id"].to_pylist())
     return ids

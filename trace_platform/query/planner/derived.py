@@ -138,7 +138,7 @@ class DerivedTableReader:
     def relies_on_stored(self, ranges: Sequence[Range]) -> None:
         """Record that the answer uses this table's rows, which outlive spans only where sealed."""
         sealed = [part for each in ranges for part in self.freshness.whole_history(*each)]
-        self.view.thinned.used_sealed_rows(sealed)
+        self.view.thinned.used_sealed_rows(self.derived, sealed)
         for each in without(ranges, sealed):
             self.view.thinned.needed_spans(*each)
 

@@ -52,11 +52,16 @@ def at_instant(engine: Engine, given: Parameters) -> Json:
 
 
 def _status(answer: Answer) -> Json:
-    if not (gaps := answer.metadata.get("thinned")):
-        return {}
-    start, end = gaps[0]["start"], gaps[-1]["end"]
-    message = f"From {start} to {end}, retention has left only the traces that were kept."
-    return {"status": "PARTIAL", "message": message}
+    causes = {
+        "thinned": "retention has left only the traces that were kept",
+        "late_spans": "spans that were sent after retention ran are not counted",
+    }
+    sentences = [
+        f"From {gaps[0]['start']} to {gaps[-1]['end']}, {cause}."
+        for name, cause in causes.items()
+        if (gaps := answer.metadata.get(name))
+    ]
+    return {"status": "PARTIAL", "message": " ".join(sentences)} if sentences else {}
 
 
 def _labels(series: Json, query: TraceQLMetrics) -> list[Json]:

@@ -29,6 +29,8 @@ from trace_platform.derive.tables.gen_ai.twins import Twins
 from trace_platform.derive.tables.gen_ai.usage import Calls, count_once
 from trace_platform.derive.tables.gen_ai.vocabulary import (
     CONTENT_KEYS,
+    EXCEPTION_MESSAGE,
+    EXCEPTION_TYPE,
     KEYS,
     MARKS,
     STEPS,
@@ -51,7 +53,6 @@ _COPIED = (
     *("service_name", "service_namespace", "service_version", "service_instance_id"),
 )
 _WIDE = (*ATTRIBUTE_COLUMNS, "events", "status_message")
-_EXCEPTION_TYPE, _EXCEPTION_MESSAGE = "exception.type", "exception.message"
 _LONGEST_ERROR = 2000
 _Columns = dict[str, pa.ChunkedArray]
 
@@ -72,7 +73,7 @@ def _abridge(spans: pa.Table, settings: Settings) -> pa.Table:
     read = [*entity_keys, *USAGE_DOCUMENTS, *(key for keys in KEYS.values() for key in keys)]
     marked = has_any(spans["attributes"], MARKS)
     resources = only_keys(spans["resource_attributes"], entity_keys, spared=marked)
-    events = events_with_keys(spans["events"], [_EXCEPTION_TYPE, _EXCEPTION_MESSAGE])
+    events = events_with_keys(spans["events"], [EXCEPTION_TYPE, EXCEPTION_MESSAGE])
     return with_maps(
         with_columns(spans, events=events),
         attributes=without_long_values(spans["attributes"], read),
@@ -147,14 +148,14 @@ def _errors(columns: _Columns) -> _Columns:
     pairs = maps.cast(pa.list_(maps.type.field(0)))
     rows = owners[pc.list_parent_indices(pairs).to_numpy()]
     thrown = Attributes(rows, pc.list_flatten(pairs), len(columns["events"]))
-    kinds = pc.coalesce(thrown.first([_EXCEPTION_TYPE]), "_OTHER")
+    kinds = pc.coalesce(thrown.first([EXCEPTION_TYPE]), "_OTHER")
     failed = pc.or_kleene(
         pc.equal(columns["status_code"], STATUS_ERROR), pc.equal(columns["level"], "ERROR")
     )
     kinds = pc.coalesce(columns["error_type"].cast(pa.string()), pc.if_else(failed, kinds, None))
     status = pc.if_else(pc.equal(columns["status_message"], ""), None, columns["status_message"])
     said = pc.coalesce(
-        status, thrown.first([_EXCEPTION_MESSAGE]), columns["error_message"].cast(pa.string())
+        status, thrown.first([EXCEPTION_MESSAGE]), columns["error_message"].cast(pa.string())
     )
     said = pc.utf8_slice_codeunits(said, 0, _LONGEST_ERROR)
     return {"error_type": kinds, "error_message": pc.if_else(kinds.is_valid(), said, None)}

@@ -11,6 +11,9 @@ def _parameter(name: str, vercel: str, *more: str) -> tuple[str, ...]:
 
 _VERCEL_CONTEXTS = ("ai.telemetry.metadata", "ai.settings.context")
 
+EXCEPTION_TYPE, EXCEPTION_MESSAGE = "exception.type", "exception.message"
+"""Attributes of a span's events."""
+
 KEYS: dict[str, tuple[str, ...]] = {
     "operation": ("gen_ai.operation.name",),
     "kind": (
