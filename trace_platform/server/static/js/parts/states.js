@@ -58,13 +58,21 @@ export function loaded(answer, view, failed = failure) {
   return holder;
 }
 
-/** Says so if any of these answers lacks spans that retention has removed. */
+const GAP_CAUSES = {
+  thinned: "retention has left only the traces that were kept",
+  late_spans: "spans that were sent after retention ran are not counted",
+};
+
+/** Says so if any of these answers lacks spans because of retention. */
 function thinnedNotice(answers) {
-  const gaps = answers.find((answer) => answer?.thinned)?.thinned;
-  if (!gaps) return null;
-  const element = notice(
-    `This is partial: from ${format.moment(gaps[0].start)} to ${format.moment(gaps.at(-1).end)}, retention has left only the traces that were kept.`,
-  );
+  const sentences = Object.entries(GAP_CAUSES).flatMap(([name, cause]) => {
+    const gaps = answers.find((answer) => answer?.[name])?.[name];
+    return gaps
+      ? `This is partial: from ${format.moment(gaps[0].start)} to ${format.moment(gaps.at(-1).end)}, ${cause}.`
+      : [];
+  });
+  if (!sentences.length) return null;
+  const element = notice(sentences.join(" "));
   element.classList.add("thinned");
   return element;
 }
