@@ -27,7 +27,11 @@ class Footer:
     rows: Sequence[int]
     """In each row group."""
     min_max: Mapping[str, tuple[Sequence[Value], Sequence[Value]]]
-    """Each row group's least and greatest value, for columns where every group has them."""
+    """Each row group's least and greatest value, for columns where every group has them.
+
+    A group whose texts are all null has "" for both. No comparison holds of a null, so any bounds
+    are safe for it, and the other groups keep theirs.
+    """
     blooms: Mapping[str, Blooms]
     leaves: Mapping[str, range]
     """The leaf columns of each top-level column."""
@@ -113,9 +117,18 @@ def _min_max(
     least: list[Value] = []
     greatest: list[Value] = []
     for group in groups:
-        statistics = group.column(leaf).statistics
-        if statistics is None or not statistics.has_min_max:
+        column = group.column(leaf)
+        if (statistics := column.statistics) is None:
             return None
+        if not statistics.has_min_max:
+            if (
+                statistics.logical_type.type != "STRING"
+                or statistics.null_count != column.num_values
+            ):
+                return None
+            least.append("")
+            greatest.append("")
+            continue
         if not least:
             kind, physical = statistics.logical_type, statistics.physical_type
             if kind.type == "TIMESTAMP" and "microseconds" not in str(kind):

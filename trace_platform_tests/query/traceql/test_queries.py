@@ -208,3 +208,11 @@ def test_a_full_page_leaves_older_files_unread(platform):
     assert [row["trace_id"] for row in rows] == [trace_id(start) for start in starts[:-4:-1]]
     read = [scan for scan in profile.scans if scan.table == "trace_spans" and scan.columns]
     assert len({path for scan in read for path in scan.files}) == 1
+
+
+def test_a_pattern_that_would_backtrack_for_ever_is_answered(platform):
+    text = {"text": "a" * 200}
+    ingest(platform.lake, [span(A, id=1, name="a" * 200, attributes=text)])
+    for field in ("name", "span.text"):
+        assert matched(platform, f'{{ {field} =~ "(a+)+b" }}') == []
+        assert matched(platform, f'{{ {field} !~ "(a+)+b" }} | count() = 1') == [1]
