@@ -29,6 +29,7 @@ from trace_platform.storage.parquet.writer import StagedFile
 LEASE_LIFETIME = timedelta(seconds=3)
 """Short, since every server waits this long for a committer that has died."""
 _POLL_SECONDS = 0.012
+_LONGEST_POLL_SECONDS = 0.25
 _SHARED_SECONDS = 2
 """How long after it last saw another writer a server keeps to the queue."""
 _UNTAKEN_SECONDS = 5
@@ -90,8 +91,9 @@ class GroupCommit:
     def _await_version(self, handle: TableHandle, entry: uuid.UUID) -> int | None:
         """None if the entry has been withdrawn, since no committer took it."""
         scope = leases.LeaseScope(handle.table.name, "commit")
-        impatient_at = time.monotonic() + _UNTAKEN_SECONDS
+        queued_at = time.monotonic()
         while status := commit_queue.status(self._database, entry, scope):
+            waited = time.monotonic() - queued_at
             if status.version is not None:
                 return status.version
             if status.failure:
@@ -99,12 +101,13 @@ class GroupCommit:
             if status.taken_under is not None:
                 if status.taken_under != status.live_lease:
                     break
-            elif time.monotonic() > impatient_at:
+            elif waited > _UNTAKEN_SECONDS:
                 if commit_queue.withdraw(self._database, entry):
                     return None
             elif status.live_lease is None:
                 self._try_to_lead(handle, scope)
-            time.sleep(_POLL_SECONDS)
+            # Long waits mean many senders, whose questions would slow the committer further.
+            time.sleep(min(max(waited / 5, _POLL_SECONDS), _LONGEST_POLL_SECONDS))
         raise UnavailableError("The server that was committing these spans has stopped answering.")
 
     def _try_to_lead(self, handle: TableHandle, scope: leases.LeaseScope) -> None:

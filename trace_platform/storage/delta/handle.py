@@ -30,6 +30,7 @@ TRUSTED_SECONDS = 600
 """A missing next commit proves that a snapshot is current only if it was current this recently.
 Any older, and log cleanup may have removed its successors. Logs must be kept much longer."""
 _COMMIT_SECONDS = 60
+_MOST_READ_AT_ONCE = 64
 
 
 class CommitConflictError(ConflictError):
@@ -73,6 +74,7 @@ class TableHandle:
         self._confirmed_at = float("-inf")
         self._publishing = threading.Lock()
         self._committing = threading.Lock()
+        self._catching_up = threading.Lock()
 
     @property
     def table(self) -> Table:
@@ -118,14 +120,22 @@ class TableHandle:
             self._confirmed_at = max(began, self._confirmed_at)
         return self.snapshot
 
-    def read_up_to(self, version: int) -> Snapshot:
+    def read_up_to(self, version: int, origin: Origin = "commit") -> Snapshot:
         """Catch up with a version that is known to exist, without asking for any later one."""
-        if (base := self.snapshot).version < version:
-            metrics.REFRESHES.labels("commit").inc()
-            commits = self.log.store.map(self.log.read, range(base.version + 1, version + 1))
-            if not self._trusted() or not all(commits):
-                return self.refresh("commit")
-            self._publish(outside_changes.replay(base, filter(None, commits)))
+        if self.snapshot.version >= version:
+            return self.snapshot
+        with self._catching_up:  # A sender and the refresher often want the same commit.
+            if (base := self.snapshot).version < version:
+                if not self._trusted() or version - base.version > _MOST_READ_AT_ONCE:
+                    return self.refresh(origin, expected=version - base.version + 1)
+                metrics.REFRESHES.labels(origin).inc()
+                with metrics.REFRESH_SECONDS.labels(origin).time():
+                    commits = self.log.store.map(
+                        self.log.read, range(base.version + 1, version + 1)
+                    )
+                    if not all(commits):
+                        return self.refresh(origin)
+                    self._publish(outside_changes.replay(base, filter(None, commits)))
         return self.snapshot
 
     def commit(self, change: CommitRequest) -> Snapshot:

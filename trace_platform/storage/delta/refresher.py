@@ -124,10 +124,12 @@ class Refresher:
             self._logs_polled = time.monotonic()
         failure = None
         for handle in self._catalog.handles.values():
-            behind = versions.get(handle.snapshot.table_id, -1) - handle.snapshot.version
+            announced = versions.get(handle.snapshot.table_id, -1)
             try:
-                if behind > 0 or every_log:
-                    handle.refresh("background", expected=behind + 1)
+                if every_log:
+                    handle.refresh("background", expected=announced - handle.snapshot.version + 1)
+                else:
+                    handle.read_up_to(announced, "background")
             except PlatformError as error:  # One bad table must not hold the others back.
                 failure = error
         self.failure = str(failure) if failure else None
