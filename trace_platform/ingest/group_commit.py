@@ -32,8 +32,11 @@ _POLL_SECONDS = 0.012
 _LONGEST_POLL_SECONDS = 0.25
 _SHARED_SECONDS = 2
 """How long after it last saw another writer a server keeps to the queue."""
-_UNTAKEN_SECONDS = 5
-"""After so long in the queue, a server takes its entry back and commits it by itself."""
+_STUCK_SECONDS = 7
+"""A committer whose commit takes longer lets its lease run out, so that another can take over."""
+_UNTAKEN_SECONDS = 20
+"""After so long in the queue, a server takes its entry back and tells its senders to retry. It does
+not commit by itself: many servers that did so would race the committer, and lengthen the queue."""
 _IDLE_SECONDS = 0.5
 """How long a committer keeps its lease while nothing waits."""
 _COMMITS_BETWEEN_GAPS = 32
@@ -84,12 +87,9 @@ class GroupCommit:
         # Each process counts time from its own start, so what travels is a file's age.
         described = [asdict(replace(file, staged_at=file.staged_at - now)) for file in files]
         entry = commit_queue.enqueue(self._database, handle.snapshot.table_id, described)
-        if (version := self._await_version(handle, entry)) is not None:
-            return version
-        return handle.commit(CommitRequest(operation="WRITE", add=files)).version
+        return self._await_version(handle, entry)
 
-    def _await_version(self, handle: TableHandle, entry: uuid.UUID) -> int | None:
-        """None if the entry has been withdrawn, since no committer took it."""
+    def _await_version(self, handle: TableHandle, entry: uuid.UUID) -> int:
         scope = leases.LeaseScope(handle.table.name, "commit")
         queued_at = time.monotonic()
         while status := commit_queue.status(self._database, entry, scope):
@@ -103,7 +103,7 @@ class GroupCommit:
                     break
             elif waited > _UNTAKEN_SECONDS:
                 if commit_queue.withdraw(self._database, entry):
-                    return None
+                    break
             elif status.live_lease is None:
                 self._try_to_lead(handle, scope)
             # Long waits mean many senders, whose questions would slow the committer further.
@@ -124,6 +124,7 @@ class _Committer(threading.Thread):
         super().__init__(name="committer", daemon=True)
         self._database, self._table, self._lease = database, handle, lease
         self._stopping = threading.Event()
+        self._progressed_at = time.monotonic()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -143,6 +144,9 @@ class _Committer(threading.Thread):
 
     def _keep_lease(self, finished: threading.Event) -> None:
         while not finished.wait(LEASE_LIFETIME.total_seconds() / 4):
+            if time.monotonic() > self._progressed_at + _STUCK_SECONDS:
+                self._stopping.set()
+                return
             with suppress(UnavailableError):
                 if not leases.renew(self._database, self._lease, LEASE_LIFETIME):
                     self._stopping.set()
@@ -151,6 +155,7 @@ class _Committer(threading.Thread):
         busy_at, in_a_row, last_version = time.monotonic(), 0, None
         quickest = float("inf")
         while not self._stopping.is_set() and time.monotonic() < busy_at + _IDLE_SECONDS:
+            self._progressed_at = time.monotonic()
             entries = commit_queue.take(self._database, self._table.snapshot.table_id, self._lease)
             if not entries:
                 self._stopping.wait(_POLL_SECONDS / 2)

@@ -99,12 +99,26 @@ def test_a_paused_committers_lease_passes_to_a_sender(loser, lake):
     assert len(stored(lake)) == 2
 
 
-def test_a_sender_commits_by_itself_if_the_committer_takes_nothing(loser, lake, monkeypatch):
+def test_a_sender_whose_entry_is_never_taken_is_told_to_retry(loser, lake, monkeypatch):
     monkeypatch.setattr(group_commit, "_UNTAKEN_SECONDS", 0.1)
     lease, _ = leases.acquire(lake.database, SCOPE, "commit", "stuck", timedelta(minutes=5))
-    append(loser, "second")
+    with pytest.raises(UnavailableError, match="stopped answering"):
+        append(loser, "second")
     assert commit_queue.take(lake.database, lake.catalog.snapshot(SPANS).table_id, lease) == []
-    assert len(stored(lake)) == 2
+    assert len(stored(lake)) == 1
+
+
+def test_a_committer_that_is_stuck_on_the_store_gives_way(loser, lake, monkeypatch):
+    answers = threading.Event()
+    with monkeypatch.context() as patch:
+        patch.setattr(group_commit, "_STUCK_SECONDS", 0.1)
+        patch.setattr(group_commit, "LEASE_LIFETIME", timedelta(seconds=0.4))
+        patch.setattr(group_commit._Committer, "_commit", lambda *_: answers.wait() and None)
+        with pytest.raises(UnavailableError, match="stopped answering"):
+            append(loser, "lost")
+    append(loser, "next")
+    answers.set()
+    assert stored(lake) == sorted(map(trace_id, ["first", "next"]))
 
 
 def test_a_file_that_waited_too_long_is_not_committed(loser, lake, monkeypatch):
