@@ -15,7 +15,7 @@ from trace_platform.tables.declaration import (
 
 KEPT_TRACES = Table(
     name="kept_traces",
-    description="Requests to keep single traces beyond their retention. A trace's latest row holds.",
+    description="Requests to keep single traces past their retention. A trace's latest row holds.",
     schema=pa.schema(
         [
             column("trace_id", pa.string(), "32 lower-case hex digits.", nullable=False),
