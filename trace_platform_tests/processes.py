@@ -4,17 +4,21 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import httpx
 import uvicorn
 
 from trace_platform.server.app import create_app
 from trace_platform.server.service import open_service
+from trace_platform_tests.forking import command, fork
 
 COMMAND = [sys.executable, "-m", "trace_platform"]
+_COMMAND_SECONDS = 240
 
 
 def eventually(condition, seconds=60):
@@ -61,17 +65,33 @@ class Deployment(ExitStack):
         self._folder = folder
 
     def run(self, *arguments, expect=0, stdin=None, **variables):
-        """A finished command."""
-        done = subprocess.run(
-            [*COMMAND, *map(str, arguments)],
-            input=stdin,
-            capture_output=True,
-            text=not isinstance(stdin, bytes),
-            env=os.environ | variables,
-            timeout=240,
-        )
+        """A finished command. It is forked, unless it reads a pipe."""
+        arguments, environment = [*map(str, arguments)], os.environ | variables
+        if stdin is None:
+            done = self._forked(arguments, environment)
+        else:
+            done = subprocess.run(
+                [*COMMAND, *arguments],
+                input=stdin,
+                capture_output=True,
+                text=not isinstance(stdin, bytes),
+                env=environment,
+                timeout=_COMMAND_SECONDS,
+            )
         assert done.returncode == expect, (done.stdout, done.stderr)
         return done
+
+    @staticmethod
+    def _forked(arguments, environment):
+        with tempfile.TemporaryDirectory() as folder:
+            streams = [Path(folder, name) for name in ("stdout", "stderr")]
+            process = fork(command, arguments, environment, *streams)
+            try:
+                process.join(_COMMAND_SECONDS)
+            finally:
+                process.kill()
+            printed = (stream.read_text() for stream in streams)
+            return subprocess.CompletedProcess(arguments, process.exitcode, *printed)
 
     def serve(self, *arguments, wait=True, **variables):
         """An HTTP client for a new server. It also has `.process` and `.log`."""

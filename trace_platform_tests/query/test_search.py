@@ -1,3 +1,4 @@
+import time
 from dataclasses import replace
 
 import pytest
@@ -224,6 +225,7 @@ def test_each_question_takes_few_round_trips(on_s3, proxy, connect, monkeypatch)
         query = Search(selection=Selection(where=where, **filters), sort=sort, limit=2, **WINDOW)
         query = replace(query, match="span", by_span_time=True) if by_span_time else query
         platform.engine.run(query)  # Loads the footers.
+        time.sleep(0.2)  # For the requests that it did not wait for.
         proxy.reset()
         with profiled("search") as profile:
             names = platform.engine.run(query).rows["root_name"].to_pylist()
@@ -234,9 +236,11 @@ def test_each_question_takes_few_round_trips(on_s3, proxy, connect, monkeypatch)
     assert cost(errors=True, by_span_time=True) == (["0/99", "0/97"], "summaries", 1)
     assert cost(sort="duration") == (["0/99", "0/98"], "summaries", 1)
     assert cost("order = 3/17") == (["3/17"], "spans", 3)
-    assert cost(service=("absent",)) == ([], "spans", 1)
-    assert cost("code > 590") == ([], "spans", 1)
-    assert cost("@duration > 3000s") == ([], "spans", 1)
+    # Once nothing can match, the summaries that were asked for meanwhile are not waited for.
+    at_most_one_trip = [([], "spans", 0), ([], "spans", 1)]
+    assert cost(service=("absent",)) in at_most_one_trip
+    assert cost("code > 590") in at_most_one_trip
+    assert cost("@duration > 3000s") in at_most_one_trip
     assert cost(min_duration="3000s") == ([], "summaries", 0)
     assert cost("code = 200")[:2] == (["0/99", "0/98"], "summaries")
 

@@ -173,7 +173,7 @@ def test_a_session_ends_at_its_expiry_and_with_its_token():
 
 def test_a_weak_token_is_refused_without_being_shown(monkeypatch):
     monkeypatch.setenv("TRACE_PLATFORM_READ_TOKENS", f"{READ},hunter2")
-    with pytest.raises(InvalidInputError, match="READ_TOKENS: a token is 16") as caught:
+    with pytest.raises(InvalidInputError, match="READ_TOKENS, item 2: a token is 16") as caught:
         load_settings()
     assert "hunter2" not in str(caught.value)
     assert READ not in repr(load_settings(**TOKENS))

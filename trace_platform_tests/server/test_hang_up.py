@@ -38,7 +38,7 @@ def test_work_stops_when_the_client_hangs_up(client, monkeypatch):
             stopped.set()
             raise
 
-    monkeypatch.setattr(Scanner, "batches", endless)
+    monkeypatch.setattr(Scanner, "fetch", endless)
     for path in [*LOOKUPS, f"/v1/traces?trace_id={A}", "/v1/services?start=2025-03-10"]:
         with socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
             connection.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())

@@ -1,6 +1,5 @@
 """The processes of a soak: each is started again whenever it ends."""
 
-import multiprocessing
 import os
 import shutil
 import signal
@@ -19,6 +18,7 @@ from trace_platform import times
 from trace_platform.bench.proxy import Proxy, run_proxy
 from trace_platform.bench.s3 import S3Server, run_s3_server
 from trace_platform.postgres import embedded
+from trace_platform_tests.forking import command, fork
 from trace_platform_tests.processes import eventually, free_port, http_client
 from trace_platform_tests.soak import programs
 from trace_platform_tests.soak.ledger import WINDOW
@@ -44,17 +44,6 @@ RETENTION_SETTINGS = {
     "RETENTION": f"{(times.now().date() - date.fromisoformat(WINDOW['start'])).days}d",
     "KEEP": '[{"query": "{ status = error }", "for": "20000d"}]',
 }
-# Importing the product takes seconds, and forking a process that has done so takes none.
-_FORK_SERVER = multiprocessing.get_context("forkserver")
-
-
-def fork(program, arguments, environment, log):
-    _FORK_SERVER.set_forkserver_preload(programs.modules_to_preload())
-    process = _FORK_SERVER.Process(
-        target=programs.start, args=[program, arguments, environment, log]
-    )
-    process.start()
-    return process
 
 
 class Kept:
@@ -127,7 +116,7 @@ class Cluster:
 
     def run(self, *arguments):
         log = self.folder / "commands.log"
-        process = fork(programs.command, arguments, self.environment, log)
+        process = fork(command, arguments, self.environment, log)
         process.join()
         assert process.exitcode == 0, (arguments, log.read_text()[-2000:])
 

@@ -1,25 +1,20 @@
-"""What a soak's processes run. They are forked from one that has imported all this already."""
+"""What a soak's processes run."""
 
 import multiprocessing
 import os
-import pkgutil
 import random
-import signal
 import sys
-import threading
 import time
 from datetime import datetime
 from pathlib import Path
 
-from trace_platform import cli
-from trace_platform.cli import commands
 from trace_platform.errors import PlatformError
 from trace_platform.maintenance.erasure.scrub import AttributesToScrub, scrub
 from trace_platform.maintenance.runner import Status, TaskOptions, run_task, tables_for
 from trace_platform.maintenance.tasks.delete import TracesToDelete, delete_traces
 from trace_platform.runtime import open_platform
-from trace_platform.server import routes
 from trace_platform.settings import load_settings
+from trace_platform_tests.forking import command
 from trace_platform_tests.soak.ledger import WINDOW
 from trace_platform_tests.soak.orders import Orders
 from trace_platform_tests.soak.steps import Traps, set_traps
@@ -28,34 +23,6 @@ TASKS = ("derive", "compact", "cluster", "index", "checkpoint", "vacuum")
 LONG_TASKS = ("delete", "scrub", "retention")
 """They are run only when ordered."""
 _IDLE_TABLES = ("dispatch_acks", "eval_scenarios")
-
-
-def modules_to_preload():
-    """This one, and those that the product imports only when it needs them."""
-    found = (
-        module.name
-        for package in (routes, commands)
-        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
-    )
-    server = ("serve", "workers", "otlp.grpc_receiver")
-    return [__name__, *found, *(f"trace_platform.server.{name}" for name in server), "deltalake"]
-
-
-def start(program, arguments, environment, log):
-    """The first thing that each forked process does."""
-    os.setsid()
-    threading.Thread(target=_end_with_the_soak, daemon=True).start()
-    os.environ.clear()
-    os.environ.update(environment)
-    with log.open("a") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
-    program(*arguments)
-
-
-def command(*arguments):
-    sys.argv = ["trace-platform", *arguments]
-    cli.main()
 
 
 def server(port, workers):
@@ -126,8 +93,3 @@ class Maintainer:
 
 def _folder():
     return Path(os.environ["TRACE_PLATFORM_HOME"])
-
-
-def _end_with_the_soak():
-    multiprocessing.parent_process().join()
-    os.killpg(0, signal.SIGKILL)

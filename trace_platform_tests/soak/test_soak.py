@@ -22,7 +22,8 @@ def test_one_of_each_fault_loses_nothing_and_the_judge_catches_a_planted_loss(tm
         client, lost = cluster.clients[0], soak.ledger.facts[0]
         cluster.run("delete", lost.trace)
         eventually(lambda: lookup_discrepancies(client, {lost.trace: [lost]}))
-        assert {"spans", "search"} <= {each.split()[0] for each in soak.discrepancies(client)}
+        found = soak.ledger.discrepancies(client)
+        assert {"spans", "search"} <= {each.split()[0] for each in found}
         assert soak.lost_from_the_bucket()
 
 
