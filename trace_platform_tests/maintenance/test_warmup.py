@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from trace_platform.bench.proxy.faults import Fault
+from trace_platform.errors import NotFoundError
 from trace_platform.maintenance.footer_preload import warm
 from trace_platform.maintenance.tasks import warmup
 from trace_platform.postgres import pins, warmups
@@ -41,6 +42,16 @@ def test_a_stalled_store_keeps_a_server_down_only_if_asked(on_s3, lake, serve, p
     assert (report.stopped_by, report.files_warmed) == ("time", 0)
     proxy.clear_faults()
     eventually(lambda: waiting.get("/readyz").is_success)
+
+
+def test_a_table_that_goes_while_a_server_starts_does_not_end_its_warming(lake, serve, monkeypatch):
+    fill(lake, 3)
+    with monkeypatch.context() as patch:
+        patch.setattr(warmup, "hooks_of", Mock(side_effect=NotFoundError("It was dropped.")))
+        server = serve(ready_after_warmup=True)
+        eventually(lambda: server.service.warmer.ready)
+    server.platform.lake.scanner.footer_cache.clear()
+    assert run(lake, "warmup").details["files_warmed"] == 3
 
 
 def test_the_task_warms_every_live_server(lake, serve):

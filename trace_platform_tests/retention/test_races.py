@@ -2,15 +2,19 @@
 
 from dataclasses import replace
 
+import pytest
+
 from trace_platform.maintenance.erasure import scrub
 from trace_platform.maintenance.retention import kept_traces
 from trace_platform.maintenance.runner import TaskOptions
 from trace_platform.maintenance.tasks.delete import TracesToDelete, delete_traces
+from trace_platform.query.stats.graph import ServiceGraph
+from trace_platform.query.stats.spans import SpanStats
 from trace_platform.query.traces.lookup import find_trace
 from trace_platform.storage.delta.handle import TableHandle
 from trace_platform_tests.genai.calls import call
 from trace_platform_tests.maintenance.lakes import SPANS, outside, run
-from trace_platform_tests.retention.lakes import POLICY, all_spans, maintain
+from trace_platform_tests.retention.lakes import OLD, POLICY, THINNED, all_spans, maintain
 from trace_platform_tests.spans import ingest, span, trace_id
 
 PLAIN = trace_id("plain")
@@ -68,6 +72,28 @@ def test_a_trace_that_is_kept_after_the_last_check_of_thinning_stays(connect, cl
     handle.commit = with_a_request
     run(lake, "retention")
     assert is_found(lake, PLAIN)
+
+
+@pytest.mark.parametrize("derived_before", [False, True])
+def test_a_server_that_hears_of_thinning_before_the_seals_says_so(connect, clock, derived_before):
+    lake = connect(clock=clock, **POLICY).lake
+    ingest(lake, all_spans())
+    if derived_before:
+        maintain(lake, "derive")
+    server = connect(clock=clock, **POLICY)
+    queries = [SpanStats(step="1h", **OLD), ServiceGraph(**OLD)]
+    exact = [server.engine.run(query).rows for query in queries]
+
+    run(lake, "retention")
+    server.lake.catalog.handle(SPANS).refresh("background")
+    for query in queries:
+        assert server.engine.run(query).metadata["thinned"] == THINNED
+
+    for handle in server.lake.catalog.handles.values():
+        handle.refresh("background")
+    answers = [server.engine.run(query) for query in queries]
+    assert [each.rows for each in answers] == exact
+    assert not any("partial" in each.metadata for each in answers)
 
 
 def test_a_scrub_reaches_a_date_that_is_sealed_while_it_runs(connect, clock, monkeypatch):

@@ -11,6 +11,10 @@ from trace_platform_tests.spans import HOUR
 WINDOW = {"start": "2025-03-01", "end": "2025-03-20"}
 
 
+class ThinnedAnswerError(Exception):
+    """An answer says that it is not whole. That is right only until its server has caught up."""
+
+
 class Ledger:
     def __init__(self):
         self._lock = threading.Lock()
@@ -132,7 +136,9 @@ def span_counts(response):
 
 def _keyed(client, path, name, keys, parameters):
     """An answer's rows in the form of `oracle.figures`."""
-    rows = client.get(path, params=parameters).raise_for_status().json()[name]
+    answer = client.get(path, params=parameters).raise_for_status().json()
+    if "thinned" in answer:
+        raise ThinnedAnswerError(f"{path} lacks the spans of {answer['thinned']}")
     return {
         tuple(row[key] for key in keys): {
             "count": row.get("count", row.get("calls")),
@@ -141,5 +147,5 @@ def _keyed(client, path, name, keys, parameters):
                 for figure in ("errors", "mean_ns", "p50_ns", "p95_ns", "p99_ns")
             },
         }
-        for row in rows
+        for row in answer[name]
     }

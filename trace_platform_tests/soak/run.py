@@ -12,7 +12,12 @@ import polars as pl
 from trace_platform.postgres.database import Database
 from trace_platform_tests.query.oracle import traces_of
 from trace_platform_tests.soak.faults import SHARES, Faults
-from trace_platform_tests.soak.ledger import Ledger, compare, lookup_discrepancies
+from trace_platform_tests.soak.ledger import (
+    Ledger,
+    ThinnedAnswerError,
+    compare,
+    lookup_discrepancies,
+)
 from trace_platform_tests.soak.programs import TASKS
 from trace_platform_tests.soak.users import USERS
 
@@ -132,6 +137,8 @@ class Soak:
     def _settled(self, client):
         try:
             return self.discrepancies(client)
+        except ThinnedAnswerError as error:
+            return [str(error)]
         except httpx.HTTPError as error:
             return [f"{error} {getattr(error, 'response', None) and error.response.text}"]
 

@@ -11,6 +11,7 @@ import httpx
 from trace_platform_tests.query.oracle import Fact
 from trace_platform_tests.soak.ledger import (
     WINDOW,
+    ThinnedAnswerError,
     compare,
     every_row,
     history_discrepancies,
@@ -268,7 +269,7 @@ class Historian(User):
         yield from lookup_discrepancies(client, self._kept | gone)
 
     def _watch(self, client):
-        with suppress(httpx.HTTPError):
+        with suppress(httpx.HTTPError, ThinnedAnswerError):
             self.ledger.complaints += [f"while thinning: {x}" for x in self._of_figures(client)]
         time.sleep(1)
 

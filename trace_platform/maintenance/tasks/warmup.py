@@ -11,7 +11,7 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
-from trace_platform.errors import PlatformError, UnavailableError
+from trace_platform.errors import NotFoundError, PlatformError, UnavailableError
 from trace_platform.lake import Lake
 from trace_platform.maintenance.footer_preload import WarmupReport, warm
 from trace_platform.maintenance.job import Job, TaskResult
@@ -107,7 +107,8 @@ class Warmer:
             _log.info("Warmed the caches", extra=asdict(warm(self._lake, stop=self._stop)))
             with suppress(UnavailableError):
                 for name in self._lake.catalog.handles:
-                    hooks_of(Job(self._lake, "warmup", name)).load_caches()
+                    with suppress(NotFoundError):  # A dataset may have been dropped meanwhile.
+                        hooks_of(Job(self._lake, "warmup", name)).load_caches()
         finally:
             self._warmed.set()
         lake = self._lake
