@@ -26,7 +26,7 @@ def ingest_batch(
     outcomes: list[IngestResult | InvalidInputError] = []
     held: list[pa.Table] = []
     batch_size = appender.settings.ingest_batch_size
-    for part in _decoded(payloads, batch_size // _BYTES_PER_PART + 1):
+    for part in decode_in_parts(payloads, batch_size // _BYTES_PER_PART + 1):
         if isinstance(part, InvalidInputError):
             outcomes.append(part)
             continue
@@ -44,7 +44,9 @@ def ingest_batch(
     return outcomes
 
 
-def _decoded(payloads: Sequence[bytes], most_parts: int) -> Iterator[Decoded | InvalidInputError]:
+def decode_in_parts(
+    payloads: Sequence[bytes], most_parts: int | None = None
+) -> Iterator[Decoded | InvalidInputError]:
     """All at once if possible, and otherwise in halves until the culprits stand alone."""
     try:
         result: Decoded | InvalidInputError = decode(
@@ -56,5 +58,5 @@ def _decoded(payloads: Sequence[bytes], most_parts: int) -> Iterator[Decoded | I
         yield result
     else:
         half = len(payloads) // 2
-        yield from _decoded(payloads[:half], most_parts)
-        yield from _decoded(payloads[half:], most_parts)
+        yield from decode_in_parts(payloads[:half], most_parts)
+        yield from decode_in_parts(payloads[half:], most_parts)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from trace_platform.errors import InvalidInputError, TooLargeError
-from trace_platform.ingest.decode import decode
+from trace_platform.ingest.batch import decode_in_parts
 from trace_platform.ingest.files import Record, read_traces
 from trace_platform.workloads.traffic.generator import Traffic
 
@@ -50,7 +50,13 @@ def recorded(path: Path) -> list[bytes]:
 
 
 def spans_of(requests: Sequence[bytes]) -> pa.Table:
-    return decode(requests).spans.combine_chunks()
+    """Together the requests may pass the limits that hold for one."""
+    tables = []
+    for part in decode_in_parts(requests):
+        if isinstance(part, InvalidInputError):
+            raise part
+        tables.append(part.spans)
+    return pa.concat_tables(tables).combine_chunks()
 
 
 def span_count(request: bytes) -> int:

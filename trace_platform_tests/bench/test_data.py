@@ -11,6 +11,8 @@ import pytest
 from trace_platform import times
 from trace_platform.bench.scales import SCALES
 from trace_platform.errors import InvalidInputError
+from trace_platform.ingest import limits
+from trace_platform.ingest.decode import decode
 from trace_platform.workloads.oracle import Oracle, span_facts
 from trace_platform.workloads.pool import microseconds
 from trace_platform.workloads.recording import generated, recorded, restamped, spans_of
@@ -168,3 +170,13 @@ def test_a_recording_without_spans_is_refused_by_name(tmp_path, content):
 def test_a_shorter_duration_keeps_the_rate_of_spans():
     shape = SCALES["dense"].resized(spans=None, duration=timedelta(minutes=5)).shape
     assert (shape.spans, shape.length) == (3_000_000, "5m")
+
+
+def test_a_recording_may_hold_more_than_one_request_may(monkeypatch):
+    requests = generated(1, 40, per_request=5)
+    expected = spans_of(requests)
+    monkeypatch.setattr(limits, "MAX_VALUES_PER_REQUEST", 2 * len(expected))
+    with pytest.raises(InvalidInputError, match="at most"):
+        decode(requests)
+    order = [("trace_id", "ascending"), ("span_id", "ascending")]
+    assert spans_of(requests).sort_by(order) == expected.sort_by(order)
