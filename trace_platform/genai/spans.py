@@ -20,7 +20,8 @@ from trace_platform.query.context import QueryContext
 from trace_platform.query.json_column import as_json
 from trace_platform.query.model import Answer, WindowQuery
 from trace_platform.query.paging import Page, coalesced, require_limit
-from trace_platform.query.planner.derived import DerivedTableReader, unlinked_facts
+from trace_platform.query.planner.derived import DerivedTableReader
+from trace_platform.query.planner.provenance import unlinked_facts
 from trace_platform.query.prices import costs
 from trace_platform.query.search.walk import steps
 from trace_platform.settings import Settings

@@ -12,7 +12,7 @@ from trace_platform.derive.engine.revisions import Deriver
 from trace_platform.query.context import QueryContext
 from trace_platform.query.planner.corrections import Corrector
 from trace_platform.query.planner.freshness import Freshness
-from trace_platform.query.planner.provenance import Provenance, unlinked_facts
+from trace_platform.query.planner.provenance import Provenance
 from trace_platform.query.planner.segments import (
     Corrected,
     Raw,
@@ -27,8 +27,6 @@ from trace_platform.storage.scan.expressions import Between, Expression
 from trace_platform.storage.scan.scanner import gather
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.time_ranges import Range, without
-
-__all__ = ["DerivedTableReader", "Reason", "unlinked_facts"]
 
 
 class DerivedTableReader:

@@ -16,8 +16,10 @@ from trace_platform.derive.tables.service_edges import EDGES, SELECTED, calls, r
 from trace_platform.errors import InvalidInputError
 from trace_platform.query.context import QueryContext
 from trace_platform.query.model import Answer
-from trace_platform.query.planner.derived import DerivedTableReader, Reason, unlinked_facts
+from trace_platform.query.planner.derived import DerivedTableReader
 from trace_platform.query.planner.grains import GrainCover
+from trace_platform.query.planner.provenance import unlinked_facts
+from trace_platform.query.planner.segments import Reason
 from trace_platform.query.stats.edge_traces import traces_query
 from trace_platform.query.stats.series import SeriesQuery, add_all, require_few_rows
 from trace_platform.settings import Settings

@@ -125,18 +125,23 @@ class TableHandle:
         if self.snapshot.version >= version:
             return self.snapshot
         with self._catching_up:  # A sender and the refresher often want the same commit.
-            if (base := self.snapshot).version < version:
-                if not self._trusted() or version - base.version > _MOST_READ_AT_ONCE:
-                    return self.refresh(origin, expected=version - base.version + 1)
-                metrics.REFRESHES.labels(origin).inc()
-                with metrics.REFRESH_SECONDS.labels(origin).time():
-                    commits = self.log.store.map(
-                        self.log.read, range(base.version + 1, version + 1)
-                    )
-                    if not all(commits):
-                        return self.refresh(origin)
-                    self._publish(outside_changes.replay(base, filter(None, commits)))
+            if self.snapshot.version < version:
+                self._read_commits_to(version, origin)
         return self.snapshot
+
+    def _read_commits_to(self, version: int, origin: Origin) -> None:
+        base = self.snapshot
+        missing = range(base.version + 1, version + 1)
+        if not self._trusted() or len(missing) > _MOST_READ_AT_ONCE:
+            self.refresh(origin, expected=len(missing) + 1)
+            return
+        metrics.REFRESHES.labels(origin).inc()
+        with metrics.REFRESH_SECONDS.labels(origin).time():
+            commits = self.log.store.map(self.log.read, missing)
+            if all(commits):
+                self._publish(outside_changes.replay(base, filter(None, commits)))
+            else:
+                self.refresh(origin)
 
     def commit(self, change: CommitRequest) -> Snapshot:
         """Apply the change on top of whatever is newest, or raise.
