@@ -7,12 +7,21 @@ again. This module itself carries any loss of spans over to the tables that are 
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from datetime import datetime
 
+from trace_platform import times
 from trace_platform.derive.engine.watermarks import invalidation_markers
 from trace_platform.maintenance.job import Job
 from trace_platform.maintenance.tasks import derive, index
 from trace_platform.storage.delta.handle import CommitRequest
+from trace_platform.storage.scan.expressions import Between
 from trace_platform.tables.declaration import Table
+
+
+def window(start: datetime | None, end: datetime | None) -> Between:
+    """The spans that start between two times. An open side reaches past any wrong clock."""
+    first = times.micros(start) if start else -(2**62)
+    return Between("start_time", first, times.micros(end) if end else 2**62)
 
 
 def stamp_more(job: Job, days: Collection[int]) -> None:

@@ -29,7 +29,7 @@ from trace_platform.maintenance.job import Job, TaskOptions
 from trace_platform.maintenance.table_hooks import hooks_of
 from trace_platform.storage.delta.files import NO_DAY, DataFile
 from trace_platform.storage.format import UNKNOWN_TRACES_ERASED
-from trace_platform.storage.scan.expressions import Attribute, Between, Expression, any_of
+from trace_platform.storage.scan.expressions import Attribute, Expression, any_of
 from trace_platform.tables.attribute_scopes import SCOPES, AttributeScope
 from trace_platform.tables.gen_ai_spans import CONTENT, GEN_AI_SPANS
 from trace_platform.tables.trace_spans import TRACE_SPANS
@@ -117,7 +117,7 @@ def _scrub(lake: Lake, record: Erasure, options: TaskOptions) -> _Tally:
     job, tally = Job(lake, "scrub", TRACE_SPANS.name, options), _Tally()
     spans = job.handle.refresh("maintenance")
     history = lake.catalog.handle(GEN_AI_SPANS).refresh("maintenance")
-    window = _window(record)
+    window = erasure.window(record.start, record.end)
     days = {*spans.between(window.low, window.high), *history.between(window.low, window.high)}
     for day in sorted(days, reverse=True):
         with lake.catalog.reading():
@@ -132,14 +132,9 @@ def _scrub(lake: Lake, record: Erasure, options: TaskOptions) -> _Tally:
     return tally
 
 
-def _window(record: Erasure) -> Between:
-    start = times.micros(record.start) if record.start else -times.END_OF_TIME
-    return Between("start_time", start, times.micros(record.end) if record.end else 2**62)
-
-
 def _having(record: Erasure, scopes: tuple[AttributeScope, ...] = SCOPES) -> list[Expression]:
     keys = (Attribute(key, "exists", scopes=scopes) for key in record.attribute_keys)
-    return [_window(record), any_of(keys)]
+    return [erasure.window(record.start, record.end), any_of(keys)]
 
 
 def _scrub_date(job: Job, record: Erasure, day: int, tally: _Tally) -> None:
@@ -191,7 +186,7 @@ def _scrub_sealed_calls(job: Job, record: Erasure, day: int) -> int:
         choice = RowChoice(days=[day], test=partial(_is_among, spans), columns=_SPAN)
         count += rows.erase_rows(calls, choice, partial(_emptied, column)).total()
     for column, borrowing in borrowing_calls(record.attribute_keys).items():
-        choice = RowChoice([_window(record), borrowing], [day])
+        choice = RowChoice([erasure.window(record.start, record.end), borrowing], [day])
         count += rows.erase_rows(calls, choice, partial(_emptied, column)).total()
     choice = RowChoice(_having(record, ("span", "resource")), [day])
     edit = partial(calls_without, keys=record.attribute_keys)

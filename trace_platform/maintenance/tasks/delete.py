@@ -9,6 +9,7 @@ from trace_platform.datasets.registry import open_readable
 from trace_platform.derive.engine.seals import sealed_days
 from trace_platform.errors import InvalidInputError, PlatformError
 from trace_platform.lake import Lake
+from trace_platform.maintenance import erasure
 from trace_platform.maintenance.erasure import records, traces, unreached
 from trace_platform.maintenance.erasure.attributes import borrowing_calls
 from trace_platform.maintenance.erasure.rows import RowChoice
@@ -16,7 +17,7 @@ from trace_platform.maintenance.job import Job, TaskOptions
 from trace_platform.maintenance.tasks import erase
 from trace_platform.query.context import QueryContext
 from trace_platform.spans.trace_ids import parse_trace_id
-from trace_platform.storage.scan.expressions import Attribute, Between, Compare, all_of, any_of
+from trace_platform.storage.scan.expressions import Attribute, Compare, all_of, any_of
 from trace_platform.tables.gen_ai_spans import GEN_AI_SPANS
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.telemetry.profile import workload
@@ -117,10 +118,9 @@ def _selected(job: Job, selection: TracesToDelete) -> list[str]:
 
 def _having(job: Job, selection: TracesToDelete, key: str, value: str) -> set[str]:
     job.tell(f"searching by {key}")
-    start = times.micros(selection.start) if selection.start else -times.END_OF_TIME
-    end = times.micros(selection.end) if selection.end else times.END_OF_TIME
+    window = erasure.window(selection.start, selection.end)
     # As in Jaeger's API, the value is the attribute's text, or that of an array's element.
-    window, attribute = Between("start_time", start, end), Attribute(key, "text", value)
+    attribute = Attribute(key, "text", value)
     lake, ids = job.lake, set[str]()
     reader = QueryContext(lake.catalog, lake.spans).spans
     wanted = all_of([window, attribute])
