@@ -62,7 +62,7 @@ def prepare(
     peers: bool,
     tell: Tell,
 ) -> tuple[ScratchLake, Prepared]:
-    identity, manifest = _identity(workload), services.folder / _MANIFEST
+    identity, manifest = identity_of(workload), services.folder / _MANIFEST
     if found := _read(manifest, identity):
         tell("reusing the prepared lake")
         workload, scratch = replace(workload, end=found.truth.end), open_site(found.name)
@@ -86,7 +86,7 @@ def table_formats() -> str:
     return hashlib.sha256(repr(formats).encode()).hexdigest()
 
 
-def _identity(workload: Workload) -> str:
+def identity_of(workload: Workload) -> str:
     digest = hashlib.sha256(repr((workload.shape, workload.seed, table_formats())).encode())
     for request in workload.recording:
         digest.update(request)

@@ -19,7 +19,7 @@ from trace_platform.bench.prepare import Tell
 from trace_platform.bench.results import Measurement, Report, Setting
 from trace_platform.bench.sampling import measure_floor
 from trace_platform.bench.scales import SCALES
-from trace_platform.bench.scenarios import SCENARIOS, beside_peers, incident
+from trace_platform.bench.scenarios import SCENARIOS, beside_peers, beside_tempo
 from trace_platform.bench.scenarios.context import Context
 from trace_platform.bench.services import open_rig
 from trace_platform.bench.targets import judge
@@ -37,12 +37,18 @@ def run(options: Options, tell: Tell = lambda step: None) -> Report:
     """
     names, began, started = _chosen(options), time.monotonic(), times.now()
     if options.tempo:
+        if not options.wants("tempo") or not any(name in names for name in beside_tempo.SCENARIOS):
+            raise InvalidInputError(
+                f"Tempo is a peer in the scenarios {', '.join(beside_tempo.SCENARIOS)}. "
+                "Run one of them, and do not leave it out of the peers."
+            )
         tempo.require_programs(options.tempo)
     load = os.getloadavg()[0]
     tell("making traces")
     pool_traces = options.scale.effort.pool_traces
     recording = recorded(options.replay) if options.replay else generated(options.seed, pool_traces)
-    with_copies = options.peers and any(name in names for name in beside_peers.ON_THE_LAKE)
+    on_the_lake = any(name in names for name in beside_peers.ON_THE_LAKE)
+    with_copies = on_the_lake and bool(beside_peers.engines(options))
     with ExitStack() as stack:
         tell("starting the store and Postgres")
         # Only writers wait for Postgres's disk.
@@ -50,11 +56,10 @@ def run(options: Options, tell: Tell = lambda step: None) -> Report:
         services = stack.enter_context(open_rig(options.keep, options.latency_ms, durable=durable))
         floor = measure_floor(services.proxy, options.scale.effort.lookups // 3 + 10)
         context = Context(options, services, recording, with_copies, tell, stack)
-        rows, peers = _scenarios(context, names), list[Measurement]()
-        if options.peers:
-            peers += beside_peers.measure_peers(context, names)
+        rows = _scenarios(context, names)
+        peers = list(beside_peers.measure_peers(context, names))
         if options.tempo:
-            peers += incident.ask_tempo(context, options.tempo)
+            peers += beside_tempo.measure_tempo(context, names, options.tempo)
     setting = Setting(
         scale=options.scale,
         seed=options.seed,
@@ -106,7 +111,7 @@ def _notes(options: Options, setting: Setting, peers: Sequence[Measurement]) -> 
             f"This is not the whole `{named.name}` scale: about {shape.spans:,} spans over "
             f"{shape.length}, in place of {named.shape.spans:,} over {named.shape.length}."
         )
-    if options.peers and not clickhouse.is_installed():
+    if options.wants("clickhouse") and not clickhouse.is_installed():
         notes.append("ClickHouse was left out: install the `bench` extra for chdb.")
     if setting.store == "moto":
         notes.append("The store was moto, which is slow under parallel requests. MinIO is better.")

@@ -6,9 +6,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -56,7 +56,10 @@ class Client:
         return self.request("POST", "/v1/traces", payload, headers)
 
     def send_all(self, payloads: Iterable[bytes]) -> None:
-        """Post OTLP requests a few at a time, and retry those refused as too many, as SDKs do."""
+        """Post OTLP requests a few at a time, and retry those refused as too many, as SDKs do.
+
+        Only those in flight are held in memory.
+        """
 
         def deliver(payload: bytes) -> None:
             deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -67,7 +70,13 @@ class Client:
             reply.expect(200)
 
         with ThreadPoolExecutor(_SENDERS) as pool:
-            list(pool.map(deliver, payloads))
+            in_flight = deque[Future[None]]()
+            for payload in payloads:
+                if len(in_flight) == _SENDERS:
+                    in_flight.popleft().result()
+                in_flight.append(pool.submit(deliver, payload))
+            for each in in_flight:
+                each.result()
         self.close()
 
     def close(self) -> None:

@@ -5,11 +5,11 @@ prompt and the whole conversation so far. So it is small when stored and large w
 """
 
 import random
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from string import ascii_lowercase
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import orjson
@@ -18,13 +18,11 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from trace_platform import times
 from trace_platform.ingest.formats import tagged
+from trace_platform.workloads.llm_usage import Usage
 from trace_platform.workloads.traffic.spans import Attributes
 from trace_platform.workloads.truth import Probe, digest
 
-DURATION = 2 * times.HOUR
-STEP = 5 * times.MINUTE
-USAGE = ("calls", "errors", "input_tokens", "output_tokens")
-"""The columns of the GenAI dashboard whose true values are kept."""
+_DURATION, _STEP = 2 * times.HOUR, 5 * times.MINUTE
 
 TraceKind = Literal["small", "chat", "large"]
 """A health check, a turn of a conversation, or a call with a document that no other call has."""
@@ -71,22 +69,26 @@ class _Conversation:
 class LlmTraffic:
     """Makes OTLP requests of model calls, and notes the true answers as it goes.
 
-    The calls start evenly over the `DURATION` before `end`. Each is a trace of two spans, and
+    The calls start evenly over the two hours before `end`. Each is a trace of two spans, and
     beside each is the one-span trace of a health check.
     """
 
     def __init__(self, seed: int, calls: int, end: int) -> None:
-        self.start, self.end, self._calls = end - DURATION, end, calls
-        self.usage = defaultdict[tuple[int, str], Counter[str]](Counter)
-        """The sums of `USAGE`, by the start of a `STEP` and the model."""
+        self._seed, self._calls, self.end = seed, calls, end
+        self.identity, self.trace_count = f"chats {seed} {calls} {end}", 2 * calls
+        self._begin()
+
+    def _begin(self) -> None:
+        self.usage = Usage(self.end - _DURATION, self.end, _STEP)
         self.probes = defaultdict[TraceKind, list[Probe]](list)
         """Traces to look up. Their digests cover the attributes' values: see `attribute_fact`."""
-        self._rng, self._prose = random.Random(seed), _Prose(seed)
+        self._rng, self._prose = random.Random(self._seed), _Prose(self._seed)
         self._prompts = {model: _json(self._parts(size)) for model, size, _ in _AGENTS}
         self._open = [self._new_conversation() for _ in range(_OPEN_CONVERSATIONS)]
 
     def requests(self) -> Iterator[bytes]:
-        """One at a time, since all of them together may not fit in memory."""
+        """The same at each call. They come one at a time, since all may not fit in memory."""
+        self._begin()
         batch, size = list[Span](), 0
         for number in range(self._calls):
             spans = self._traces(number)
@@ -103,7 +105,7 @@ class LlmTraffic:
                 batch, size = [], 0
 
     def _traces(self, number: int) -> list[Span]:
-        start = self.start + DURATION * number // self._calls
+        start = self.usage.start_of(number, self._calls)
         sampled = number % max(self._calls // _PROBES, 1) == 0
         health = {"GET /healthz": {"http.route": "/healthz"}}
         spans = self._trace(start, 1000, health, "small" if sampled else None)
@@ -131,15 +133,13 @@ class LlmTraffic:
             "gen_ai.system_instructions": prompt,
             "gen_ai.input.messages": history,
         }
-        usage = self.usage[start // STEP * STEP, conversation.model]
-        usage["calls"] += 1
         if self._rng.random() < _FAILING_SHARE:
-            usage["errors"] += 1
+            self.usage.add(start, conversation.model, calls=1, errors=1)
             return {**asked, "error.type": "RateLimitError"}
         conversation.messages.append({"role": "assistant", "parts": self._parts(_ANSWER_BYTES)})
         answer = _json(conversation.messages[-1:])
         read, written = len(prompt + history) // _BYTES_A_TOKEN, len(answer) // _BYTES_A_TOKEN
-        usage.update(input_tokens=read, output_tokens=written)
+        self.usage.add(start, conversation.model, calls=1, input_tokens=read, output_tokens=written)
         return {
             **asked,
             "gen_ai.output.messages": answer,
@@ -195,6 +195,11 @@ class LlmTraffic:
 def attribute_fact(key: str, value: object) -> str:
     """What a probe's digest holds of an attribute, so that a cut or swapped message is noticed."""
     return f"{key}={value}"
+
+
+def otlp_attribute_fact(attribute: Any) -> str:
+    """The same, of an attribute in OTLP/JSON."""
+    return attribute_fact(attribute["key"], *attribute["value"].values())
 
 
 def _json(value: object) -> str:

@@ -2,21 +2,17 @@
 
 import math
 import random
-from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
-from urllib.parse import urlencode
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from trace_platform import times
 from trace_platform.ingest.formats import tagged
-from trace_platform.workloads import questions
+from trace_platform.workloads.llm_usage import Usage, rows_in
 from trace_platform.workloads.questions import Question, Reply
 from trace_platform.workloads.truth import WrongAnswerError
 
-DURATION = 14 * times.DAY
-_STEP = 6 * times.HOUR
+_DURATION, _STEP = 14 * times.DAY, 6 * times.HOUR
 _PRICES = {"gpt-4o": (2.5, 10), "gpt-4o-mini": (0.15, 0.6), "gpt-4.1": (2, 8), "gpt-5": (1.25, 10)}
 """List prices of a million tokens in and out."""
 _AGENTS = ("support", "planner", "search", "billing", "triage")
@@ -25,26 +21,26 @@ _MESSAGES = '[{{"role": "user", "parts": [{{"type": "text", "content": "{}"}}]}}
 
 
 class CostTraffic:
-    """Makes OTLP requests of calls that start evenly over the `DURATION` before `end`."""
+    """Makes OTLP requests of calls that start evenly over the two weeks before `end`."""
 
     def __init__(self, seed: int, calls: int, end: int) -> None:
-        self.start, self.end, self._calls = end - DURATION, end, calls
-        self._rng, self._microcents = random.Random(seed), Counter[tuple[int, str]]()
+        self._seed, self._calls, self.end = seed, calls, end
+        self.identity, self.trace_count = f"costs {seed} {calls} {end}", calls
+        self.usage = Usage(end - _DURATION, end, _STEP)
 
     def requests(self) -> Iterator[bytes]:
-        rng = self._rng
+        """The same at each call."""
+        rng = random.Random(self._seed)
+        self.usage.sums.clear()
         for first in range(0, self._calls, _CALLS_A_REQUEST):
             request = ExportTraceServiceRequest()
             service = request.resource_spans.add()
             service.resource.attributes.extend(tagged.attributes([("service.name", "assistant")]))
             spans = service.scope_spans.add().spans
             for number in range(first, min(first + _CALLS_A_REQUEST, self._calls)):
-                start, model = self.start + DURATION * number // self._calls, rng.choice([*_PRICES])
+                start, model = self.usage.start_of(number, self._calls), rng.choice([*_PRICES])
                 read, written = rng.randrange(100, 20_000), rng.randrange(10, 1000)
-                cents = read * round(100 * _PRICES[model][0]) + written * round(
-                    100 * _PRICES[model][1]
-                )
-                self._microcents[start // _STEP * _STEP, model] += cents
+                self.usage.add(start, model, calls=1, input_tokens=read, output_tokens=written)
                 attributes: dict[str, str | int] = {
                     "gen_ai.operation.name": "chat",
                     "gen_ai.provider.name": "openai",
@@ -66,18 +62,14 @@ class CostTraffic:
             yield request.SerializeToString()
 
     def dashboard(self) -> Question:
-        """Cost by model over the two weeks, which must be exact."""
+        """Usage and cost by model over the two weeks, which must be exact."""
 
         def check(reply: Reply) -> None:
-            answer = {
-                (times.micros(datetime.fromisoformat(row["time"])), row["model"]): row["cost_usd"]
-                for row in reply.json()["rows"]
-            }
-            for key in {*answer, *self._microcents}:
-                got, true = answer.get(key) or 0, self._microcents[key] / 1e8
-                if not math.isclose(got, true):
-                    raise WrongAnswerError(f"The cost dashboard gave {got} for {key}, not {true}.")
+            self.usage.check(rows := rows_in(reply))
+            for row in rows:
+                price_in, price_out = _PRICES[row["model"]]
+                true = (row["input_tokens"] * price_in + row["output_tokens"] * price_out) / 1e6
+                if not math.isclose(row["cost_usd"] or 0, true):
+                    raise WrongAnswerError(f"The cost dashboard gave {row}, which cost {true}.")
 
-        query = questions.window(self.start, self.end)
-        query |= {"step": f"{_STEP // times.HOUR}h", "group_by": "model"}
-        return Question(f"/v1/stats/genai?{urlencode(query)}", check)
+        return Question(self.usage.dashboard().target, check)

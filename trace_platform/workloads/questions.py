@@ -53,7 +53,7 @@ class Question:
 def lookup(probe: Probe, fact: Callable[[Any], str] = itemgetter("key")) -> Question:
     """`fact` gives what the probe's digest holds of an attribute in OTLP/JSON."""
     target = f"/v1/traces/{probe.trace_id}"
-    return Question(target, lambda reply: probe.check(_spans(reply.json(), fact)))
+    return Question(target, lambda reply: probe.check(spans_in(reply.json(), fact)))
 
 
 def miss(trace_id: str) -> Question:
@@ -107,8 +107,9 @@ def window(start: int, end: int) -> dict[str, str]:
     return {"start": first, "end": last}
 
 
-def _spans(document: Any, fact: Callable[[Any], str]) -> Iterator[SpanFacts]:
-    for resource in document["resourceSpans"]:
+def spans_in(document: Any, fact: Callable[[Any], str]) -> Iterator[SpanFacts]:
+    """Of a trace in OTLP/JSON."""
+    for resource in document.get("resourceSpans", ()):
         for span in (span for scope in resource["scopeSpans"] for span in scope["spans"]):
             start, end = int(span["startTimeUnixNano"]), int(span["endTimeUnixNano"])
             facts = [fact({"key": ""} | attribute) for attribute in span.get("attributes", ())]

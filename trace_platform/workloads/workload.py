@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from trace_platform import times
+from trace_platform.query.traces.otlp_protobuf import written_by_columns
 from trace_platform.workloads.pool import Int64s, Pool, microseconds
 from trace_platform.workloads.recording import spans_of
 from trace_platform.workloads.shape import Shape
 
 _LONG_SHARE, _LONG_STRETCH = 0.001, (100, 3000)
 _LATE_SHARE, _LATEST = 0.005, 10 * times.MINUTE
+_SPANS_A_REQUEST = 20_000
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,12 @@ class Workload:
                     spans if len(mine) == len(spans) else spans.take(mine)
                 )
             yield pa.concat_tables(waiting.pop(piece, [spans.slice(0, 0)]))
+
+    def requests(self) -> Iterator[bytes]:
+        """The arrivals as OTLP, for a store that takes nothing else."""
+        for spans in self.arrivals():
+            for first in range(0, len(spans), _SPANS_A_REQUEST):
+                yield b"".join(written_by_columns(spans.slice(first, _SPANS_A_REQUEST)))
 
     def _due(self, spans: pa.Table, piece: int) -> Int64s:
         due = microseconds(spans)

@@ -1,22 +1,15 @@
 """The questions of an incident, and their true answers."""
 
 import json
-import os
-from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from trace_platform.bench.options import Options
-from trace_platform.bench.run import run
-from trace_platform.errors import InvalidInputError
 from trace_platform.workloads.incident.answers import NewestTraces, check_series
 from trace_platform.workloads.incident.copies import RARE_VALUE, Copies
 from trace_platform.workloads.incident.questions import incident_questions
 from trace_platform.workloads.questions import Reply
 from trace_platform.workloads.recording import generated, restamped, spans_of
 from trace_platform.workloads.truth import WrongAnswerError
-from trace_platform_tests.bench.test_run import TINY
 from trace_platform_tests.spans import DAY, NOON
 
 
@@ -28,7 +21,7 @@ def copies():
 
 
 def test_copies_fill_their_window_with_distinct_spans_and_one_rare_value(copies):
-    requests = [request for copy in range(3) for request in copies.requests(copy)]
+    requests = list(copies.all_requests())
     spans = spans_of(requests)
     assert len(spans) == copies.span_count == 3 * len(spans_of(generated(0, 200)))
     assert len(spans["trace_id"].unique()) == copies.trace_count
@@ -63,19 +56,3 @@ def test_a_series_must_have_each_sample_within_the_tolerance():
     for wrong in ({("api", 60): 102}, {("api", 0): 100}, {**true, (None, 60): 1}):
         with pytest.raises(WrongAnswerError):
             check_series(wrong, true, 0.01)
-
-
-def test_a_tempo_that_cannot_be_asked_is_refused_before_any_work(tmp_path):
-    with pytest.raises(InvalidInputError, match="is not a program"):
-        run(Options(scale=TINY, tempo=tmp_path / "tempo"))
-    with pytest.raises(InvalidInputError, match="scenario `questions`"):
-        Options(scale=TINY, tempo=tmp_path / "tempo", scenarios=["search"])
-
-
-@pytest.mark.timeout(1800)
-@pytest.mark.skipif("TEMPO_BINARY" not in os.environ, reason="TEMPO_BINARY names no Tempo")
-def test_tempo_is_asked_every_question():
-    options = Options(scale=TINY, scenarios=["questions"], latency_ms=0)
-    report = run(replace(options, tempo=Path(os.environ["TEMPO_BINARY"])))
-    ours = {row.name for row in report.scenarios if "unindexed" not in row.name}
-    assert {row.name for row in report.peers} == ours

@@ -23,8 +23,8 @@ def test_a_changed_message_or_token_count_is_a_wrong_answer(serve):
         (llm.lookup(traffic.probes["small"][0]), b'"/healthz"', b'"/health"'),
         (llm.lookup(traffic.probes["chat"][-1]), b"user", b"usher"),
         (llm.lookup(traffic.probes["large"][0]), b"user", b"usher"),
-        (llm.dashboard(traffic), b'"input_tokens":', b'"input_tokens":1e9,"was":'),
-        (llm.dashboard(traffic), b"gpt-4o-mini", b"gpt-5"),
+        (traffic.usage.dashboard(), b'"input_tokens":', b'"input_tokens":1e9,"was":'),
+        (traffic.usage.dashboard(), b"gpt-4o-mini", b"gpt-5"),
     ]:
         answer = client.get(question.target)
         question.check(reply := Reply(question.target, answer.status_code, answer.content))

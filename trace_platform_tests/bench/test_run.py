@@ -74,7 +74,27 @@ def test_a_run_measures_every_scenario_and_leaves_the_users_settings_alone(tmp_p
     assert row("questions/storing").figures["index_bytes_per_span"] > 0
     assert row("questions/storing").figures["index_files_before_indexing"] == 0
     assert len(lookups) == (10 if clickhouse.is_installed() else 6)
+    on_llm_traffic = [peer.name for peer in report.peers if peer.name.startswith("llm/")]
+    assert len(on_llm_traffic) == (5 if clickhouse.is_installed() else 0)
     assert all(peer.requests for peer in report.peers if peer.layout != "local MergeTree")
+
+
+def test_only_the_peers_that_are_named_are_measured():
+    options = Options(scale=TINY, scenarios=["dashboard_all"], latency_ms=0, only_peers=["polars"])
+    assert [peer.subject for peer in run(options).peers] == ["Polars"]
+
+
+@pytest.mark.parametrize(
+    ("choices", "cause"),
+    [
+        ({"only_peers": ["spark"]}, "no peer 'spark'"),
+        ({"only_peers": ["tempo"]}, "give --tempo"),
+        ({"only_peers": ["polars"], "peers": False}, "--no-peers or --only-peers"),
+    ],
+)
+def test_a_choice_of_peers_that_cannot_be_met_is_refused(choices, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        Options(scale=TINY, **choices)
 
 
 @needs_minio

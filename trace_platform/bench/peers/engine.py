@@ -12,6 +12,8 @@ from trace_platform.workloads.truth import Bucket, Dashboard, Probe, SpanFacts, 
 
 PARALLEL_REQUESTS = 64
 """As many as the product keeps in flight. Most engines default to one for each core."""
+LONGEST_QUERY_SECONDS = 60
+"""A peer's query is then stopped."""
 
 
 class PeerEngine(ABC):

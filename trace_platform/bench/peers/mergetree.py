@@ -6,7 +6,7 @@ those that its users get. Only the names are ours.
 
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -15,8 +15,11 @@ from trace_platform.bench.peers.clickhouse import LEVELS, Session, between, text
 from trace_platform.bench.peers.engine import PeerEngine
 from trace_platform.bench.peers.layouts import gathered
 from trace_platform.bench.sampling import Timing, timed
+from trace_platform.workloads.llm import LlmTraffic, attribute_fact
+from trace_platform.workloads.llm_costs import CostTraffic
+from trace_platform.workloads.llm_usage import Usage
 from trace_platform.workloads.recording import spans_of
-from trace_platform.workloads.truth import PAGE, ExpectedSearch, SpanFacts, Truth
+from trace_platform.workloads.truth import PAGE, ExpectedSearch, Probe, SpanFacts, Truth
 from trace_platform.workloads.workload import Workload
 
 _WORD = "LowCardinality(String)"
@@ -70,6 +73,12 @@ class MergeTree(PeerEngine):
         self._folder, self._session = place, Session(place)
 
     def load(self, place: str, workload: Workload) -> None:
+        self._load(place, gathered(workload.arrivals(), _INSERT_ROWS))
+
+    def load_calls(self, place: str, traffic: LlmTraffic | CostTraffic) -> None:
+        self._load(place, (spans_of([request]) for request in traffic.requests()))
+
+    def _load(self, place: str, inserts: Iterable[pa.Table]) -> None:
         """Fully merged, as an idle server would leave it."""
         self.open(place)
         self._create()
@@ -86,7 +95,7 @@ class MergeTree(PeerEngine):
             FROM spans GROUP BY trace_id
             """
         )
-        for spans in gathered(workload.arrivals(), _INSERT_ROWS):
+        for spans in inserts:
             self._insert("spans", spans)
         self._merge("spans", "trace_times")
         self._session.close()
@@ -127,14 +136,28 @@ class MergeTree(PeerEngine):
         )
 
     def facts(self, spans: pa.Table) -> Iterable[SpanFacts]:
-        if not len(spans):
-            return []
-        starts = spans["started"].cast(pa.int64()).to_pylist()
-        rows = spans.select(["span_id", "duration_ns", "span_name", "attributes"]).to_pylist()
-        return [
-            (r["span_id"], start, r["duration_ns"], r["span_name"], [*dict(r["attributes"])])
-            for start, r in zip(starts, rows, strict=True)
-        ]
+        return _facts(spans, lambda key, _: key)
+
+    def time_whole_lookup(self, probe: Probe) -> Timing:
+        """Of a probe that covers the attributes' values too."""
+        timing, spans = timed(lambda: self.trace(probe.trace_id))
+        probe.check(_facts(spans, attribute_fact))
+        return timing
+
+    def time_usage(self, usage: Usage) -> Timing:
+        """Calls, errors and tokens by model. Unlike the product, it works out no cost."""
+        query = f"""
+            SELECT intDiv(toUnixTimestamp64Micro(started), {usage.step}) * {usage.step} AS time,
+                   attributes['gen_ai.request.model'] AS model,
+                   count() AS calls, countIf(status = 'Error') AS errors,
+                   sum(toInt64OrZero(attributes['gen_ai.usage.input_tokens'])) AS input_tokens,
+                   sum(toInt64OrZero(attributes['gen_ai.usage.output_tokens'])) AS output_tokens
+            FROM spans WHERE {between("started", usage.start, usage.end)} AND span_name = 'chat'
+            GROUP BY time, model
+            """
+        timing, rows = timed(lambda: self._session.rows(query))
+        usage.check(rows.to_pylist())
+        return timing
 
     def buckets(self, start: int, end: int, step: int, service: str | None) -> pa.Table:
         rounded = "toStartOfHour" if step == times.HOUR else "toStartOfMinute"
@@ -208,6 +231,16 @@ class MergeTree(PeerEngine):
             self._session.execute(
                 f"OPTIMIZE TABLE {table} FINAL SETTINGS optimize_skip_merged_partitions = 1"
             )
+
+
+def _facts(spans: pa.Table, fact: Callable[[str, str], str]) -> Iterator[SpanFacts]:
+    if not len(spans):
+        return
+    starts = spans["started"].cast(pa.int64()).to_pylist()
+    rows = spans.select(["span_id", "duration_ns", "span_name", "attributes"]).to_pylist()
+    for start, row in zip(starts, rows, strict=True):
+        attributes = [fact(key, value) for key, value in row["attributes"]]
+        yield row["span_id"], start, row["duration_ns"], row["span_name"], attributes
 
 
 def _columns(*, codecs: bool) -> str:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trace_platform.bench.peers.engine import LONGEST_QUERY_SECONDS
 from trace_platform.bench.s3 import HOST, REGION, TETHER, S3Server, free_port
 from trace_platform.bench.server import Client
 from trace_platform.bench.services import without_settings
@@ -155,6 +156,9 @@ def _configuration(
     any_age = {"ingestion_time_range_slack": _TEN_YEARS}
     otlp = {"endpoint": f"{HOST}:{otlp_port}", "max_request_body_size": _LARGEST_MESSAGE_BYTES}
     memcached = {"addresses": f"{HOST}:{cache_port}", "timeout": "2s"}
+    longest, longer = f"{LONGEST_QUERY_SECONDS}s", f"{2 * LONGEST_QUERY_SECONDS}s"
+    # By default it seeks the last quarter of an hour only in memory, which a restart empties.
+    from_bucket = {"max_duration": "0s", "query_backend_after": "1m"}
     return {
         "usage_report": {"reporting_enabled": False},
         "server": {
@@ -164,6 +168,8 @@ def _configuration(
             "grpc_listen_port": grpc_port,
             "grpc_server_max_recv_msg_size": _LARGEST_MESSAGE_BYTES,
             "grpc_server_max_send_msg_size": _LARGEST_MESSAGE_BYTES,
+            "http_server_read_timeout": longer,
+            "http_server_write_timeout": longer,
             "log_level": "warn",
         },
         "memberlist": {"bind_addr": [HOST], "advertise_addr": HOST, "bind_port": free_port()},
@@ -182,6 +188,7 @@ def _configuration(
             "max_block_bytes": _NO_LIMIT_BYTES // 2,
             # Senders wait past this, which bounds its memory.
             "max_live_traces_bytes": 100 * 10**6,
+            "block_reclaim_grace": longer,
             # Else it deletes blocks of past spans that it has not yet written to the bucket.
             "complete_block_timeout": _TEN_YEARS,
         },
@@ -190,7 +197,8 @@ def _configuration(
             "provider": {"compaction": retention},
         },
         "backend_worker": {"backend_scheduler_addr": f"{HOST}:{grpc_port}", **retention},
-        "query_frontend": {"search": {"max_duration": "0s"}, "metrics": {"max_duration": "0s"}},
+        "query_frontend": {"api_timeout": longest, "search": from_bucket, "metrics": from_bucket},
+        "querier": {kind: {"query_timeout": longer} for kind in ("search", "trace_by_id")},
         "cache": {"caches": [{"roles": _CACHED, "memcached": memcached}]},
         "storage": {
             "trace": {

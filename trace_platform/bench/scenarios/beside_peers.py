@@ -7,23 +7,27 @@ from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any
 
+from trace_platform.bench.options import Options
 from trace_platform.bench.peers import clickhouse
 from trace_platform.bench.peers.clickhouse import ClickHouseEngine
 from trace_platform.bench.peers.delta import PolarsEngine, QueryBuilderEngine
-from trace_platform.bench.peers.engine import PeerEngine
+from trace_platform.bench.peers.engine import LONGEST_QUERY_SECONDS, PeerEngine
 from trace_platform.bench.peers.layouts import APPENDS, OURS, SORTED
 from trace_platform.bench.peers.mergetree import MergeTree
 from trace_platform.bench.results import Measurement
 from trace_platform.bench.sampling import Timing, summarize, within
+from trace_platform.bench.scenarios import llm
 from trace_platform.bench.scenarios.context import Context
 from trace_platform.bench.scenarios.ingest import copies_to_ingest
 from trace_platform.bench.usage import peak_memory
 from trace_platform.bench.worker import Worker, run_worker
+from trace_platform.workloads.llm import LlmTraffic
+from trace_platform.workloads.llm_costs import CostTraffic
+from trace_platform.workloads.llm_usage import Usage
 from trace_platform.workloads.recording import spans_of
 from trace_platform.workloads.truth import WrongAnswerError
 
 ON_THE_LAKE = ("lookup_warm", "dashboard_service", "dashboard_all", "search")
-_LONGEST_QUERY_SECONDS = 60
 
 Ask = Callable[[Worker[Any]], Timing]
 
@@ -42,19 +46,32 @@ class _Turn:
     row: _Row
 
 
+def engines(options: Options) -> list[type[PeerEngine]]:
+    """Those that the run is to measure, and that are installed."""
+    by_peer: dict[str, list[type[PeerEngine]]] = {
+        "deltalake": [QueryBuilderEngine],
+        "polars": [PolarsEngine],
+        "clickhouse": [ClickHouseEngine, MergeTree] if clickhouse.is_installed() else [],
+    }
+    return [engine for peer, some in by_peer.items() if options.wants(peer) for engine in some]
+
+
 def measure_peers(context: Context, names: Collection[str]) -> Iterator[Measurement]:
     context.stop_readers()
     turns = _turns(context, names) if context.with_copies else {}
+    with_mergetree = MergeTree in engines(context.options)
     with ExitStack() as stack:
         # They load their libraries together, and then all but one are idle.
         workers = {engine: stack.enter_context(_start(context, engine)) for engine in turns}
-        if "ingest" in names and clickhouse.is_installed():
+        if "ingest" in names and with_mergetree:
             inserter = stack.enter_context(_start(context, MergeTree))
             _await(workers.values())
             yield _ingest(context, inserter)
         _await(workers.values())
         for engine, worker in workers.items():
             yield from _measure(context, engine, worker, turns[engine])
+    if "llm" in names and with_mergetree:
+        yield from _llm(context)
 
 
 def _await(workers: Iterable[Worker[Any]]) -> None:
@@ -71,13 +88,9 @@ def _turns(context: Context, names: Collection[str]) -> dict[type[PeerEngine], l
         for row in rows
         if row.name == "lookup_warm" or (layout == OURS and row.name.startswith("dashboard"))
     ]
-    turns: dict[type[PeerEngine], list[_Turn]] = {
-        QueryBuilderEngine: on_the_store,
-        PolarsEngine: on_the_store,
-    }
-    if clickhouse.is_installed():
+    turns = dict.fromkeys(engines(context.options), on_the_store)
+    if MergeTree in turns:
         folder = str(context.services.folder / copies[MergeTree.layout])
-        turns[ClickHouseEngine] = on_the_store
         turns[MergeTree] = [_Turn(MergeTree.layout, folder, row) for row in rows]
     return {engine: some for engine, some in turns.items() if some}
 
@@ -107,21 +120,45 @@ def _ingest(context: Context, worker: Worker[MergeTree]) -> Measurement:
     )
 
 
-def _rows(context: Context) -> Iterator[_Row]:
-    def ask(method: Callable[..., Timing], *args: object) -> Ask:
-        return lambda worker: worker.call(method, *args)
+def _llm(context: Context) -> Iterator[Measurement]:
+    chats, costs = context.llm_traffic, context.cost_traffic
 
+    def dashboard(name: str, usage: Usage) -> _Row:
+        return _Row(name, [_ask(MergeTree.time_usage, usage)] * (context.effort.queries + 1))
+
+    def measure(traffic: LlmTraffic | CostTraffic, *rows: _Row) -> Iterator[Measurement]:
+        context.tell(f"{MergeTree.name}: loading {traffic.trace_count:,} traces")
+        with tempfile.TemporaryDirectory(dir=context.services.folder) as folder:
+            with _start(context, MergeTree) as loader:
+                loader.call(MergeTree.load_calls, folder, traffic)
+            with _start(context, MergeTree) as worker:
+                turns = [_Turn(MergeTree.layout, folder, row) for row in rows]
+                yield from _measure(context, MergeTree, worker, turns)
+
+    lookups = (
+        _Row(name, [_ask(MergeTree.time_whole_lookup, probe) for probe in probes])
+        for name, probes in llm.probes_by_row(context).items()
+    )
+    yield from measure(chats, *lookups, dashboard("llm/dashboard", chats.usage))
+    yield from measure(costs, dashboard("llm/cost_dashboard", costs.usage))
+
+
+def _ask(method: Callable[..., Timing], *args: object) -> Ask:
+    return lambda worker: worker.call(method, *args)
+
+
+def _rows(context: Context) -> Iterator[_Row]:
     truth, effort = context.truth, context.effort
     probes = context.new_probes(effort.lookups + 1)
-    yield _Row("lookup_warm", [ask(PeerEngine.time_lookup, probe) for probe in probes])
+    yield _Row("lookup_warm", [_ask(PeerEngine.time_lookup, probe) for probe in probes])
     for name, true in (
         ("dashboard_service", truth.one_service),
         ("dashboard_all", truth.everything),
     ):
-        yield _Row(name, [ask(PeerEngine.time_dashboard, truth, true)] * (effort.queries + 1))
+        yield _Row(name, [_ask(PeerEngine.time_dashboard, truth, true)] * (effort.queries + 1))
     for search in truth.searches:
         yield _Row(
-            search.row_name, [ask(MergeTree.time_search, truth, search)] * (effort.queries + 1)
+            search.row_name, [_ask(MergeTree.time_search, truth, search)] * (effort.queries + 1)
         )
 
 
@@ -151,13 +188,13 @@ def _measure(
 
 def _sample(context: Context, worker: Worker[Any], row: _Row) -> Measurement:
     proxy, seconds = context.services.proxy, context.effort.peer_seconds
-    worker.patience = _LONGEST_QUERY_SECONDS
+    worker.patience = LONGEST_QUERY_SECONDS
     proxy.reset()
     began = time.monotonic()
     try:
         row.asks[0](worker)
         timings = [ask(worker) for ask in within(seconds, row.asks[1:], fewest=1)]
     except TimeoutError:
-        stopped = Timing(began, began + _LONGEST_QUERY_SECONDS)
+        stopped = Timing(began, began + LONGEST_QUERY_SECONDS)
         return replace(summarize(row.name, [stopped], proxy.requests()), cut_off=True)
     return summarize(row.name, timings, proxy.requests())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from trace_platform import times
-from trace_platform.bench.incident_stores import IncidentStores
+from trace_platform.bench.incident_lake import IncidentLake
 from trace_platform.bench.lake_builder import LakeBuilder
 from trace_platform.bench.options import Options
 from trace_platform.bench.prepare import Prepared, Tell, prepare
@@ -26,10 +26,14 @@ from trace_platform.bench.scratch_lake import (
 from trace_platform.bench.server import Server
 from trace_platform.bench.services import Services
 from trace_platform.bench.worker import Worker
+from trace_platform.workloads.llm import LlmTraffic
+from trace_platform.workloads.llm_costs import CostTraffic
 from trace_platform.workloads.questions import Question
 from trace_platform.workloads.shape import Shape
 from trace_platform.workloads.truth import Probe, Truth
 from trace_platform.workloads.workload import Workload
+
+_COST_CALLS_FACTOR = 20
 
 
 @dataclass
@@ -125,8 +129,18 @@ class Context:
             scratch.builder.call(LakeBuilder.discard)
 
     @cached_property
-    def incident_stores(self) -> IncidentStores:
-        return IncidentStores(self.services, self.recording, self.effort.copies, self.tell)
+    def incident_lake(self) -> IncidentLake:
+        return IncidentLake(self.services, self.recording, self.effort.copies, self.tell)
+
+    @cached_property
+    def llm_traffic(self) -> LlmTraffic:
+        """It knows its true answers once its requests have been read, as does `cost_traffic`."""
+        return LlmTraffic(self.options.seed, self.effort.llm_calls, self.midnight)
+
+    @cached_property
+    def cost_traffic(self) -> CostTraffic:
+        calls = self.effort.llm_calls * _COST_CALLS_FACTOR
+        return CostTraffic(self.options.seed, calls, self.midnight)
 
     def open_lake(self, name: str) -> ScratchLake:
         """It takes the builder from the lake that was opened before."""

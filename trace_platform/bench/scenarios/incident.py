@@ -1,34 +1,29 @@
-"""The questions of an incident: before the index covers the spans, after it does, and of Tempo."""
+"""The questions of an incident: before the index covers the spans, and after it does."""
 
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
 from trace_platform.bench.lake_builder import LakeBuilder
-from trace_platform.bench.peers import tempo
 from trace_platform.bench.results import Measurement
-from trace_platform.bench.sampling import Meter, Timing, ask, summarize, timed, within
+from trace_platform.bench.sampling import Meter, ask, summarize, timed, within
 from trace_platform.bench.scenarios.context import Context
 from trace_platform.bench.scratch_lake import ALL_FOOTERS, NO_DATA_CACHES, ScratchLake
-from trace_platform.bench.usage import peak_memory
 from trace_platform.tables.attribute_index import ATTRIBUTE_INDEX
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.workloads.incident.questions import IncidentQuestion, incident_questions
 from trace_platform.workloads.questions import Question
-from trace_platform.workloads.truth import WrongAnswerError
 
 _UNTIMED = 2
-"""The first requests of a row fill each side's caches of footers."""
+"""The first requests of a row fill the server's cache of footers."""
 _ROWS_PER_TIME_LIMIT = 6
 """There are many rows, so this many share the time that one row of another scenario has."""
 
 
 def questions(context: Context) -> Iterator[Measurement]:
-    stores = context.incident_stores
-    scratch, filled = stores.lake(context.open_lake)
-    asked, spans = list(incident_questions(stores.copies)), stores.copies.span_count
+    lake = context.incident_lake
+    scratch, filled = lake.open(context.open_lake)
+    asked, spans = list(incident_questions(lake.copies)), lake.copies.span_count
     indexed_early = scratch.builder.call(LakeBuilder.facts)[ATTRIBUTE_INDEX.name].files
     yield from _ask_us(context, scratch, asked, "questions/unindexed")
 
@@ -54,7 +49,7 @@ def questions(context: Context) -> Iterator[Measurement]:
 def _ask_us(
     context: Context, scratch: ScratchLake, asked: Sequence[IncidentQuestion], prefix: str
 ) -> Iterator[Measurement]:
-    spans = context.incident_stores.copies.span_count
+    spans = context.incident_lake.copies.span_count
     with scratch.server(**ALL_FOOTERS, **NO_DATA_CACHES) as server:
         for question in asked:
             context.tell(name := f"{prefix}/{question.name}")
@@ -65,44 +60,6 @@ def _ask_us(
             row = meter.row(name)
             figures = {"cpu_microseconds_per_span": meter.cpu_seconds / row.samples / spans * 1e6}
             yield scratch.described(replace(row, figures=figures), question.text)
-
-
-def ask_tempo(context: Context, binary: Path) -> Iterator[Measurement]:
-    """A wrong answer of Tempo's does not end the run: its row says so."""
-    stores, proxy = context.incident_stores, context.services.proxy
-    bucket, spans = stores.bucket(binary), stores.copies.span_count
-    layout = f"{bucket.blocks} block{'s' if bucket.blocks > 1 else ''}"
-    context.tell("questions: starting Tempo with an empty disk")
-    with tempo.run_tempo(binary, proxy.front, bucket.name, context.services.folder) as running:
-        running.await_blocks()
-        for question in incident_questions(stores.copies):
-            context.tell(f"{tempo.NAME}: {(name := f'questions/{question.name}')}")
-            untimed, samples = _turns(context, question.tempos)
-            for each in untimed:
-                running.api.get(each.target).expect(200)
-            proxy.reset()
-            timings, note = [], ""
-            for each in samples:
-                timing, reply = timed(partial(running.api.get, each.target))
-                timings.append(timing)
-                reply.expect(200)
-                try:
-                    each.check(reply)
-                except WrongAnswerError as error:
-                    note = f"differed from the true answer: {str(error)[:160]}"
-            yield replace(
-                summarize(name, timings, proxy.requests()),
-                subject=tempo.NAME,
-                layout=layout,
-                peak_memory_bytes=peak_memory(running.pid),
-                note=note,
-            )
-    figures = {
-        "total_cpu_microseconds_per_span": bucket.cpu_seconds / spans * 1e6,
-        "bytes_per_span": bucket.bytes / spans,
-    }
-    untimed_row = summarize("questions/storing", [Timing(0, 0)], [], alone=False)
-    yield replace(untimed_row, subject=tempo.NAME, layout=layout, figures=figures)
 
 
 def _turns(

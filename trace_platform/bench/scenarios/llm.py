@@ -1,15 +1,10 @@
 """A lake of LLM traffic: what it costs to derive and compact, to look up, and to chart."""
 
 import random
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
-from typing import Any
-from urllib.parse import urlencode
 
-from trace_platform import times
 from trace_platform.bench.lake_builder import LakeBuilder
 from trace_platform.bench.prepare import CLOSED_AFTER
 from trace_platform.bench.results import Measurement
@@ -20,33 +15,31 @@ from trace_platform.bench.usage import cpu_seconds, peak_memory
 from trace_platform.tables.gen_ai_spans import GEN_AI_SPANS
 from trace_platform.tables.trace_spans import TRACE_SPANS
 from trace_platform.workloads import questions
-from trace_platform.workloads.llm import STEP, USAGE, LlmTraffic, attribute_fact
+from trace_platform.workloads.llm import LlmTraffic, otlp_attribute_fact
 from trace_platform.workloads.llm_costs import CostTraffic
-from trace_platform.workloads.questions import Question, Reply
-from trace_platform.workloads.truth import Probe, WrongAnswerError
+from trace_platform.workloads.questions import Question
+from trace_platform.workloads.truth import Probe
 
 _CLIENTS = 16
-_COST_CALLS_FACTOR = 20
 
 
 def llm(context: Context) -> Iterator[Measurement]:
     """Maintenance and the dashboard get new processes, so that each peak of memory is its own."""
-    traffic = LlmTraffic(context.options.seed, context.effort.llm_calls, context.midnight)
+    traffic = context.llm_traffic
     with context.empty_site() as scratch:
         yield _append(scratch, traffic)
         yield _maintain(scratch, traffic, "llm/derive", "derive")
         yield _maintain(scratch, traffic, "llm/compaction", "compact", "cluster")
-        yield from _lookups(context, scratch, traffic)
+        yield from _lookups(context, scratch)
         with scratch.server(**ALL_FOOTERS, **NO_DATA_CACHES) as server:
-            asked = [dashboard(traffic)] * (context.effort.queries + 1)
+            asked = [traffic.usage.dashboard()] * (context.effort.queries + 1)
             yield scratch.described(context.sample(server, asked, untimed=1).row("llm/dashboard"))
     yield _cost_dashboard(context)
 
 
 def _cost_dashboard(context: Context) -> Measurement:
     """Two weeks of calls, in a lake of their own: a million of them at the standard effort."""
-    calls = context.effort.llm_calls * _COST_CALLS_FACTOR
-    traffic = CostTraffic(context.options.seed, calls, context.midnight)
+    traffic = context.cost_traffic
     with context.empty_site() as scratch:
         for request in traffic.requests():
             scratch.builder.call(LakeBuilder.append, [request])
@@ -61,31 +54,16 @@ def _cost_dashboard(context: Context) -> Measurement:
 
 def lookup(probe: Probe) -> Question:
     """The trace must come back with every attribute's value."""
-
-    def fact(attribute: Any) -> str:
-        return attribute_fact(attribute["key"], *attribute["value"].values())
-
-    return questions.lookup(probe, fact)
+    return questions.lookup(probe, otlp_attribute_fact)
 
 
-def dashboard(traffic: LlmTraffic) -> Question:
-    """Calls, errors and tokens by model, each of which must be exact."""
-
-    def check(reply: Reply) -> None:
-        answer = {
-            (times.micros(datetime.fromisoformat(row["time"])), row["model"]): Counter(
-                {name: row[name] for name in USAGE}
-            )
-            for row in reply.json()["rows"]
-            if row["calls"]
-        }
-        for key in {*answer, *traffic.usage}:
-            if (got := answer.get(key)) != (true := traffic.usage.get(key)):
-                raise WrongAnswerError(f"The GenAI dashboard gave {got} for {key}, not {true}.")
-
-    query = questions.window(traffic.start, traffic.end)
-    query |= {"step": f"{STEP // times.MINUTE}m", "group_by": "model"}
-    return Question(f"/v1/stats/genai?{urlencode(query)}", check)
+def probes_by_row(context: Context) -> dict[str, list[Probe]]:
+    """The traces that each row of lookups asks for. Every engine gets the same."""
+    rng, count = random.Random(context.options.seed), context.effort.lookups // 3 + 2
+    return {
+        f"llm/lookup_{kind}": rng.choices(probes, k=count)
+        for kind, probes in context.llm_traffic.probes.items()
+    }
 
 
 def _append(scratch: ScratchLake, traffic: LlmTraffic) -> Measurement:
@@ -115,15 +93,12 @@ def _maintain(
     return scratch.described(row)
 
 
-def _lookups(context: Context, scratch: ScratchLake, traffic: LlmTraffic) -> Iterator[Measurement]:
-    rng, proxy = random.Random(context.options.seed), context.services.proxy
-
-    def some(probes: Sequence[Probe]) -> list[Question]:
-        return [lookup(probe) for probe in rng.choices(probes, k=context.effort.lookups // 3 + 2)]
-
+def _lookups(context: Context, scratch: ScratchLake) -> Iterator[Measurement]:
+    proxy = context.services.proxy
+    rows = {name: [*map(lookup, probes)] for name, probes in probes_by_row(context).items()}
     with scratch.server(**ALL_FOOTERS, **NO_DATA_CACHES) as server:
-        for kind, probes in traffic.probes.items():
-            name, meter = f"llm/lookup_{kind}", context.sample(server, some(probes))
+        for name, asked in rows.items():
+            meter = context.sample(server, asked)
             requests = proxy.requests()
             each = [summarize(name, [timing], requests) for timing in meter.timings]
             figures = {
@@ -131,7 +106,7 @@ def _lookups(context: Context, scratch: ScratchLake, traffic: LlmTraffic) -> Ite
                 "most_read_bytes": max(one.bytes for one in each),
             }
             yield scratch.described(replace(meter.row(name), figures=figures))
-        mixed = [question for probes in traffic.probes.values() for question in some(probes)]
-        rng.shuffle(mixed)
+        mixed = [question for asked in rows.values() for question in asked]
+        random.Random(context.options.seed).shuffle(mixed)
         meter = Meter(proxy).watch(server, partial(ask_together, server, mixed, _CLIENTS))
         yield scratch.described(meter.row("llm/lookup_concurrent", alone=False))

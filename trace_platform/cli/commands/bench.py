@@ -38,6 +38,10 @@ def bench(
         typer.Option(metavar="NAME,...", help="Run these scenarios; by default, all."),
     ] = None,
     peers: Annotated[bool, typer.Option(help="Measure other engines too.")] = True,
+    only_peers: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME,...", help="Of clickhouse, deltalake, polars and tempo."),
+    ] = None,
     latency: Annotated[float, typer.Option(help="Milliseconds added to each request.")] = 30,
     replay: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Multiply this recording of traces.")
@@ -46,7 +50,7 @@ def bench(
         Path | None, typer.Option(metavar="DIR", help="Keep the prepared lake here, or reuse it.")
     ] = None,
     tempo: Annotated[
-        Path | None, typer.Option(metavar="BINARY", help="Ask this Grafana Tempo the questions.")
+        Path | None, typer.Option(metavar="BINARY", help="Measure this Grafana Tempo too.")
     ] = None,
     spans: Annotated[int | None, typer.Option(help="In place of the scale's count.")] = None,
     duration: Annotated[
@@ -85,8 +89,9 @@ def bench(
         scale=SCALES[scale].resized(
             spans=spans, duration=None if duration is None else times.parse_duration(duration)
         ),
-        scenarios=[name.strip() for names in only or () for name in names.split(",")],
+        scenarios=_names(only),
         peers=peers,
+        only_peers=[name.lower() for name in _names(only_peers)],
         latency_ms=latency,
         seed=seed,
         replay=replay,
@@ -125,6 +130,10 @@ def bench(
             chart.write_text(draw(report), encoding="utf-8")
         except OSError as error:
             raise InvalidInputError(f"{chart} cannot be written: {error.strerror}.") from error
+
+
+def _names(lists: Sequence[str] | None) -> list[str]:
+    return [name.strip() for names in lists or () for name in names.split(",")]
 
 
 def _assignment(text: str) -> tuple[str, str]:

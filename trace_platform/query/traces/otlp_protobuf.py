@@ -56,16 +56,21 @@ def traces_data(trace: Trace) -> list[Piece]:
             return [otlp_json.convert(document)]
     with stage("materialize"):
         require_writable(trace.spans)
-        written: list[Piece] = []
-        for resource in grouped(trace.spans, lambda spans, *_: _spans(spans)):
-            scopes: list[Piece] = []
-            for scope in resource.pop("scopeSpans"):
-                spans = scope.pop("spans")
-                head = _serialized(scope, ScopeSpans())
-                scopes += _framed(ResourceSpans.SCOPE_SPANS_FIELD_NUMBER, [head, *spans])
-            head = _serialized(resource, ResourceSpans())
-            written += _framed(TracesData.RESOURCE_SPANS_FIELD_NUMBER, [head, *scopes])
-        return written
+        return written_by_columns(trace.spans)
+
+
+def written_by_columns(spans: pa.Table) -> list[Piece]:
+    """The pieces of one serialized TracesData that holds these rows of `trace_spans`."""
+    written: list[Piece] = []
+    for resource in grouped(spans, lambda rows, *_: _spans(rows)):
+        scopes: list[Piece] = []
+        for scope in resource.pop("scopeSpans"):
+            its_spans = scope.pop("spans")
+            head = _serialized(scope, ScopeSpans())
+            scopes += _framed(ResourceSpans.SCOPE_SPANS_FIELD_NUMBER, [head, *its_spans])
+        head = _serialized(resource, ResourceSpans())
+        written += _framed(TracesData.RESOURCE_SPANS_FIELD_NUMBER, [head, *scopes])
+    return written
 
 
 def _spans(spans: Columns) -> Fields:

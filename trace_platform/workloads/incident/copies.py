@@ -79,6 +79,10 @@ class Copies:
             requests = [self._with_rare_value(request) for request in requests]
         return restamped(requests, copy, self.shift_ns(copy))
 
+    def all_requests(self) -> Iterator[bytes]:
+        for copy in range(self.count):
+            yield from self.requests(copy)
+
     def _with_rare_value(self, payload: bytes) -> bytes:
         request = ExportTraceServiceRequest.FromString(payload)
         for _, span in _spans(request):

@@ -1,7 +1,6 @@
 """Each question of an incident, as our API and as Tempo's take it, with the check of its answer."""
 
 import base64
-import json
 import random
 import re
 from collections import Counter, defaultdict
@@ -11,10 +10,13 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
+from trace_platform.times import MINUTE, SECOND
+from trace_platform.workloads import tempo_questions
 from trace_platform.workloads.incident import answers
 from trace_platform.workloads.incident.answers import NewestTraces, Series
 from trace_platform.workloads.incident.copies import RARE_VALUE, Copies, RecordedSpan
 from trace_platform.workloads.questions import Question, Reply, window
+from trace_platform.workloads.tempo_questions import in_service, quoted
 from trace_platform.workloads.truth import PAGE, WrongAnswerError
 
 _LOOKUPS = 50
@@ -44,9 +46,9 @@ def incident_questions(copies: Copies) -> Iterator[IncidentQuestion]:
 
     yield ask.search("errors", "status = error", passing(lambda s: s.failed), errors="true")
 
-    key, part = _quoted(copies.rare_key), RARE_VALUE[6:-2]
+    key, part = quoted(copies.rare_key), RARE_VALUE[6:-2]
     rare = answers.newest_traces(copies, [copies.rare_span], [copies.rare_copy])
-    equal = f"{key} = {_quoted(RARE_VALUE)}"
+    equal = f"{key} = {quoted(RARE_VALUE)}"
     yield ask.search("rare_equal", f"span.{equal}", rare, where=f"span:{equal}")
     yield ask.search(
         "rare_substring", f'span.{key} =~ ".*{part}.*"', rare, where=f'span:{key} ~ "{part}"'
@@ -54,7 +56,7 @@ def incident_questions(copies: Copies) -> Iterator[IncidentQuestion]:
     yield ask.traceql_search("regex", f'{{ span.{key} =~ "order-[0-9a-f]+-needle-[0-9]+" }}', rare)
 
     status = _commonest((s.numbers for s in spans), r"http\.(response\.)?status_code")
-    above = f"{_quoted(status)} > 590"
+    above = f"{quoted(status)} > 590"
     high = passing(lambda s: s.numbers.get(status, 0) > 590)
     yield ask.search("comparison", f"span.{above}", high, where=f"span:{above}")
     longer = f"duration > {_LONG_SECONDS}s"
@@ -62,11 +64,11 @@ def incident_questions(copies: Copies) -> Iterator[IncidentQuestion]:
     yield ask.search("long_span", longer, long, where=f"@{longer}", match="span")
     absent = "no-such-service"
     none = passing(lambda s: s.service == absent)
-    yield ask.search("absent_service", _in_service(absent), none, service=absent)
+    yield ask.search("absent_service", in_service(absent), none, service=absent)
 
     method = _commonest((s.texts for s in spans), r"http\.(request\.)?method")
     counts = answers.by_minute(copies, lambda s: s.texts.get(method), len)
-    counting = f"{{}} | count_over_time() by (span.{_quoted(method)})"
+    counting = f"{{}} | count_over_time() by (span.{quoted(method)})"
     by_method = ask.traceql_metrics("traceql_by_attribute", counting, counts)
     ours = ask.stats(f"attribute:{method}", lambda row: row["count"], counts)
     yield replace(by_method, name="count_by_attribute", ours=[ours])
@@ -107,12 +109,12 @@ def _traceql_searches(ask: "_Asker", copies: Copies, method: str) -> Iterator[In
     if requests:
         service, value = max(requests, key=lambda key: len(requests[key]))
         slow, true = slowest(requests[service, value])
-        tests = f"{_in_service(service)} && span.{_quoted(method)} = {_quoted(value)} && {slow}"
+        tests = f"{in_service(service)} && span.{quoted(method)} = {quoted(value)} && {slow}"
         yield ask.traceql_search("traceql_search", f"{{ {tests} }}", true)
     if calls:
         caller, called = max(calls, key=lambda key: len(calls[key]))
         slow, true = slowest(calls[caller, called])
-        query = f"{{ {_in_service(caller)} }} > {{ {_in_service(called)} && {slow} }}"
+        query = f"{{ {in_service(caller)} }} > {{ {in_service(called)} && {slow} }}"
         yield ask.traceql_search("traceql_structural", query, true)
 
 
@@ -154,8 +156,8 @@ class _Asker:
     """Writes requests about the whole time of the copies."""
 
     def __init__(self, copies: Copies) -> None:
-        self._window = window(copies.start_ns // 1000, copies.end_ns // 1000)
-        self._seconds = {"start": copies.start_ns // 10**9, "end": copies.end_ns // 10**9}
+        self._start, self._end = copies.start_ns // 1000, copies.end_ns // 1000
+        self._window = window(self._start, self._end)
 
     def search(self, name: str, test: str, true: NewestTraces, **ours: str) -> IncidentQuestion:
         """Tempo is given the test in TraceQL, and `/v1/traces` the other parameters."""
@@ -166,24 +168,18 @@ class _Asker:
         return replace(self.traceql_search(name, f"{{ {test} }}", true), ours=[question])
 
     def traceql_search(self, name: str, query: str, true: NewestTraces) -> IncidentQuestion:
-        def check(reply: Reply) -> None:
-            true.check([trace["traceID"].zfill(32) for trace in reply.json().get("traces", ())])
-
-        # Without the hint Tempo gives the first traces that it finds, where we give the newest.
-        parameters = {**self._seconds, "q": f"{query} with (most_recent=true)", "limit": PAGE}
-        target = f"/api/search?{urlencode(parameters)}"
-        return IncidentQuestion(
-            name, query, [Question(f"/tempo{target}", check)], [Question(target, check)]
-        )
+        tempos = tempo_questions.newest_traces(query, self._start, self._end, true.check)
+        ours = replace(tempos, target=f"/tempo{tempos.target}")
+        return IncidentQuestion(name, query, [ours], [tempos])
 
     def traceql_metrics(
         self, name: str, query: str, true: Series, *, is_exact: bool = True
     ) -> IncidentQuestion:
-        parameters = {**self._seconds, "q": query, "step": "60s", "exemplars": 0}
+        target = tempo_questions.metrics_target(query, self._start, self._end, MINUTE)
 
         def question(prefix: str, tolerance: float) -> Question:
             return Question(
-                f"{prefix}/api/metrics/query_range?{urlencode(parameters)}",
+                prefix + target,
                 lambda reply: answers.check_series(
                     _series(reply), true, 0 if is_exact else tolerance
                 ),
@@ -207,16 +203,8 @@ class _Asker:
 
 
 def _series(reply: Reply) -> Series:
-    """Tempo's API stamps a sample with the end of its step, and calls a missing attribute nil."""
-    found = {}
-    for series in reply.json().get("series", ()):
-        labels = (each for each in series["labels"] if each["key"] not in ("p", "__name__"))
-        group = next((label["value"].get("stringValue") for label in labels), None)
-        for sample in series.get("samples", ()):
-            start = int(sample["timestampMs"]) // 1000 - 60
-            if (value := sample.get("value")) not in (None, "NaN"):
-                found[None if group == "nil" else group, start] = float(value)
-    return found
+    found = tempo_questions.samples(reply, MINUTE)
+    return {(group, start // SECOND): value for group, start, value in found}
 
 
 def _commonest(attributes: Iterable[Iterable[str]], preferred: str) -> str:
@@ -225,11 +213,3 @@ def _commonest(attributes: Iterable[Iterable[str]], preferred: str) -> str:
     return max(
         counts, key=lambda key: (bool(re.fullmatch(preferred, key)), counts[key]), default="absent"
     )
-
-
-def _in_service(name: str) -> str:
-    return f"resource.service.name = {_quoted(name)}"
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

@@ -1,19 +1,16 @@
-"""Sends the same copies of a recording to a lake and to Tempo, or finds that already done."""
+"""Sends copies of a recording to a lake, or finds that already done."""
 
 import hashlib
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from trace_platform import times
 from trace_platform.bench.lake_builder import LakeBuilder
-from trace_platform.bench.peers import tempo
 from trace_platform.bench.prepare import Tell, table_formats
 from trace_platform.bench.scratch_lake import ScratchLake, new_name
-from trace_platform.bench.server import Client, run_server
+from trace_platform.bench.server import run_server
 from trace_platform.bench.services import Services
 from trace_platform.bench.usage import cpu_seconds
 from trace_platform.errors import ConflictError
@@ -35,28 +32,17 @@ class FilledLake:
 
 
 @dataclass(frozen=True)
-class FilledBucket:
-    """A bucket in which Tempo has written and compacted the copies."""
-
-    name: str
-    blocks: int
-    bytes: int
-    cpu_seconds: float
-
-
-@dataclass(frozen=True)
 class _Manifest:
     identity: str
     start_ns: int
     lake: FilledLake | None = None
-    bucket: FilledBucket | None = None
 
 
 _FORMAT = TypeAdapter(_Manifest)
 
 
-class IncidentStores:
-    """Fills each store when it is first needed, and notes that for later runs in the folder."""
+class IncidentLake:
+    """Fills the lake when it is first needed, and notes that for later runs in the folder."""
 
     def __init__(
         self, services: Services, recording: Sequence[bytes], count: int, tell: Tell
@@ -75,8 +61,9 @@ class IncidentStores:
                 "Name another folder, or delete this one."
             )
         self.copies = Copies(recording, count, self._manifest.start_ns)
+        self.identity = f"{identity} {self._manifest.start_ns}"
 
-    def lake(self, open_lake: Callable[[str], ScratchLake]) -> tuple[ScratchLake, FilledLake]:
+    def open(self, open_lake: Callable[[str], ScratchLake]) -> tuple[ScratchLake, FilledLake]:
         """A kept lake loses its index again. One of another release is left, and filled anew."""
         if (filled := self._manifest.lake) and filled.formats == table_formats():
             self._tell("questions: reusing the prepared lake")
@@ -87,7 +74,8 @@ class IncidentStores:
         postgres_before = cpu_seconds(services.postgres_pid)
         with run_server(services.environment(scratch.name, services.store)) as server:
             idle = cpu_seconds(server.pid)
-            self._send(server, "the lake")
+            self._tell(f"questions: sending {self.copies.span_count:,} spans to the lake")
+            server.send_all(self.copies.all_requests())
             spent = {"ingest": cpu_seconds(server.pid) - idle}
         for task in ("derive", "cluster", "checkpoint"):
             self._tell(f"questions: {task}")
@@ -97,26 +85,6 @@ class IncidentStores:
         filled = FilledLake(scratch.name, table_formats(), paths, spent)
         self._save(replace(self._manifest, lake=filled))
         return scratch, filled
-
-    def bucket(self, binary: Path) -> FilledBucket:
-        if filled := self._manifest.bucket:
-            self._tell("questions: reusing Tempo's blocks")
-            return filled
-        store, name = self._services.store, f"tempo-{uuid.uuid4().hex[:12]}"
-        store.make_bucket(name)
-        with tempo.run_tempo(binary, store, name, self._services.folder) as running:
-            idle = cpu_seconds(running.pid)
-            self._send(running.receiver, tempo.NAME)
-            self._tell("questions: waiting some minutes for Tempo to write and compact its blocks")
-            blocks, spent = running.settle(self.copies.trace_count)
-        filled = FilledBucket(name, len(blocks), sum(block.bytes for block in blocks), spent - idle)
-        self._save(replace(self._manifest, bucket=filled))
-        return filled
-
-    def _send(self, receiver: Client, whom: str) -> None:
-        self._tell(f"questions: sending {self.copies.span_count:,} spans to {whom}")
-        for copy in range(self.copies.count):
-            receiver.send_all(self.copies.requests(copy))
 
     def _save(self, manifest: _Manifest) -> None:
         self._manifest = manifest
