@@ -9,7 +9,8 @@ from trace_platform.errors import InvalidInputError
 from trace_platform.settings import Settings
 
 MAX_LATENCY_MS = 1000
-PEERS = ("clickhouse", "deltalake", "polars", "tempo")
+PEERS = ("clickhouse", "deltalake", "mergetree", "polars", "tempo")
+"""`clickhouse` reads Delta tables in the store, and `mergetree` is ClickHouse on its own disk."""
 _PLACEMENT = ("home", "lake_url", "postgres_url", "postgres_schema")
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +14,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from trace_platform import times
 from trace_platform.bench.lake_builder import LakeBuilder
-from trace_platform.bench.peers import clickhouse
 from trace_platform.bench.peers.layouts import APPENDS, OURS, SORTED, LayoutWriter
 from trace_platform.bench.peers.mergetree import MergeTree
 from trace_platform.bench.scratch_lake import ScratchLake, new_name, run_keeper
@@ -59,7 +58,7 @@ def prepare(
     workload: Workload,
     open_site: Callable[[str], ScratchLake],
     *,
-    peers: bool,
+    copies: Collection[str],
     tell: Tell,
 ) -> tuple[ScratchLake, Prepared]:
     identity, manifest = identity_of(workload), services.folder / _MANIFEST
@@ -72,7 +71,8 @@ def prepare(
     if workload.shape.streamed:
         # Its upkeep is measured, so nothing else may run meanwhile.
         found = found or _fill(scratch, workload, identity, tell)
-    with _copying(scratch, workload, found.layouts if found else {}, peers, tell) as layouts:
+    missing = set(copies).difference(found.layouts if found else ())
+    with _copying(scratch, workload, missing, tell) as layouts:
         found = found or _fill(scratch, workload, identity, tell)
     prepared = replace(found, layouts={**found.layouts, **layouts})
     (draft := manifest.with_suffix(".new")).write_bytes(_FORMAT.dump_json(prepared))
@@ -173,7 +173,7 @@ def _stream(scratch: ScratchLake, workload: Workload, tell: Tell) -> dict[str, f
 
 @contextmanager
 def _copying(
-    scratch: ScratchLake, workload: Workload, have: Mapping[str, str], peers: bool, tell: Tell
+    scratch: ScratchLake, workload: Workload, missing: Collection[str], tell: Tell
 ) -> Iterator[Mapping[str, str]]:
     """Writes the copies that are missing, during the block and for as long after as they take."""
     services, layouts, jobs = scratch.services, dict[str, str](), []
@@ -182,11 +182,11 @@ def _copying(
     with ThreadPoolExecutor(3) as pool, ExitStack() as stack:
         writes = {APPENDS: LayoutWriter.default_appends, SORTED: LayoutWriter.sorted_by_day}
         for layout, write in writes.items():
-            if peers and layout not in have:
+            if layout in missing:
                 layouts[layout] = url = f"s3://{BUCKET}/{new_name()}"
                 writer = run_worker(environment, LayoutWriter, workload, services.folder)
                 jobs.append(pool.submit(stack.enter_context(writer).call, write, url))
-        if peers and MergeTree.layout not in have and clickhouse.is_installed():
+        if MergeTree.layout in missing:
             shutil.rmtree(folder := services.folder / "mergetree", ignore_errors=True)
             layouts[MergeTree.layout] = folder.name
             loader = stack.enter_context(run_worker(environment, MergeTree))

@@ -47,15 +47,14 @@ def run(options: Options, tell: Tell = lambda step: None) -> Report:
     tell("making traces")
     pool_traces = options.scale.effort.pool_traces
     recording = recorded(options.replay) if options.replay else generated(options.seed, pool_traces)
-    on_the_lake = any(name in names for name in beside_peers.ON_THE_LAKE)
-    with_copies = on_the_lake and bool(beside_peers.engines(options))
+    layouts = beside_peers.copies_needed(options, names)
     with ExitStack() as stack:
         tell("starting the store and Postgres")
         # Only writers wait for Postgres's disk.
         durable = any(name.startswith(_WRITING) for name in names)
         services = stack.enter_context(open_rig(options.keep, options.latency_ms, durable=durable))
         floor = measure_floor(services.proxy, options.scale.effort.lookups // 3 + 10)
-        context = Context(options, services, recording, with_copies, tell, stack)
+        context = Context(options, services, recording, layouts, tell, stack)
         rows = _scenarios(context, names)
         peers = list(beside_peers.measure_peers(context, names))
         if options.tempo:
@@ -111,7 +110,7 @@ def _notes(options: Options, setting: Setting, peers: Sequence[Measurement]) -> 
             f"This is not the whole `{named.name}` scale: about {shape.spans:,} spans over "
             f"{shape.length}, in place of {named.shape.spans:,} over {named.shape.length}."
         )
-    if options.wants("clickhouse") and not clickhouse.is_installed():
+    if any(map(options.wants, ("clickhouse", "mergetree"))) and not clickhouse.is_installed():
         notes.append("ClickHouse was left out: install the `bench` extra for chdb.")
     if setting.store == "moto":
         notes.append("The store was moto, which is slow under parallel requests. MinIO is better.")

@@ -48,17 +48,24 @@ class _Turn:
 
 def engines(options: Options) -> list[type[PeerEngine]]:
     """Those that the run is to measure, and that are installed."""
-    by_peer: dict[str, list[type[PeerEngine]]] = {
-        "deltalake": [QueryBuilderEngine],
-        "polars": [PolarsEngine],
-        "clickhouse": [ClickHouseEngine, MergeTree] if clickhouse.is_installed() else [],
-    }
-    return [engine for peer, some in by_peer.items() if options.wants(peer) for engine in some]
+    by_peer: dict[str, type[PeerEngine]] = {"deltalake": QueryBuilderEngine, "polars": PolarsEngine}
+    if clickhouse.is_installed():
+        by_peer |= {"clickhouse": ClickHouseEngine, "mergetree": MergeTree}
+    return [engine for peer, engine in by_peer.items() if options.wants(peer)]
+
+
+def copies_needed(options: Options, names: Collection[str]) -> set[str]:
+    """The layouts into which the main lake must be copied for these scenarios."""
+    chosen = engines(options) if any(name in names for name in ON_THE_LAKE) else []
+    needed = {MergeTree.layout} if MergeTree in chosen else set()
+    if "lookup_warm" in names and any(engine is not MergeTree for engine in chosen):
+        needed |= {APPENDS, SORTED}
+    return needed
 
 
 def measure_peers(context: Context, names: Collection[str]) -> Iterator[Measurement]:
     context.stop_readers()
-    turns = _turns(context, names) if context.with_copies else {}
+    turns = _turns(context, names) if any(name in names for name in ON_THE_LAKE) else {}
     with_mergetree = MergeTree in engines(context.options)
     with ExitStack() as stack:
         # They load their libraries together, and then all but one are idle.
@@ -80,15 +87,18 @@ def _await(workers: Iterable[Worker[Any]]) -> None:
 
 
 def _turns(context: Context, names: Collection[str]) -> dict[type[PeerEngine], list[_Turn]]:
+    if not (chosen := engines(context.options)):
+        return {}
     copies = context.copies()
     rows = [row for row in _rows(context) if row.name.partition("/")[0] in names]
     on_the_store = [
         _Turn(layout, copies[layout], row)
         for layout in (OURS, APPENDS, SORTED)
+        if layout in copies
         for row in rows
         if row.name == "lookup_warm" or (layout == OURS and row.name.startswith("dashboard"))
     ]
-    turns = dict.fromkeys(engines(context.options), on_the_store)
+    turns = dict.fromkeys(chosen, on_the_store)
     if MergeTree in turns:
         folder = str(context.services.folder / copies[MergeTree.layout])
         turns[MergeTree] = [_Turn(MergeTree.layout, folder, row) for row in rows]

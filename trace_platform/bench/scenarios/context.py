@@ -1,7 +1,7 @@
 """What the scenarios of one run share. Each part is made when first needed."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,8 +43,8 @@ class Context:
     options: Options
     services: Services
     recording: Sequence[bytes]
-    with_copies: bool
-    """Whether some scenario of this run asks the peers about the main lake."""
+    layouts: Collection[str]
+    """Those in which this run's peers need a copy of the main lake."""
     tell: Tell
     stack: ExitStack
 
@@ -152,9 +152,9 @@ class Context:
 
     @cached_property
     def _main(self) -> tuple[ScratchLake, Prepared]:
-        workload, peers = self.workload(self.options.scale.shape), self.with_copies
+        workload = self.workload(self.options.scale.shape)
         scratch, self.prepared = prepare(
-            self.services, workload, self.open_lake, peers=peers, tell=self.tell
+            self.services, workload, self.open_lake, copies=self.layouts, tell=self.tell
         )
         return scratch, self.prepared
 

@@ -40,7 +40,9 @@ def bench(
     peers: Annotated[bool, typer.Option(help="Measure other engines too.")] = True,
     only_peers: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME,...", help="Of clickhouse, deltalake, polars and tempo."),
+        typer.Option(
+            metavar="NAME,...", help="Of clickhouse, deltalake, mergetree, polars and tempo."
+        ),
     ] = None,
     latency: Annotated[float, typer.Option(help="Milliseconds added to each request.")] = 30,
     replay: Annotated[
