@@ -23,7 +23,6 @@ from trace_platform.errors import PlatformError, UnavailableError
 from trace_platform.postgres import commit_queue, leases
 from trace_platform.postgres.database import Database
 from trace_platform.storage.delta.handle import CommitConflictError, CommitRequest, TableHandle
-from trace_platform.storage.delta.snapshot import Snapshot
 from trace_platform.storage.parquet.writer import StagedFile
 
 LEASE_LIFETIME = timedelta(seconds=3)
@@ -34,9 +33,6 @@ _SHARED_SECONDS = 2
 """How long after it last saw another writer a server keeps to the queue."""
 _STUCK_SECONDS = 7
 """A committer whose commit takes longer lets its lease run out, so that another can take over."""
-_UNTAKEN_SECONDS = 20
-"""After so long in the queue, a server takes its entry back and tells its senders to retry. It does
-not commit by itself: many servers that did so would race the committer, and lengthen the queue."""
 _IDLE_SECONDS = 0.5
 """How long a committer keeps its lease while nothing waits."""
 _COMMITS_BETWEEN_GAPS = 32
@@ -62,7 +58,8 @@ class GroupCommit:
             self._database, handle.snapshot.table_id
         ):
             with suppress(CommitConflictError):
-                self._last_version = handle.commit(_unless_raced(handle.snapshot, files)).version
+                append = CommitRequest(operation="WRITE", add=files, gives_way=True)
+                self._last_version = handle.commit(append).version
                 return
             self._last_version = -1
         version = self._through_queue(handle, files)
@@ -101,7 +98,7 @@ class GroupCommit:
             if status.taken_under is not None:
                 if status.taken_under != status.live_lease:
                     break
-            elif waited > _UNTAKEN_SECONDS:
+            elif waited > commit_queue.LONGEST_WAIT.total_seconds():
                 if commit_queue.withdraw(self._database, entry):
                     break
             elif status.live_lease is None:
@@ -187,13 +184,3 @@ class _Committer(threading.Thread):
             failure = str(error)
         commit_queue.settle(self._database, entries, version, failure)
         return version
-
-
-def _unless_raced(planned: Snapshot, files: Sequence[StagedFile]) -> CommitRequest:
-    """An append that gives up, rather than tries again, once another writer has got in first."""
-
-    def require(base: Snapshot) -> None:
-        if base.version != planned.version:
-            raise CommitConflictError("Another writer has committed.")
-
-    return CommitRequest(operation="WRITE", add=files, require=require)

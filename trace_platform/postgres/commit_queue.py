@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from psycopg.types.json import Json
@@ -10,6 +11,9 @@ from psycopg.types.json import Json
 from trace_platform.postgres.database import Database
 from trace_platform.postgres.leases import Lease, LeaseScope
 
+LONGEST_WAIT = timedelta(seconds=20)
+"""After so long in the queue, a server takes its entry back and tells its senders to retry. It does
+not commit by itself: many servers that did so would race the committer, and lengthen the queue."""
 _MOST_TAKEN = 1000
 
 
@@ -51,9 +55,9 @@ def has_waiting(database: Database, table_id: str) -> bool:
         rows = connection.execute(
             """
             SELECT FROM commit_queue WHERE table_id = %s AND version IS NULL AND failure IS NULL
-            AND queued_at > clock_timestamp() - interval '15 seconds' LIMIT 1
+            AND queued_at > clock_timestamp() - %s LIMIT 1
             """,
-            [table_id],
+            [table_id, LONGEST_WAIT],
         )
         return rows.rowcount > 0
 
@@ -107,12 +111,18 @@ def settle(
             """
             WITH forgotten AS (
                 DELETE FROM commit_queue
-                WHERE queued_at < clock_timestamp() - interval '15 seconds'
+                WHERE queued_at < clock_timestamp() - %(kept)s
                 AND (version IS NOT NULL OR queued_at < clock_timestamp() - interval '5 minutes')
                 AND id <> ALL(%(ids)s)
             )
             UPDATE commit_queue SET version = %(version)s, failure = %(failure)s, files = 'null'
             WHERE id = ANY(%(ids)s)
             """,
-            {"ids": [entry.id for entry in entries], "version": version, "failure": failure},
+            {
+                "ids": [entry.id for entry in entries],
+                "version": version,
+                "failure": failure,
+                # An entry that was taken at the end of its wait has yet to be committed and read.
+                "kept": 2 * LONGEST_WAIT,
+            },
         )

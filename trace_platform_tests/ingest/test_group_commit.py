@@ -8,7 +8,7 @@ from trace_platform.errors import UnavailableError
 from trace_platform.ingest import group_commit
 from trace_platform.ingest.decode import decode
 from trace_platform.postgres import commit_queue, leases
-from trace_platform.storage.delta.handle import CommitRequest
+from trace_platform.storage.delta.handle import CommitConflictError, CommitRequest
 from trace_platform_tests.spans import payload, span, trace_id
 
 SPANS = "trace_spans"
@@ -45,6 +45,17 @@ def test_a_writer_that_has_lost_no_race_joins_those_that_wait(lake):
     version = commit_queue.status(lake.database, waiting, SCOPE).version
     assert version is not None
     assert len(stored(lake)) == 1
+
+
+def test_a_writer_that_gives_way_reads_only_the_commit_that_beat_it(loser, lake):
+    behind = loser.catalog.handle(SPANS)
+    version = behind.snapshot.version
+    for number in range(5):
+        append(lake, number)
+    with pytest.raises(CommitConflictError):
+        behind.commit(CommitRequest(operation="TEST", transactions={"mark": 1}, gives_way=True))
+    assert behind.snapshot.version == version + 1
+    assert lake.catalog.handle(SPANS).refresh("commit").version == version + 6
 
 
 def test_racing_writers_share_commits_and_let_others_in(on_s3, connect, proxy):
@@ -100,12 +111,33 @@ def test_a_paused_committers_lease_passes_to_a_sender(loser, lake):
 
 
 def test_a_sender_whose_entry_is_never_taken_is_told_to_retry(loser, lake, monkeypatch):
-    monkeypatch.setattr(group_commit, "_UNTAKEN_SECONDS", 0.1)
+    monkeypatch.setattr(commit_queue, "LONGEST_WAIT", timedelta(seconds=0.1))
     lease, _ = leases.acquire(lake.database, SCOPE, "commit", "stuck", timedelta(minutes=5))
     with pytest.raises(UnavailableError, match="stopped answering"):
         append(loser, "second")
     assert commit_queue.take(lake.database, lake.catalog.snapshot(SPANS).table_id, lease) == []
     assert len(stored(lake)) == 1
+
+
+def test_an_entry_is_remembered_for_as_long_as_its_sender_may_wait(lake):
+    def age(by):
+        with database.connection() as connection:
+            connection.execute("UPDATE commit_queue SET queued_at = queued_at - %s", [by])
+
+    database, table_id = lake.database, lake.catalog.snapshot(SPANS).table_id
+    lease, _ = leases.acquire(database, SCOPE, "commit", "slow", timedelta(minutes=5))
+    entry = commit_queue.enqueue(database, table_id, [])
+    age(commit_queue.LONGEST_WAIT * 0.8)
+    assert commit_queue.has_waiting(database, table_id)
+
+    commit_queue.settle(database, commit_queue.take(database, table_id, lease), 7, None)
+    age(commit_queue.LONGEST_WAIT * 0.5)
+    commit_queue.settle(database, [], 8, None)
+    assert commit_queue.status(database, entry, SCOPE).version == 7
+
+    age(commit_queue.LONGEST_WAIT)
+    commit_queue.settle(database, [], 9, None)
+    assert commit_queue.status(database, entry, SCOPE) is None
 
 
 def test_a_committer_that_is_stuck_on_the_store_gives_way(loser, lake, monkeypatch):

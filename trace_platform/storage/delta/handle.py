@@ -53,6 +53,8 @@ class CommitRequest:
     metadata: Action | None = None
     require: Callable[[Snapshot], None] | None = None
     """Called with the very snapshot that the commit would follow. It raises to stop the commit."""
+    gives_way: bool = False
+    """Whether to fail, rather than catch up and try again, once another writer has got in first."""
 
 
 class TableHandle:
@@ -158,11 +160,15 @@ class TableHandle:
                 actions = _actions(change, version, identity, now)
                 changed = base.after(version, actions)
                 records = _transactions(outside_changes.to_record(changed), now)
-                if self._attempt(base, [*actions, *records], identity):
+                if self._attempt(
+                    base, [*actions, *records], identity, catch_up=not change.gives_way
+                ):
                     if times.elapsed() - began > TRUSTED_SECONDS:
                         raise UnavailableError("The process was paused during a commit.")
                     break
                 metrics.COMMIT_CONFLICTS.labels(metrics.table_label(self.table.name)).inc()
+                if change.gives_way and self.snapshot.version > base.version:
+                    raise CommitConflictError("Another writer has committed.")
                 if time.monotonic() > deadline:
                     raise UnavailableError(f"Too many writers are committing to {self.table.name}.")
                 if attempt:
@@ -173,13 +179,18 @@ class TableHandle:
         self._after_commit(committed)
         return committed
 
-    def _attempt(self, base: Snapshot, actions: Sequence[Action], identity: str) -> bool:
+    def _attempt(
+        self, base: Snapshot, actions: Sequence[Action], identity: str, *, catch_up: bool
+    ) -> bool:
         began = times.elapsed()
         if self.log.write(base.version + 1, actions):
             self._confirmed_at = max(began, self._confirmed_at)
             return True
         metrics.REFRESHES.labels("commit").inc()
-        rivals = list(self.log.following(base.version, 4))
+        if catch_up:
+            rivals = list(self.log.following(base.version, 4))
+        else:
+            rivals = [rival] if (rival := self.log.read(base.version + 1)) else []
         if not rivals:  # S3 also refuses a PUT that overlaps another, which may yet fail.
             return False
         # Where the answer to our PUT was lost, the client's own retry finds the version taken.
