@@ -76,7 +76,9 @@ def input_tokens(usage: Usage) -> Question:
         )
         usage.check(rows, ["input_tokens"])
 
-    query = "{} | sum_over_time(span.gen_ai.usage.input_tokens) by (span.gen_ai.request.model)"
+    # Without the test, Tempo starts a sum anew after each span that lacks the attribute.
+    tokens = "span.gen_ai.usage.input_tokens"
+    query = f"{{ {tokens} != nil }} | sum_over_time({tokens}) by (span.gen_ai.request.model)"
     return Question(metrics_target(query, usage.start, usage.end, usage.step), check)
 
 
