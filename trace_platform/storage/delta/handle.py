@@ -168,6 +168,7 @@ class TableHandle:
                     break
                 metrics.COMMIT_CONFLICTS.labels(metrics.table_label(self.table.name)).inc()
                 if change.gives_way and self.snapshot.version > base.version:
+                    self._verify(change, self.snapshot)  # The winner may have barred our writes.
                     raise CommitConflictError("Another writer has committed.")
                 if time.monotonic() > deadline:
                     raise UnavailableError(f"Too many writers are committing to {self.table.name}.")
